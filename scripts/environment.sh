@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# Installs the toolchain of environment.yml in the user's cache folder. Sourced by ./dev.
+
+say() { echo "dev: $*" >&2; }
+
+die() {
+  say "$*"
+  exit 1
+}
+
+# Solves and installs environment.yml in $STREW_PREFIX.
+install_packages() {
+  local client
+  for client in micromamba mamba conda; do
+    if command -v "$client" >/dev/null; then
+      say "installing the toolchain in $STREW_PREFIX with $client (once; about 7 GB)"
+      "$client" env create --yes --prefix "$STREW_PREFIX" --file "$STREW_ROOT/environment.yml"
+      return
+    fi
+  done
+  die "found none of micromamba, mamba and conda"
+}
+
+# Makes the environment if it is missing, and exports STREW_CACHE and STREW_PREFIX.
+ensure_environment() {
+  [[ $(uname -sm) == "Linux x86_64" ]] || die "the toolchain needs Linux on x86-64"
+  STREW_CACHE=${STREW_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/strew}
+  mkdir -p "$STREW_CACHE"
+  STREW_CACHE=$(cd "$STREW_CACHE" && pwd -P)
+  STREW_PREFIX=$STREW_CACHE/env-$(sha256sum <"$STREW_ROOT/environment.yml" | cut -c1-12)
+  export STREW_CACHE STREW_PREFIX
+
+  local stamp=$STREW_PREFIX/.complete
+  [[ -e $stamp && $STREW_CACHE/env -ef $STREW_PREFIX ]] && return
+  # A subshell, so that Bazel's server never inherits the lock.
+  (
+    if ! flock --nonblock 9; then
+      say "waiting for another ./dev to finish the set-up"
+      flock 9
+    fi
+    if [[ ! -e $stamp ]]; then
+      rm -rf "$STREW_PREFIX" # Left by an interrupted run.
+      install_packages >&2
+      echo "common --disk_cache='$STREW_CACHE/disk'" >"$STREW_PREFIX/cache.bazelrc"
+      touch "$stamp"
+    fi
+    ln -sfn "${STREW_PREFIX##*/}" "$STREW_CACHE/env"
+  ) 9>"$STREW_CACHE/lock"
+}
+
+# conda-forge's `bazel` wrapper splits arguments at spaces, and Bazel's own binaries find their
+# libraries only under this output root.
+bazel() {
+  JAVA_HOME=$STREW_PREFIX/lib/jvm "$STREW_PREFIX/bin/bazel-real" \
+    --output_user_root="$STREW_PREFIX/share/bazel" --bazelrc="$STREW_PREFIX/cache.bazelrc" "$@"
+}
