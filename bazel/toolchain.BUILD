@@ -164,12 +164,14 @@ cc_toolchain_config(
 
 filegroup(name = "nothing")
 
+# Bazel does not see the environment's files. The list of its packages stands in for them in cache
+# keys, in case a reinstall resolves other versions.
 cc_toolchain(
     name = "clang_toolchain",
-    all_files = ":nothing",
-    compiler_files = ":nothing",
+    all_files = "packages.txt",
+    compiler_files = "packages.txt",
     dwp_files = ":nothing",
-    linker_files = ":nothing",
+    linker_files = "packages.txt",
     objcopy_files = ":nothing",
     strip_files = ":nothing",
     supports_param_files = True,

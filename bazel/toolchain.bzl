@@ -36,6 +36,9 @@ def _toolchain_repository_impl(ctx):
         for file in ctx.path(prefix + "/lib").readdir()
         if file.basename.startswith("libabsl_") and file.basename.endswith(".so")
     ]
+    packages = [file.basename for file in ctx.path(prefix + "/conda-meta").readdir()]
+    ctx.file("packages.txt", "\n".join(sorted(packages)), executable = False)
+
     constants = {"ABSEIL_LINKOPTS": sorted(abseil), "PREFIX": prefix, "TOOLS": tools.keys()}
     ctx.file("environment.bzl", "".join(["%s = %r\n" % item for item in constants.items()]))
     ctx.file("toolchain/Prefix.h", _PREFIX_HEADER.format(prefix), executable = False)
