@@ -8,17 +8,35 @@ die() {
   exit 1
 }
 
+# Without a conda client, PyPI's py-rattler is fetched to stand in for one.
+install_with_rattler() {
+  command -v python3 >/dev/null || die "the set-up needs micromamba, mamba, conda or python3"
+  local scratch=$STREW_CACHE/bootstrap python=python3
+  rm -rf "$scratch"
+  if ! python3 -m pip --version &>/dev/null; then
+    python3 -m venv "$scratch/venv" || die "the set-up needs a conda client, pip or python3-venv"
+    python=$scratch/venv/bin/python
+  fi
+  PIP_ROOT_USER_ACTION=ignore \
+    "$python" -m pip install --quiet --target "$scratch/site" 'py-rattler<0.31'
+  PYTHONPATH=$scratch/site "$python" "$STREW_ROOT/scripts/install_with_rattler.py" \
+    "$STREW_ROOT/environment.yml" "$STREW_PREFIX" "$STREW_CACHE/packages"
+  rm -rf "$scratch"
+}
+
 # Solves and installs environment.yml in $STREW_PREFIX.
 install_packages() {
+  say "installing the toolchain in $STREW_PREFIX (once; about 5 GB)"
   local client
   for client in micromamba mamba conda; do
     if command -v "$client" >/dev/null; then
-      say "installing the toolchain in $STREW_PREFIX with $client (once; about 7 GB)"
-      "$client" env create --yes --prefix "$STREW_PREFIX" --file "$STREW_ROOT/environment.yml"
+      # Not every version of `env create` takes --yes.
+      CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+        "$client" env create --prefix "$STREW_PREFIX" --file "$STREW_ROOT/environment.yml"
       return
     fi
   done
-  die "found none of micromamba, mamba and conda"
+  install_with_rattler
 }
 
 # Makes the environment if it is missing, and exports STREW_CACHE and STREW_PREFIX.
@@ -40,7 +58,7 @@ ensure_environment() {
     fi
     if [[ ! -e $stamp ]]; then
       rm -rf "$STREW_PREFIX" # Left by an interrupted run.
-      install_packages >&2
+      install_packages </dev/null >&2
       echo "common --disk_cache='$STREW_CACHE/disk'" >"$STREW_PREFIX/cache.bazelrc"
       touch "$stamp"
     fi
