@@ -1,0 +1,45 @@
+#ifndef STREW_RUNTIME_PLAN_H
+#define STREW_RUNTIME_PLAN_H
+
+#include "layout/Transfer.h"
+#include "runtime/Descriptor.h"
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace strew::runtime {
+
+/// A block that one rank takes from source number `source` of another.
+struct Message {
+  int64_t peer = 0;
+  int source = 0;
+  Block block;
+};
+
+/// One rank's part in a collective of known sizes. It is made on first use and kept with the call.
+struct Plan {
+  /// Whatever a back end works out once from a plan.
+  struct Attachment {
+    virtual ~Attachment() = default;
+  };
+
+  Plan(const abi::Collective &collective, ShapeRef shape, int64_t rank);
+
+  Transfer transfer;
+  abi::ElementType type;
+  /// In increasing order, with this rank.
+  std::vector<int64_t> group;
+  std::vector<Shape> sourceShapes;
+  Shape targetShape;
+  /// By peer, this rank included, and then by source. None is empty.
+  std::vector<Message> sends;
+  std::vector<Message> receives;
+  /// This rank's `bytes` in the statistics.
+  int64_t countedBytes = 0;
+  std::unique_ptr<Attachment> attachment;
+};
+
+} // namespace strew::runtime
+
+#endif // STREW_RUNTIME_PLAN_H
