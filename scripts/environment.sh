@@ -20,23 +20,25 @@ install_with_rattler() {
   PIP_ROOT_USER_ACTION=ignore \
     "$python" -m pip install --quiet --target "$scratch/site" 'py-rattler<0.31'
   PYTHONPATH=$scratch/site "$python" "$STREW_ROOT/scripts/install_with_rattler.py" \
-    "$STREW_ROOT/environment.yml" "$STREW_PREFIX" "$STREW_CACHE/packages"
+    "$STREW_PREFIX" "$STREW_CACHE/packages" "$@"
   rm -rf "$scratch"
 }
 
 # Solves and installs environment.yml in $STREW_PREFIX.
 install_packages() {
   say "installing the toolchain in $STREW_PREFIX (once; about 5 GB)"
-  local client
+  # The file is one flat list. It is not handed to `env create`, whose flags and reading of
+  # `nodefaults` differ between clients.
+  local client specs
+  mapfile -t specs < <(sed -n 's/^ *- *\([^ #]*\).*/\1/p' "$STREW_ROOT/environment.yml")
   for client in micromamba mamba conda; do
     if command -v "$client" >/dev/null; then
-      # Not every version of `env create` takes --yes.
-      CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
-        "$client" env create --prefix "$STREW_PREFIX" --file "$STREW_ROOT/environment.yml"
+      "$client" create --yes --prefix "$STREW_PREFIX" \
+        --override-channels --channel conda-forge "${specs[@]}"
       return
     fi
   done
-  install_with_rattler
+  install_with_rattler "${specs[@]}"
 }
 
 # Makes the environment if it is missing, and exports STREW_CACHE and STREW_PREFIX.

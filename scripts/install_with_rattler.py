@@ -1,16 +1,15 @@
-"""Installs an environment.yml with py-rattler, under whatever Python the machine has."""
+"""Installs conda-forge packages with py-rattler, under whatever Python the machine has."""
+
+from __future__ import annotations
 
 import argparse
 import asyncio
-import re
 from pathlib import Path
 
 import rattler
 
 
-async def install(environment: Path, prefix: Path, cache: Path) -> None:
-    # The file is one flat list, which spares the bootstrap a YAML parser.
-    specs = re.findall(r"^ +- +([^\s#]+)", environment.read_text(), re.MULTILINE)
+async def install(specs: list[str], prefix: Path, cache: Path) -> None:
     print(f"Solving for {len(specs)} packages", flush=True)
     records = await rattler.solve(
         ["conda-forge"],
@@ -24,11 +23,11 @@ async def install(environment: Path, prefix: Path, cache: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("environment", type=Path)
     parser.add_argument("prefix", type=Path)
     parser.add_argument("cache", type=Path, help="where to keep downloads")
+    parser.add_argument("specs", nargs="+")
     args = parser.parse_args()
-    asyncio.run(install(args.environment, args.prefix, args.cache))
+    asyncio.run(install(args.specs, args.prefix, args.cache))
 
 
 if __name__ == "__main__":
