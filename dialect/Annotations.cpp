@@ -1,0 +1,162 @@
+// Verifies the attributes that strew puts on other dialects' ops.
+
+#include "dialect/Dialect.h"
+#include "dialect/Verifiers.h"
+
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <cstdint>
+
+using namespace mlir;
+using namespace mlir::strew;
+
+using ErrorEmitter = function_ref<InFlightDiagnostic()>;
+
+LogicalResult mlir::strew::verifySharding(ShardingAttr sharding, Operation *user,
+                                          ArrayRef<int64_t> shape, ErrorEmitter emitError) {
+  auto mesh = SymbolTable::lookupNearestSymbolFrom<MeshOp>(user, sharding.getMesh());
+  if (!mesh)
+    return emitError() << sharding.getMesh() << " does not name a strew.mesh";
+  // The mesh may come later in the module, and so not have been verified yet.
+  if (failed(mesh.verifyInvariants()))
+    return failure();
+  return sharding.verifyFits(mesh.getMesh(), shape, emitError);
+}
+
+LogicalResult mlir::strew::verifyStrideOrder(ArrayRef<int64_t> order, int64_t rank,
+                                             ErrorEmitter emitError) {
+  SmallVector<int64_t> sorted(order);
+  llvm::sort(sorted);
+  if (!llvm::equal(llvm::seq(rank), sorted))
+    return emitError() << "a stride order must give each of the tensor's " << rank
+                       << " dimensions its own place, counting from 0";
+  return success();
+}
+
+static LogicalResult verifyShardingOf(Type type, Attribute value, Operation *user,
+                                      ErrorEmitter emitError) {
+  auto sharding = dyn_cast<ShardingAttr>(value);
+  if (!sharding)
+    return emitError() << "'" << kShardingAttr << "' must be a #strew.sharding";
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor)
+    return emitError() << "only a ranked tensor has a sharding, not " << type;
+  auto isOrdered = [](PlacementAttr p) {
+    return p.getCombiner() == Combiner::Max || p.getCombiner() == Combiner::Min;
+  };
+  for (PlacementAttr placement : sharding.getPlacements())
+    if (isa<ComplexType>(tensor.getElementType()) &&
+        (isOrdered(placement) || llvm::any_of(placement.getParts(), isOrdered)))
+      return emitError() << "complex numbers have no max or min";
+  return verifySharding(sharding, user, tensor.getShape(), emitError);
+}
+
+LogicalResult RedistributeOp::verifySymbolUses(SymbolTableCollection &) {
+  return verifyShardingOf(getType(), getSharding(), *this, [&] { return emitOpError(); });
+}
+
+/// The whole tensor's type, also in a local program.
+static Type globalType(Type type, DictionaryAttr attributes) {
+  auto global = attributes ? attributes.getAs<TypeAttr>(kGlobalTypeAttr) : nullptr;
+  return global ? global.getValue() : type;
+}
+
+static LogicalResult verifyBoundaryAttribute(FunctionOpInterface function, Type type,
+                                             DictionaryAttr siblings, NamedAttribute attribute,
+                                             ErrorEmitter emitError) {
+  StringRef name = attribute.getName();
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  auto numbers = dyn_cast<DenseI64ArrayAttr>(attribute.getValue());
+  if (name == kShardingAttr)
+    return verifyShardingOf(globalType(type, siblings), attribute.getValue(), function, emitError);
+  if (name == kStrideOrderAttr) {
+    if (!tensor || !numbers)
+      return emitError() << "'" << name << "' must be an array<i64> on a ranked tensor";
+    return verifyStrideOrder(numbers, tensor.getRank(), emitError);
+  }
+  if (name == kGlobalTypeAttr) {
+    auto global = dyn_cast_if_present<RankedTensorType>(globalType({}, siblings));
+    if (!tensor || !global || global.getRank() != tensor.getRank())
+      return emitError() << "'" << name << "' must be a tensor type of the value's rank";
+    return success();
+  }
+  if (name == kSizeOfAttr) {
+    if (!type.isIndex() || !numbers || numbers.size() != 2)
+      return emitError() << "'" << name << "' must be an array<i64> of two numbers on an index";
+    return success();
+  }
+  return emitError() << "unknown attribute '" << name << "'";
+}
+
+LogicalResult StrewDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned index,
+                                                     NamedAttribute attribute) {
+  auto function = dyn_cast<FunctionOpInterface>(op);
+  if (!function)
+    return op->emitError() << attribute.getName() << " belongs on a function's argument";
+  bool hasArgument = !function.isExternal() && index < function.front().getNumArguments();
+  Location loc = hasArgument ? function.getArgument(index).getLoc() : op->getLoc();
+  return verifyBoundaryAttribute(function, function.getArgumentTypes()[index],
+                                 function.getArgAttrDict(index), attribute,
+                                 [&] { return emitError(loc) << "argument " << index << ": "; });
+}
+
+static LogicalResult verifyAlias(FunctionOpInterface function, unsigned index, Attribute value,
+                                 ErrorEmitter emitError) {
+  auto number = dyn_cast<IntegerAttr>(value);
+  if (!number || number.getValue().uge(function.getNumArguments()))
+    return emitError() << "'" << kAliasAttr << "' must be the number of one of the "
+                       << function.getNumArguments() << " arguments";
+  auto argument = static_cast<unsigned>(number.getValue().getZExtValue());
+  Type type = function.getResultTypes()[index];
+  if (!isa<RankedTensorType>(type) || type != function.getArgumentTypes()[argument])
+    return emitError() << "it aliases argument " << argument
+                       << ", so both must have one tensor type";
+  for (unsigned other = 0; other < index; ++other)
+    if (auto taken = function.getResultAttrOfType<IntegerAttr>(other, kAliasAttr))
+      if (taken.getValue().getLimitedValue() == argument)
+        return emitError() << "result " << other << " already aliases argument " << argument;
+
+  auto order = function.getResultAttrOfType<DenseI64ArrayAttr>(index, kStrideOrderAttr);
+  auto given = function.getArgAttrOfType<DenseI64ArrayAttr>(argument, kStrideOrderAttr);
+  if (order && (given ? order != given : !llvm::is_sorted(llvm::reverse(order.asArrayRef()))))
+    return emitError() << "it aliases argument " << argument << ", whose stride order differs";
+  return success();
+}
+
+LogicalResult StrewDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned index,
+                                                        NamedAttribute attribute) {
+  auto function = dyn_cast<FunctionOpInterface>(op);
+  if (!function)
+    return op->emitError() << attribute.getName() << " belongs on a function's result";
+  auto error = [&] { return emitError(op->getLoc()) << "result " << index << ": "; };
+  if (attribute.getName() == kAliasAttr)
+    return verifyAlias(function, index, attribute.getValue(), error);
+  return verifyBoundaryAttribute(function, function.getResultTypes()[index],
+                                 function.getResultAttrDict(index), attribute, error);
+}
+
+LogicalResult StrewDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  if (name == kOperandShardingsAttr || name == kResultShardingsAttr) {
+    auto list = dyn_cast<ArrayAttr>(attribute.getValue());
+    if (!list || !llvm::all_of(list, llvm::IsaPred<ShardingAttr>))
+      return op->emitOpError() << "'" << name << "' must be a list of shardings";
+    return success();
+  }
+  if (name == kShardingAttr) {
+    if (op->getNumResults() != 1)
+      return op->emitOpError() << "needs exactly one result to have a '" << name << "'";
+    return verifyShardingOf(op->getResult(0).getType(), attribute.getValue(), op,
+                            [&] { return op->emitOpError(); });
+  }
+  if (name == kPartitionedAttr) {
+    auto mesh = dyn_cast<FlatSymbolRefAttr>(attribute.getValue());
+    if (!isa<FunctionOpInterface>(op) || !mesh ||
+        !SymbolTable::lookupNearestSymbolFrom<MeshOp>(op, mesh))
+      return op->emitOpError() << "'" << name << "' must name a strew.mesh, on a function";
+    return success();
+  }
+  return op->emitOpError() << "has the unknown attribute '" << name << "'";
+}

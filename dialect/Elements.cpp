@@ -1,0 +1,139 @@
+#include "dialect/Elements.h"
+
+#include "dialect/Dialect.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Complex/IR/Complex.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <cstdint>
+
+namespace mlir::strew {
+
+int64_t getElementBytes(Type element) {
+  if (auto complex = dyn_cast<ComplexType>(element))
+    return 2 * getElementBytes(complex.getElementType());
+  if (!element.isIntOrFloat())
+    return sizeof(int64_t);
+  return static_cast<int64_t>(llvm::PowerOf2Ceil((element.getIntOrFloatBitWidth() + 7) / 8));
+}
+
+static Value createComplex(OpBuilder &builder, Location loc, ComplexType type, double real) {
+  Type part = type.getElementType();
+  return complex::ConstantOp::create(
+      builder, loc, type,
+      builder.getArrayAttr({builder.getFloatAttr(part, real), builder.getFloatAttr(part, 0)}));
+}
+
+Value createZero(OpBuilder &builder, Location loc, Type element) {
+  if (auto complex = dyn_cast<ComplexType>(element))
+    return createComplex(builder, loc, complex, 0);
+  return arith::ConstantOp::create(builder, loc, builder.getZeroAttr(element));
+}
+
+Value createIdentity(OpBuilder &builder, Location loc, Type element, Combiner combiner) {
+  bool isProd = combiner == Combiner::Prod;
+  if (auto complex = dyn_cast<ComplexType>(element))
+    return createComplex(builder, loc, complex, isProd ? 1 : 0);
+  bool isOrdered = combiner == Combiner::Max || combiner == Combiner::Min;
+  if (auto type = dyn_cast<FloatType>(element)) {
+    const llvm::fltSemantics &semantics = type.getFloatSemantics();
+    APFloat value = isProd ? APFloat::getOne(semantics) : APFloat::getZero(semantics, true);
+    if (isOrdered)
+      value = APFloat::getInf(semantics, combiner == Combiner::Max);
+    return arith::ConstantOp::create(builder, loc, builder.getFloatAttr(type, value));
+  }
+  unsigned width = element.isIndex() ? 64 : element.getIntOrFloatBitWidth();
+  APInt value(width, isProd ? 1 : 0);
+  if (isOrdered)
+    value = combiner == Combiner::Max ? APInt::getSignedMinValue(width)
+                                      : APInt::getSignedMaxValue(width);
+  return arith::ConstantOp::create(builder, loc, builder.getIntegerAttr(element, value));
+}
+
+template <typename FloatOp, typename IntegerOp, typename ComplexOp = FloatOp>
+static Value createByType(OpBuilder &builder, Location loc, Value a, Value b) {
+  if (isa<ComplexType>(a.getType()))
+    return ComplexOp::create(builder, loc, a, b);
+  if (isa<FloatType>(a.getType()))
+    return FloatOp::create(builder, loc, a, b);
+  return IntegerOp::create(builder, loc, a, b);
+}
+
+Value combine(OpBuilder &builder, Location loc, Combiner combiner, Value a, Value b) {
+  switch (combiner) {
+  case Combiner::Sum:
+    return createByType<arith::AddFOp, arith::AddIOp, complex::AddOp>(builder, loc, a, b);
+  case Combiner::Prod:
+    return createByType<arith::MulFOp, arith::MulIOp, complex::MulOp>(builder, loc, a, b);
+  case Combiner::Max:
+    return createByType<arith::MaximumFOp, arith::MaxSIOp>(builder, loc, a, b);
+  case Combiner::Min:
+    return createByType<arith::MinimumFOp, arith::MinSIOp>(builder, loc, a, b);
+  }
+  llvm_unreachable("unknown combiner");
+}
+
+Value widen(OpBuilder &builder, Location loc, Value scalar, Type element) {
+  if (scalar.getType() == element)
+    return scalar;
+  if (auto complex = dyn_cast<ComplexType>(element)) {
+    Type part = complex.getElementType();
+    Value real = widen(builder, loc, complex::ReOp::create(builder, loc, scalar), part);
+    Value imaginary = widen(builder, loc, complex::ImOp::create(builder, loc, scalar), part);
+    return complex::CreateOp::create(builder, loc, complex, real, imaginary);
+  }
+  if (isa<FloatType>(element))
+    return arith::ExtFOp::create(builder, loc, element, scalar);
+  if (scalar.getType().isInteger(1))
+    return arith::ExtUIOp::create(builder, loc, element, scalar);
+  return arith::ExtSIOp::create(builder, loc, element, scalar);
+}
+
+Value castTensor(OpBuilder &builder, Location loc, Value tensor, Type type) {
+  return tensor.getType() == type ? tensor : tensor::CastOp::create(builder, loc, type, tensor);
+}
+
+Value generate(OpBuilder &builder, Location loc, ArrayRef<OpFoldResult> sizes, Type element,
+               ValueRange inputs, function_ref<Value(ValueRange, ValueRange)> body) {
+  Value empty = tensor::EmptyOp::create(builder, loc, sizes, element);
+  SmallVector<AffineMap> maps(inputs.size() + 1, builder.getMultiDimIdentityMap(sizes.size()));
+  SmallVector<utils::IteratorType> iterators(sizes.size(), utils::IteratorType::parallel);
+  auto generic = linalg::GenericOp::create(
+      builder, loc, empty.getType(), inputs, empty, maps, iterators,
+      [&](OpBuilder &, Location, ValueRange arguments) {
+        auto indices = llvm::map_to_vector(llvm::seq(sizes.size()), [&](size_t dim) -> Value {
+          return linalg::IndexOp::create(builder, loc, dim);
+        });
+        linalg::YieldOp::create(builder, loc, body(arguments.drop_back(), indices));
+        for (Value index : indices)
+          if (index.use_empty())
+            index.getDefiningOp()->erase();
+      });
+  return generic.getResult(0);
+}
+
+Value convertFloats(OpBuilder &builder, Location loc, Value tensor, Type element) {
+  Type given = getElementTypeOrSelf(tensor);
+  if (given == element)
+    return tensor;
+  return generate(builder, loc, tensor::getMixedSizes(builder, loc, tensor), element, tensor,
+                  [&](ValueRange elements, ValueRange) -> Value {
+                    if (element.getIntOrFloatBitWidth() > given.getIntOrFloatBitWidth())
+                      return arith::ExtFOp::create(builder, loc, element, elements.front());
+                    return arith::TruncFOp::create(builder, loc, element, elements.front());
+                  });
+}
+
+void inheritAttributes(Operation *from, Operation *to) {
+  for (NamedAttribute attribute : from->getDiscardableAttrs()) {
+    StringRef name = attribute.getName();
+    if (!name.starts_with("strew.") && !name.starts_with("linalg."))
+      to->setDiscardableAttr(attribute.getName(), attribute.getValue());
+  }
+}
+
+} // namespace mlir::strew

@@ -1,0 +1,25 @@
+// The built-in rules.
+
+#ifndef STREW_DIALECT_RULES_MODELS_H
+#define STREW_DIALECT_RULES_MODELS_H
+
+#include "dialect/Dialect.h"
+#include "dialect/rules/Rule.h"
+
+#include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
+
+#include <optional>
+
+namespace mlir::strew {
+
+Rule getEinsumRule(EinsumOp op);
+
+/// Factor i is loop i. Further factors are the dimensions of tables that the body looks up.
+std::optional<Rule> getLinalgRule(linalg::LinalgOp op);
+
+/// For ops that make, reshape, slice, join or pad tensors.
+std::optional<Rule> getDataMovementRule(Operation *op);
+
+} // namespace mlir::strew
+
+#endif // STREW_DIALECT_RULES_MODELS_H
