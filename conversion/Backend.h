@@ -1,0 +1,44 @@
+// What the tools call to turn a local program (docs/local-program.md) into code. Errors are
+// reported as diagnostics of the module's context.
+
+#ifndef STREW_CONVERSION_BACKEND_H
+#define STREW_CONVERSION_BACKEND_H
+
+#include "conversion/native/Native.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/DialectRegistry.h"
+#include "mlir/Support/LLVM.h"
+
+#include <cstdint>
+#include <string>
+
+namespace mlir::strew {
+
+enum class Target : uint8_t { Cpu, Cuda };
+
+struct BackendOptions {
+  Target target = Target::Cpu;
+  /// For CUDA, such as `sm_90`. Empty means every supported chip.
+  std::string chip;
+};
+
+enum class Artifact : uint8_t { GpuDialect, Llvm, Ptx, Library };
+
+/// The bytes of the file, for the caller to write atomically. Every partitioned function of
+/// `module` becomes an entry. `module` is rewritten.
+FailureOr<std::string> compileToArtifact(ModuleOp module, const BackendOptions &options,
+                                         Artifact artifact);
+
+/// Compiles into this process. The result outlives `module`, which is rewritten, and its context.
+FailureOr<LoadedLibrary> compileToMemory(ModuleOp module, const BackendOptions &options);
+
+/// The dialects and extensions that the functions above and the passes below need.
+void registerConversionDialects(DialectRegistry &registry);
+
+/// `--strew-to-cpu`, `--strew-cpu-pipeline`, their GPU twins and the passes that they are made of.
+void registerConversionPasses();
+
+} // namespace mlir::strew
+
+#endif // STREW_CONVERSION_BACKEND_H

@@ -1,0 +1,50 @@
+// The stages that all targets share, in the order in which they run. See docs/backends.md.
+
+#ifndef STREW_CONVERSION_COMMON_PASSES_H
+#define STREW_CONVERSION_COMMON_PASSES_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Support/LLVM.h"
+
+#include <cstdint>
+#include <string>
+
+namespace mlir::strew {
+
+/// What a target asks of its host program.
+struct HostOptions {
+  /// Whether BLAS takes a product of these elements. The others become kernels.
+  bool (*isBlasType)(Type operands, Type result) = nullptr;
+  /// Makes the sources and target of every collective dense and row-major.
+  bool denseCollectives = false;
+  /// A pointwise op with several consumers is computed in each if that repeats at most this much
+  /// work. An addition costs 1, a division 4 and an exponential 16.
+  int64_t recomputeBudget = 8;
+};
+
+/// `--strew-to-host`: each partitioned function becomes a `strew_host.entry` with kernels of one
+/// stage. Other functions are dropped.
+LogicalResult convertToHost(ModuleOp module, const HostOptions &options);
+
+/// `--strew-group-rows`: joins consecutive kernels that work row by row, as those of a softmax do.
+void groupRows(ModuleOp module);
+
+/// `--strew-plan-memory`: places allocations in one workspace. One lives from the first to the last
+/// op of any dialect that uses it or a view of it. It is aligned to `alignment` or, if less, to the
+/// largest power of two that divides its size.
+void planMemory(ModuleOp module, int64_t alignment);
+
+/// `--strew-outline-kernels`: each kernel and copy becomes a `strew_host.launch` of a private
+/// `func.func`, one for all that are the same. Its arguments are scalars, and pointers that do not
+/// alias in what is written. Its body has constants, views of offset 0, and the kernel.
+void outlineKernels(ModuleOp module);
+
+/// Equal for functions that differ only in name and locations.
+std::string structureOf(Operation *function);
+
+/// Erases what has no effect and no use.
+void removeDeadOps(Operation *root);
+
+} // namespace mlir::strew
+
+#endif // STREW_CONVERSION_COMMON_PASSES_H

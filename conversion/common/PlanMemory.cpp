@@ -1,0 +1,236 @@
+// Buffers are placed largest first, each in the lowest gap among those that live at the same time.
+// Dynamic sizes are guessed for that. At run time each buffer then starts where the last of those
+// below it ends, which is right for any sizes.
+
+#include "conversion/common/Passes.h"
+#include "conversion/common/Sizes.h"
+#include "conversion/common/Strides.h"
+#include "conversion/common/Timeline.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
+
+namespace mlir::strew {
+namespace {
+
+struct Buffer {
+  host::AllocOp op;
+  int64_t first = std::numeric_limits<int64_t>::max();
+  int64_t last = 0;
+  Operation *lastUser = nullptr;
+  bool leavesRegion = false;
+
+  OpFoldResult bytes;
+  int64_t alignment = 1;
+  int64_t guessedBytes = 0;
+  std::optional<int64_t> guessedOffset;
+  OpFoldResult end;
+  SmallVector<Buffer *> conflicts;
+};
+
+void extendLife(Buffer &buffer, Value pointer, const Timeline &timeline) {
+  for (OpOperand &use : pointer.getUses()) {
+    Operation *owner = use.getOwner();
+    if (isa<host::ViewOp, host::AdvanceOp>(owner)) {
+      extendLife(buffer, owner->getResult(0), timeline);
+      continue;
+    }
+    Block *scope = host::rootOf(pointer).getParentBlock();
+    Operation *user = timeline.userWithin(owner, scope);
+    buffer.first = std::min(buffer.first, timeline.start(user));
+    if (timeline.end(user) > buffer.last) {
+      buffer.last = timeline.end(user);
+      buffer.lastUser = user;
+    }
+    Operation *parent = owner->getParentOp();
+    if (isa<scf::YieldOp>(owner)) {
+      buffer.leavesRegion = true;
+      extendLife(buffer, parent->getResult(use.getOperandNumber()), timeline);
+    } else if (isa<scf::ConditionOp>(owner)) {
+      buffer.leavesRegion = true;
+      unsigned number = use.getOperandNumber() - 1;
+      extendLife(buffer, parent->getResult(number), timeline);
+      extendLife(buffer, cast<scf::WhileOp>(parent).getAfterArguments()[number], timeline);
+    }
+  }
+}
+
+/// A size's value on the first rank, for typical global sizes.
+class Guesser {
+public:
+  int64_t operator()(Value index) {
+    if (std::optional<int64_t> number = getConstantIntValue(index))
+      return *number;
+    if (auto found = guesses.find(index); found != guesses.end())
+      return found->second;
+    constexpr int64_t kLimit = int64_t{1} << 40;
+    auto guess =
+        static_cast<int64_t>(std::clamp<double>(compute(index.getDefiningOp()), -kLimit, kLimit));
+    return guesses[index] = guess;
+  }
+
+private:
+  double compute(Operation *op) {
+    if (isa<host::RankOp, host::WorkerCountOp>(op))
+      return isa<host::WorkerCountOp>(op);
+    if (op->getNumOperands() != 2)
+      return kGuessedSize;
+    double a = (*this)(op->getOperand(0)), b = (*this)(op->getOperand(1));
+    return TypeSwitch<Operation *, double>(op)
+        .Case([&](arith::AddIOp) { return a + b; })
+        .Case([&](arith::SubIOp) { return a - b; })
+        .Case([&](arith::MulIOp) { return a * b; })
+        .Case<arith::DivSIOp, arith::DivUIOp>([&](auto) { return b == 0 ? a : a / b; })
+        .Case<arith::RemSIOp, arith::RemUIOp>([&](auto) { return b == 0 ? 0 : std::fmod(a, b); })
+        .Case<arith::MinSIOp, arith::MinUIOp>([&](auto) { return std::min(a, b); })
+        .Default([&](Operation *) { return std::max(a, b); });
+  }
+
+  DenseMap<Value, int64_t> guesses;
+};
+
+/// The largest divisor of `limit`, a power of two, that is known to divide `bytes`.
+int64_t alignmentOf(Value bytes, int64_t limit, int depth = 0) {
+  constexpr int kDeepest = 12;
+  if (std::optional<int64_t> number = getConstantIntValue(bytes))
+    return std::gcd(*number, limit);
+  auto product = bytes.getDefiningOp<arith::MulIOp>();
+  if (!product || depth > kDeepest)
+    return 1;
+  return std::min(limit, alignmentOf(product.getLhs(), limit, depth + 1) *
+                             alignmentOf(product.getRhs(), limit, depth + 1));
+}
+
+void findConflicts(SmallVector<Buffer *> buffers) {
+  llvm::stable_sort(buffers, [](Buffer *a, Buffer *b) { return a->first < b->first; });
+  SmallVector<Buffer *> live;
+  for (Buffer *buffer : buffers) {
+    llvm::erase_if(live, [&](Buffer *other) { return other->last < buffer->first; });
+    for (Buffer *other : live) {
+      other->conflicts.push_back(buffer);
+      buffer->conflicts.push_back(other);
+    }
+    live.push_back(buffer);
+  }
+}
+
+bool liesLower(const Buffer *a, const Buffer *b) { return a->guessedOffset < b->guessedOffset; }
+
+void guessOffsets(SmallVector<Buffer *> buffers) {
+  llvm::stable_sort(buffers,
+                    [](Buffer *a, Buffer *b) { return a->guessedBytes > b->guessedBytes; });
+  for (Buffer *buffer : buffers) {
+    llvm::sort(buffer->conflicts, liesLower);
+    int64_t offset = 0;
+    for (const Buffer *other : buffer->conflicts) {
+      if (!other->guessedOffset)
+        continue;
+      if (offset + buffer->guessedBytes <= *other->guessedOffset)
+        break;
+      int64_t end = *other->guessedOffset + other->guessedBytes;
+      offset = std::max<int64_t>(offset, llvm::alignTo(end, buffer->alignment));
+    }
+    buffer->guessedOffset = offset;
+  }
+}
+
+/// The greatest of some sizes, with one op for each that is dynamic.
+class Maximum {
+public:
+  void add(OpFoldResult size) {
+    if (std::optional<int64_t> number = getConstantIntValue(size))
+      known = std::max(known, *number);
+    else
+      dynamic.insert(cast<Value>(size));
+  }
+
+  OpFoldResult alignedTo(int64_t alignment, ImplicitLocOpBuilder &builder) const {
+    if (dynamic.empty())
+      return builder.getIndexAttr(llvm::alignTo(known, alignment));
+    auto constant = [&](int64_t number) { return builder.create<arith::ConstantIndexOp>(number); };
+    Value most = constant(known);
+    for (Value size : dynamic)
+      most = builder.create<arith::MaxSIOp>(most, size);
+    Value raised = builder.createOrFold<arith::AddIOp>(most, constant(alignment - 1));
+    return builder.createOrFold<arith::AndIOp>(raised, constant(-alignment));
+  }
+
+private:
+  int64_t known = 0;
+  llvm::SmallSetVector<Value, 4> dynamic;
+};
+
+void freeAfterLastUse(const Buffer &buffer) {
+  // The runtime frees what is left after the call.
+  if (buffer.leavesRegion || !buffer.lastUser)
+    return;
+  host::AllocOp op = buffer.op;
+  OpBuilder builder(op.getContext());
+  builder.setInsertionPointAfter(op->getBlock()->findAncestorOpInBlock(*buffer.lastUser));
+  builder.create<host::FreeOp>(op.getLoc(), op);
+}
+
+void plan(host::EntryOp entry, int64_t alignment) {
+  Timeline timeline(entry);
+  std::vector<Buffer> buffers;
+  entry.walk([&](host::AllocOp op) { extendLife(buffers.emplace_back(Buffer{op}), op, timeline); });
+
+  // Before the first op, which stays the first of the original ones.
+  auto builder = ImplicitLocOpBuilder::atBlockBegin(entry.getLoc(), entry.getBody());
+  SizeHoister hoister(builder, /*usesArguments=*/false);
+  Guesser guess;
+  SmallVector<Buffer *> planned;
+  for (Buffer &buffer : buffers) {
+    Value bytes = buffer.op.getBytes();
+    Value bound = getConstantIntValue(bytes) ? bytes : hoister.upperBound(bytes);
+    if (!bound) {
+      freeAfterLastUse(buffer);
+      continue;
+    }
+    buffer.bytes = getAsOpFoldResult(bound);
+    buffer.alignment = alignmentOf(bytes, alignment);
+    buffer.guessedBytes = std::max<int64_t>(guess(bound), 1);
+    planned.push_back(&buffer);
+  }
+  if (planned.empty())
+    return;
+  findConflicts(planned);
+  guessOffsets(planned);
+
+  llvm::stable_sort(planned, liesLower);
+  Maximum total;
+  SmallVector<OpFoldResult> offsets;
+  for (Buffer *buffer : planned) {
+    Maximum start;
+    for (const Buffer *other : buffer->conflicts)
+      if (liesLower(other, buffer))
+        start.add(other->end);
+    offsets.push_back(start.alignedTo(buffer->alignment, builder));
+    buffer->end = host::add(builder, entry.getLoc(), offsets.back(), buffer->bytes);
+    total.add(buffer->end);
+  }
+  Value workspace = builder.create<host::WorkspaceOp>(
+      host::toValue(builder, entry.getLoc(), total.alignedTo(1, builder)));
+  for (auto [buffer, offset] : llvm::zip_equal(planned, offsets)) {
+    Location location = buffer->op.getLoc();
+    builder.setInsertionPoint(buffer->op);
+    buffer->op.replaceAllUsesWith(Value(host::AdvanceOp::create(
+        builder, location, workspace, host::toValue(builder, location, offset))));
+    buffer->op.erase();
+  }
+}
+
+} // namespace
+
+void planMemory(ModuleOp module, int64_t alignment) {
+  for (host::EntryOp entry : module.getOps<host::EntryOp>()) {
+    removeDeadOps(entry);
+    plan(entry, alignment);
+    removeDeadOps(entry);
+  }
+}
+
+} // namespace mlir::strew

@@ -1,0 +1,46 @@
+#ifndef STREW_CONVERSION_COMMON_SIZES_H
+#define STREW_CONVERSION_COMMON_SIZES_H
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/ImplicitLocOpBuilder.h"
+
+namespace mlir::strew {
+
+/// Computes, at a builder's insertion point, what can be known of an entry's scalars before it
+/// runs: from the rank, the global sizes and, if allowed, integer arguments.
+class SizeHoister {
+public:
+  SizeHoister(ImplicitLocOpBuilder &builder, bool usesArguments)
+      : builder(builder), usesArguments(usesArguments) {}
+
+  /// Null if it depends on data or on an iteration.
+  Value exact(Value scalar);
+
+  /// Null if there is none.
+  Value upperBound(Value index) { return bounds(index).most; }
+
+private:
+  /// Either end may be null.
+  struct Bounds {
+    Value least, most;
+  };
+
+  Value computeExact(Value scalar);
+  Bounds bounds(Value index);
+  Bounds computeBounds(Value index);
+  Bounds either(Value a, Value b);
+  Bounds multiply(Bounds a, Bounds b);
+  template <typename Op>
+  Value both(Value a, Value b);
+  template <typename Op>
+  Value any(Value a, Value b);
+
+  ImplicitLocOpBuilder &builder;
+  bool usesArguments;
+  DenseMap<Value, Value> exacts;
+  DenseMap<Value, Bounds> known;
+};
+
+} // namespace mlir::strew
+
+#endif // STREW_CONVERSION_COMMON_SIZES_H

@@ -1,0 +1,68 @@
+#include "conversion/common/Loops.h"
+#include "conversion/common/Strides.h"
+#include "conversion/cpu/Passes.h"
+#include "conversion/cpu/Threads.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+namespace mlir::strew {
+
+host::ParallelOp createParallel(ImplicitLocOpBuilder &builder, OpFoldResult count) {
+  auto parallel = builder.create<host::ParallelOp>(host::toValue(builder, builder.getLoc(), count));
+  builder.createBlock(&parallel.getBodyRegion(), {}, SmallVector<Type>(3, builder.getIndexType()),
+                      SmallVector<Location>(3, builder.getLoc()));
+  return parallel;
+}
+
+OpFoldResult divideUp(ImplicitLocOpBuilder &builder, OpFoldResult size, int64_t divisor) {
+  Value raised =
+      host::toValue(builder, builder.getLoc(),
+                    host::add(builder, builder.getLoc(), size, builder.getIndexAttr(divisor - 1)));
+  return builder.createOrFold<arith::DivUIOp>(raised,
+                                              builder.create<arith::ConstantIndexOp>(divisor));
+}
+
+static void share(host::KernelOp kernel) {
+  // The iterations that repay waking a thread.
+  constexpr double kLeastShare = 1 << 15;
+  coalesceLoops(kernel);
+  auto stages = llvm::to_vector(kernel.getOps<host::StageOp>());
+  Indices sizes = stages.front().getLoopSizes();
+  size_t shared = kernel.getRows() ? kernel.getRows() : stages.front().getParallelCount();
+  double work = 0;
+  for (host::StageOp stage : stages)
+    work += estimate(stage.getLoopSizes());
+  if (shared == 0 || (work < 2 * kLeastShare && llvm::all_of(sizes, llvm::IsaPred<Attribute>)))
+    return;
+
+  // The longest loop but the innermost, which is vectorised.
+  ArrayRef<OpFoldResult> candidates =
+      ArrayRef(sizes).take_front(shared > 1 && shared == sizes.size() ? shared - 1 : shared);
+  const OpFoldResult *longest = llvm::max_element(
+      candidates, [](OpFoldResult a, OpFoldResult b) { return estimate(a) < estimate(b); });
+  auto grain = static_cast<int64_t>(
+      llvm::PowerOf2Ceil(std::max(1.0, kLeastShare * estimate(*longest) / std::max(work, 1.0))));
+
+  ImplicitLocOpBuilder builder(kernel.getLoc(), kernel);
+  Block *body = createParallel(builder, divideUp(builder, *longest, grain)).getBody();
+  Value step = builder.create<arith::ConstantIndexOp>(grain);
+  Value begin = builder.createOrFold<arith::MulIOp>(body->getArgument(0), step);
+  Value end = builder.create<arith::MinSIOp>(
+      builder.createOrFold<arith::MulIOp>(body->getArgument(1), step),
+      host::toValue(builder, kernel.getLoc(), *longest));
+  Value size = builder.create<arith::SubIOp>(end, begin);
+  kernel->moveBefore(body, body->end());
+  restrictLoop(kernel, longest - candidates.begin(), begin, size);
+}
+
+void shareKernels(ModuleOp module) {
+  module.walk([](host::CopyOp copy) { expandCopy(copy); });
+  SmallVector<host::KernelOp> kernels;
+  module.walk([&](host::KernelOp kernel) {
+    if (kernel->getParentOfType<host::EntryOp>() && !kernel->getParentOfType<host::ParallelOp>())
+      kernels.push_back(kernel);
+  });
+  llvm::for_each(kernels, share);
+}
+
+} // namespace mlir::strew
