@@ -31,7 +31,7 @@ STREW_FIELDS(ElementType, kind, bits)
 STREW_FIELDS(Tensor, name, type, localType, shape, sharding, strideOrder, alignment, alias, onHost,
              isSize)
 STREW_FIELDS(Entry, name, arguments, results)
-STREW_FIELDS(Collective, transfer, type)
+STREW_FIELDS(Collective, transfer, type, overtakenBy)
 STREW_FIELDS(Product, lhs, rhs, result, batchDimensions, accumulates, hasBias, scale, activation,
              allowsTf32, hasConstantRhs)
 STREW_FIELDS(Constant, tensor, blob)

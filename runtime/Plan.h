@@ -26,6 +26,8 @@ struct Plan {
 
   Plan(const abi::Collective &collective, ShapeRef shape, int64_t rank);
 
+  /// In the descriptor's table of collectives.
+  int64_t index = 0;
   Transfer transfer;
   abi::ElementType type;
   /// In increasing order, with this rank.

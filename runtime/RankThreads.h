@@ -1,6 +1,8 @@
 #ifndef STREW_RUNTIME_RANKTHREADS_H
 #define STREW_RUNTIME_RANKTHREADS_H
 
+#include "runtime/Waiting.h"
+
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
@@ -30,8 +32,9 @@ private:
   std::vector<std::thread> threads;
   /// Null tells the threads to end.
   const absl::FunctionRef<void(int64_t)> *job = nullptr;
-  std::atomic<uint32_t> jobCount = 0;
-  std::atomic<uint32_t> running = 0;
+  WatchedWord started;
+  WatchedWord finished;
+  std::atomic<int64_t> running = 0;
 };
 
 } // namespace strew::runtime

@@ -179,9 +179,9 @@ typedef struct strew_kernel_call {
 /// Returns 0, or a status that fails the call. Ranks call it at once, from their own threads.
 typedef int32_t (*strew_kernel)(const strew_kernel_call *call);
 
-/// Affects the calls that are created afterwards.
+/// Affects the calls that are created afterwards. `data` becomes the kernel's `user_data`.
 STREW_API strew_error *strew_program_bind_kernel(strew_program *program, const char *name,
-                                                 strew_kernel kernel, void *user_data);
+                                                 strew_kernel kernel, void *data);
 
 // Contexts: the ranks and their communicators. Programs with as many ranks can share one.
 
@@ -254,7 +254,7 @@ typedef struct strew_call strew_call;
 /// `sizes` lists, argument by argument, each dynamic global size and each `is_size` value. Every
 /// process of the context creates and launches the same calls in the same order.
 STREW_API strew_error *strew_call_create(strew_context *context, const strew_program *program,
-                                         int64_t entry, const int64_t *sizes, int64_t size_count,
+                                         int64_t entry, const int64_t *sizes, int64_t count,
                                          strew_call **call);
 STREW_API void strew_call_destroy(strew_call *call);
 
@@ -277,7 +277,7 @@ typedef struct strew_piece_info {
   /// To fill a partial argument, give the value to the ranks where this is 0 and the combiner's
   /// identity to the rest. A partial result combines the pieces for each value of it.
   int64_t partial_index;
-  /// Ranks that differ only in this hold the same values.
+  /// Ranks that differ only in this hold the same values. It is 0 for the first of them.
   int64_t replica_index;
 } strew_piece_info;
 

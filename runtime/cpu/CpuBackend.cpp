@@ -1,0 +1,135 @@
+#include "runtime/cpu/CpuBackend.h"
+
+#include "runtime/Errors.h"
+#include "runtime/RankThreads.h"
+#include "runtime/cpu/Collectives.h"
+#include "runtime/cpu/Multiplier.h"
+#include "runtime/cpu/Team.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace strew::runtime::cpu {
+namespace {
+
+constexpr size_t kHugePage = size_t{1} << 21;
+
+class CpuRank final : public RankCall {
+public:
+  CpuRank(Backend &backend, Collectives &collectives, const Binding &binding)
+      : RankCall(backend, binding, backend.workerCount()), collectives(collectives),
+        multiplier(backend.workerCount()) {}
+
+private:
+  absl::Status collective(Plan &plan, const abi::Buffer *sources, const abi::Buffer &target,
+                          int64_t) override {
+    return collectives.perform(rank(), plan, sources, target);
+  }
+
+  absl::Status product(int64_t index, const abi::Buffer *buffers, int64_t worker,
+                       int64_t) override {
+    return multiplier.multiply(descriptor().products[index], buffers, worker);
+  }
+
+  absl::Status parallelFor(int64_t count, abi::Task task, void *closure) override {
+    return splitAmongTeam(count, [&](int64_t worker, int64_t begin, int64_t end) {
+      return runTask(worker, task, closure, begin, end);
+    });
+  }
+
+  Collectives &collectives;
+  Multiplier multiplier;
+};
+
+class CpuModule final : public Module {
+public:
+  CpuModule(Backend &backend, Collectives &collectives)
+      : backend(backend), collectives(collectives) {}
+
+  absl::StatusOr<std::unique_ptr<RankCall>> prepare(const Binding &binding) override {
+    return std::make_unique<CpuRank>(backend, collectives, binding);
+  }
+
+private:
+  Backend &backend;
+  Collectives &collectives;
+};
+
+class CpuBackend final : public Backend {
+public:
+  using Backend::Backend;
+
+  absl::Status start() {
+    // mpirun may have bound this process to cores of its own already.
+    const int64_t share =
+        settings.processes
+            ? std::min(allowedCores(), machineCores() / settings.processes->countOnHost())
+            : allowedCores() / settings.rankCount;
+    workers = settings.threadsPerRank > 0 ? settings.threadsPerRank : std::max<int64_t>(share, 1);
+    const bool spin = workers <= share;
+    collectives = settings.processes ? makeMessageCollectives(*this)
+                                     : makeSharedMemoryCollectives(*this, spin);
+    STREW_ASSIGN_OR_RETURN(threads, RankThreads::create(settings.localRankCount, spin));
+    return absl::OkStatus();
+  }
+
+  int64_t workerCount() const override { return workers; }
+
+  absl::StatusOr<void *> allocate(int64_t, size_t bytes) override {
+    const bool isHuge = bytes >= kHugePage;
+    void *memory = nullptr;
+    if (posix_memalign(&memory, isHuge ? kHugePage : abi::kAlignment, bytes) != 0)
+      return absl::ResourceExhaustedError(absl::StrCat("out of memory for ", bytes, " bytes"));
+    // Products stride through their operands, which costs a TLB entry a row on small pages.
+    if (isHuge)
+      madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+    return memory;
+  }
+
+  void free(int64_t, void *memory) override { std::free(memory); }
+
+  absl::Status write(int64_t, void *memory, const void *host, size_t bytes) override {
+    std::memcpy(memory, host, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status read(int64_t, const void *memory, void *host, size_t bytes) override {
+    std::memcpy(host, memory, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Module>> load(const Program &) override {
+    return std::make_unique<CpuModule>(*this, *collectives);
+  }
+
+  absl::Status launch(RankCalls ranks) override {
+    collectives->reset();
+    threads->run([&](int64_t index) {
+      const TeamSize team(workers);
+      ranks[index]->run().IgnoreError();
+    });
+    for (const std::unique_ptr<RankCall> &rank : ranks)
+      rank->freeLeftovers();
+    return settings.processes ? settings.processes->agree(failure()) : failure();
+  }
+
+private:
+  void wake() override { collectives->interrupt(); }
+
+  int64_t workers = 1;
+  std::unique_ptr<Collectives> collectives;
+  std::unique_ptr<RankThreads> threads;
+};
+
+} // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> makeBackend(const BackendOptions &options) {
+  auto backend = std::make_unique<CpuBackend>(options);
+  STREW_RETURN_IF_ERROR(backend->start());
+  return backend;
+}
+
+} // namespace strew::runtime::cpu

@@ -1,0 +1,39 @@
+#ifndef STREW_RUNTIME_CPU_GEMM_H
+#define STREW_RUNTIME_CPU_GEMM_H
+
+#include "runtime/Descriptor.h"
+#include "runtime/Elements.h"
+
+#include <cstddef>
+#include <cstdint>
+
+namespace strew::runtime::cpu {
+
+struct Matrix {
+  abi::ElementType type;
+  std::byte *data = nullptr;
+  int64_t rowStride = 0;
+  int64_t columnStride = 0;
+
+  /// Along a row, from this element on.
+  Row at(int64_t row, int64_t column) const {
+    return {data + (row * rowStride + column * columnStride) * type.bytes(), columnStride};
+  }
+};
+
+/// One product of a batch. The matrices' types stand in for those of `product`, since the operands
+/// may have been swapped.
+struct Gemm {
+  const abi::Product *product = nullptr;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  Matrix lhs;
+  Matrix rhs;
+  Matrix result;
+  Matrix bias;
+};
+
+} // namespace strew::runtime::cpu
+
+#endif // STREW_RUNTIME_CPU_GEMM_H

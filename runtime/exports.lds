@@ -1,0 +1,1 @@
+{ global: strew_*; local: *; };
