@@ -64,6 +64,11 @@ cc_library(
     linkopts = ["-lgomp"],
 )
 
+cc_library(
+    name = "mpi",
+    linkopts = ["-lmpi"],
+)
+
 cc_library(name = "cuda_headers")
 
 cc_library(

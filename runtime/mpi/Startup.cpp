@@ -1,0 +1,60 @@
+// MPI can start only once in a process, so this is the runtime's only global state.
+
+#include "runtime/mpi/Startup.h"
+
+#include "runtime/Waiting.h"
+
+#include "absl/strings/str_cat.h"
+
+#include <mpi.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <future>
+#include <thread>
+#include <utility>
+
+namespace strew::runtime::mpi {
+
+static std::atomic<bool> isProcessLost = false;
+
+static void finalize() {
+  int isFinalized = 0;
+  MPI_Finalized(&isFinalized);
+  if (!isFinalized && !isProcessLost)
+    MPI_Finalize();
+}
+
+static absl::Status start(std::chrono::duration<double> timeout) {
+  int isStarted = 0;
+  MPI_Initialized(&isStarted);
+  if (isStarted)
+    return absl::OkStatus();
+
+  // MPI_Init waits without limit for a process that never comes, so it gets a thread to leave
+  // behind.
+  std::packaged_task<int()> initialize([] {
+    int provided = 0;
+    return MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  });
+  std::future<int> outcome = initialize.get_future();
+  std::thread(std::move(initialize)).detach();
+  if (outcome.wait_until(deadlineAfter(timeout)) == std::future_status::timeout)
+    return absl::DeadlineExceededError(
+        absl::StrCat("not every rank started within ", timeout.count(), " s"));
+  if (outcome.get() != MPI_SUCCESS)
+    return absl::UnavailableError("MPI_Init_thread failed");
+  std::atexit(finalize);
+  return absl::OkStatus();
+}
+
+absl::Status ensureStarted(std::chrono::duration<double> timeout) {
+  static const absl::Status started = start(timeout);
+  int isFinalized = 0;
+  MPI_Finalized(&isFinalized);
+  return isFinalized ? absl::UnavailableError("MPI has been finalised") : started;
+}
+
+void skipFinalizing() { isProcessLost = true; }
+
+} // namespace strew::runtime::mpi
