@@ -1,0 +1,24 @@
+#ifndef STREW_TOOLS_RUN_INPUTFILE_H
+#define STREW_TOOLS_RUN_INPUTFILE_H
+
+#include "tools/run/Input.h"
+#include "tools/run/Safetensors.h"
+#include "tools/run/StoredArray.h"
+
+#include "absl/status/statusor.h"
+
+#include <memory>
+#include <string>
+
+namespace strew::run {
+
+// Errors leave out the path.
+absl::StatusOr<StoredArray> readNpyHeader(const std::string &path);
+absl::StatusOr<NamedArrays> readSafetensorsHeader(const std::string &path);
+
+/// Converts to any type of the same kind. An integer that does not fit is an error.
+std::unique_ptr<Input> inputFromFile(const std::string &path, const StoredArray &array);
+
+} // namespace strew::run
+
+#endif // STREW_TOOLS_RUN_INPUTFILE_H

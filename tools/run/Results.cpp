@@ -1,0 +1,171 @@
+#include "tools/run/Results.h"
+
+#include "runtime/BlockWalk.h"
+#include "runtime/Errors.h"
+#include "tools/run/Npy.h"
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstring>
+#include <map>
+#include <utility>
+#include <vector>
+
+namespace strew::run {
+namespace {
+
+constexpr int64_t kChunkElements = 1 << 16;
+
+/// The pieces whose combination is one replica of a part of the result, in rank order.
+using Terms = std::vector<Piece>;
+
+absl::StatusOr<std::map<Shape, Terms>> termsOf(const Instance &instance, const Tensor &result) {
+  std::map<Shape, Terms> terms;
+  for (int64_t rank = 0; rank < instance.function().mesh.rankCount(); ++rank) {
+    STREW_ASSIGN_OR_RETURN(Piece piece, instance.piece(result, rank));
+    if (piece.bytes == 0)
+      continue;
+    Shape key{piece.replicaIndex};
+    for (const Ranges &ranges : piece.ranges)
+      key.push_back(ranges.front().start);
+    terms[key].push_back(std::move(piece));
+  }
+  return terms;
+}
+
+/// A piece's buffer, in the process of rank `collector`. In all others it is empty.
+absl::StatusOr<std::span<std::byte>> fetch(const Instance &instance, const Tensor &result,
+                                           const Piece &piece, int64_t collector,
+                                           std::vector<std::byte> &room) {
+  std::span<std::byte> bytes;
+  if (instance.isLocal(piece.rank)) {
+    STREW_ASSIGN_OR_RETURN(bytes, instance.view(result, piece.rank, room));
+  }
+  if (instance.isLocal(piece.rank) == instance.isLocal(collector))
+    return bytes;
+
+  using Packet = runtime::Processes::Packet;
+  auto never = [] { return absl::OkStatus(); };
+  if (instance.isLocal(piece.rank)) {
+    STREW_RETURN_IF_ERROR(
+        instance.processes()->exchange(std::array{Packet{collector, bytes}}, {}, never));
+    return std::span<std::byte>();
+  }
+  room.resize(piece.bytes);
+  STREW_RETURN_IF_ERROR(
+      instance.processes()->exchange({}, std::array{Packet{piece.rank, room}}, never));
+  return std::span(room);
+}
+
+absl::Status visitPiece(const Tensor &result, const Piece &piece, std::byte *data,
+                        RowVisitor visitor) {
+  using enum runtime::BlockWalk::Operand::Side;
+  const Shape wholeStrides = runtime::denseStrides(piece.globalShape);
+  const std::array<runtime::BlockWalk::Operand, 2> operands{
+      {{From, wholeStrides.data()}, {To, piece.strides.data()}}};
+  runtime::BlockWalk walk(runtime::blockOfPiece(piece.ranges));
+  absl::Status status;
+  walk.visit(operands, 0, walk.size(), [&](const int64_t *at, const int64_t *step, int64_t count) {
+    for (int64_t done = 0; done < count && status.ok(); done += kChunkElements)
+      status = visitor(piece, at[0] + done * step[0], step[0],
+                       {data + (at[1] + done * step[1]) * result.localType.bytes(), step[1]},
+                       std::min(kChunkElements, count - done));
+  });
+  return status;
+}
+
+/// Memory that messages use, which must outlive the processes' agreement on a failure.
+struct Rooms {
+  std::vector<std::byte> term;
+  std::vector<std::byte> total;
+};
+
+absl::Status visitTerms(const Instance &instance, const Tensor &result, const Terms &terms,
+                        int64_t collector, Rooms &rooms, RowVisitor visitor) {
+  // Terms of 16-bit floats are combined in f32, as a collective's are.
+  const abi::ElementType type = result.localType;
+  const abi::ElementType wide = type.isReal() && type.bits == 16 ? abi::kF32 : type;
+  const int64_t count = terms.front().bytes / type.bytes();
+  std::vector<std::byte> converted;
+  for (const Piece &piece : terms) {
+    STREW_ASSIGN_OR_RETURN(const std::span<std::byte> bytes,
+                           fetch(instance, result, piece, collector, rooms.term));
+    if (!instance.isLocal(collector))
+      continue;
+    if (terms.size() == 1)
+      return visitPiece(result, piece, bytes.data(), visitor);
+    converted.resize(count * wide.bytes());
+    runtime::convertRow(type, {bytes.data()}, wide, {converted.data()}, count);
+    const std::array<runtime::Row, 2> rows{{{rooms.total.data()}, {converted.data()}}};
+    if (&piece == &terms.front())
+      rooms.total = converted;
+    else
+      runtime::combineRows(wide, *result.combiner, rows, std::span(rows).first(1), count);
+  }
+  if (!instance.isLocal(collector))
+    return absl::OkStatus();
+  runtime::convertRow(wide, {rooms.total.data()}, type, {converted.data()}, count);
+  return visitPiece(result, terms.front(), converted.data(), visitor);
+}
+
+/// Lets the other processes write to the file that the process of rank 0 has open.
+absl::Status shareFile(const Instance &instance, const std::string &path, OutputFile &file) {
+  std::string name;
+  STREW_RETURN_IF_ERROR(
+      instance.agree(instance.isLocal(0) ? toStatus(file.share(name)) : absl::OkStatus()));
+  std::vector<int64_t> words(PATH_MAX / sizeof(int64_t));
+  name.copy(reinterpret_cast<char *>(words.data()), PATH_MAX - 1);
+  STREW_ASSIGN_OR_RETURN(words, instance.processes()->allGather(words));
+  return instance.agree(instance.isLocal(0)
+                            ? absl::OkStatus()
+                            : toStatus(file.join(path, reinterpret_cast<char *>(words.data()))));
+}
+
+} // namespace
+
+absl::Status toStatus(const FileError &error) {
+  return error ? runtime::invalid(*error) : absl::OkStatus();
+}
+
+absl::Status visitResult(const Instance &instance, const Tensor &result, Gathering gathering,
+                         RowVisitor visitor) {
+  Rooms rooms;
+  return instance.agree(runtime::guarded([&]() -> absl::Status {
+    STREW_ASSIGN_OR_RETURN(const auto parts, termsOf(instance, result));
+    for (const auto &[key, terms] : parts) {
+      if (gathering == Gathering::AllAtFirstRank)
+        STREW_RETURN_IF_ERROR(visitTerms(instance, result, terms, 0, rooms, visitor));
+      else if (terms.front().replicaIndex == 0)
+        STREW_RETURN_IF_ERROR(
+            visitTerms(instance, result, terms, terms.front().rank, rooms, visitor));
+    }
+    return absl::OkStatus();
+  }));
+}
+
+absl::Status writeResult(const Instance &instance, const Tensor &result, const std::string &path,
+                         OutputFile &file) {
+  STREW_ASSIGN_OR_RETURN(const Piece first, instance.piece(result, 0));
+  const abi::ElementType stored = npyTypeFor(result.type);
+  const std::string header = npyHeader(stored, first.globalShape);
+  if (instance.processes())
+    STREW_RETURN_IF_ERROR(shareFile(instance, path, file));
+
+  const int64_t size = stored.bytes();
+  std::vector<std::byte> chunk;
+  auto writeRow = [&](const Piece &, int64_t start, int64_t step, runtime::Row row, int64_t count) {
+    chunk.resize(count * size);
+    runtime::convertRow(result.localType, row, stored, {chunk.data()}, count);
+    const int64_t most = step == 1 ? count : 1;
+    for (int64_t done = 0; done < count; done += most)
+      STREW_RETURN_IF_ERROR(toStatus(file.write(
+          std::ssize(header) + (start + done * step) * size,
+          std::string_view(reinterpret_cast<char *>(chunk.data()) + done * size, most * size))));
+    return absl::OkStatus();
+  };
+  STREW_RETURN_IF_ERROR(visitResult(instance, result, Gathering::OnceInPlace, writeRow));
+  return instance.agree(toStatus(instance.isLocal(0) ? file.write(0, header) : file.flush()));
+}
+
+} // namespace strew::run

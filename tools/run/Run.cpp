@@ -1,0 +1,159 @@
+#include "tools/run/Run.h"
+
+#include "runtime/Errors.h"
+#include "support/OutputFile.h"
+#include "tools/run/Check.h"
+#include "tools/run/Instance.h"
+#include "tools/run/Report.h"
+#include "tools/run/Results.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <deque>
+#include <filesystem>
+#include <set>
+#include <string_view>
+
+namespace strew::run {
+namespace {
+
+using runtime::invalid;
+
+/// Set under Open MPI's mpirun.
+const char *mpiRank() { return std::getenv("OMPI_COMM_WORLD_RANK"); }
+
+bool isFirstProcess() { return !mpiRank() || std::string_view(mpiRank()) == "0"; }
+
+void tell(std::string_view kind, std::string_view message) {
+  std::fputs(absl::StrCat("strew-run: ", kind, ": ", message, "\n").c_str(), stderr);
+}
+
+/// Every output is open until all are committed, and a limit on file size should be an error.
+void prepareForOutputs() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+class Runner {
+public:
+  Runner(const Options &options, Instance &instance)
+      : options(options), instance(instance), outputs(options.outputs.size()) {}
+
+  absl::Status run(const strew_program *unsharded) {
+    STREW_RETURN_IF_ERROR(instance.agree(runtime::guarded([&] { return openFiles(); })));
+    if (isFirstProcess())
+      for (const std::string &note : arguments.notes)
+        tell("note", note);
+    STREW_RETURN_IF_ERROR(instance.prepare(arguments));
+    STREW_RETURN_IF_ERROR(repeat());
+    STREW_ASSIGN_OR_RETURN(const std::string done, summary(instance, statistics, seconds));
+    print(done);
+    if (unsharded) {
+      STREW_ASSIGN_OR_RETURN(const Function reference,
+                             Function::find(unsharded, instance.function().name));
+      STREW_ASSIGN_OR_RETURN(const std::string verdict,
+                             checkResults(instance, reference, arguments, options));
+      print(verdict);
+    }
+    for (size_t index = 0; index < outputs.size(); ++index)
+      STREW_RETURN_IF_ERROR(writeResult(instance, instance.function().results[index],
+                                        options.outputs[index], outputs[index]));
+    return instance.agree(instance.isLocal(0) ? commit() : absl::OkStatus());
+  }
+
+private:
+  std::string statisticsPath() const {
+    return options.statistics == "-" ? "/dev/stdout" : options.statistics;
+  }
+
+  void print(const std::string &text) const {
+    const bool isStdoutTaken =
+        statisticsPath() == "/dev/stdout" || std::ranges::count(options.outputs, "/dev/stdout") > 0;
+    if (isFirstProcess())
+      std::fputs(text.c_str(), isStdoutTaken ? stderr : stdout);
+    std::fflush(stdout);
+  }
+
+  /// Before the run, so that a mistake costs no time.
+  absl::Status openFiles() {
+    const Function &function = instance.function();
+    if (options.repeat < 1)
+      return invalid("--repeat must be at least 1");
+    if (!outputs.empty() && outputs.size() != function.results.size())
+      return invalid("got ", outputs.size(), " --output files for ", function.results.size(),
+                     " results");
+    STREW_ASSIGN_OR_RETURN(arguments, Arguments::choose(options, function));
+    if (!instance.isLocal(0))
+      return absl::OkStatus();
+
+    std::set<std::filesystem::path> seen;
+    auto open = [&](OutputFile &file, const std::string &path) {
+      STREW_RETURN_IF_ERROR(toStatus(file.open(path)));
+      opened.push_back(&file);
+      if (!path.starts_with("/dev/") &&
+          !seen.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
+        return invalid(path, " is named as an output twice");
+      return absl::OkStatus();
+    };
+    for (size_t index = 0; index < outputs.size(); ++index)
+      STREW_RETURN_IF_ERROR(runtime::at(function.results[index].label(),
+                                        open(outputs[index], options.outputs[index])));
+    return options.statistics.empty() ? absl::OkStatus() : open(statisticsFile, statisticsPath());
+  }
+
+  absl::Status repeat() {
+    for (int64_t round = 0; round < options.repeat; ++round) {
+      if (round > 0)
+        STREW_RETURN_IF_ERROR(instance.restore(arguments));
+      STREW_ASSIGN_OR_RETURN(statistics, instance.run());
+      seconds.push_back(statistics.seconds);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status commit() {
+    if (!options.statistics.empty())
+      STREW_RETURN_IF_ERROR(toStatus(statisticsFile.write(0, statisticsJson(statistics, seconds))));
+    return toStatus(OutputFile::commit(opened));
+  }
+
+  const Options &options;
+  Instance &instance;
+  Arguments arguments;
+  std::deque<OutputFile> outputs;
+  OutputFile statisticsFile;
+  std::vector<OutputFile *> opened;
+  strew_statistics statistics{};
+  std::vector<double> seconds;
+};
+
+} // namespace
+
+int run(const Options &options, const strew_program *program, const strew_program *unsharded) {
+  prepareForOutputs();
+  bool hasJoined = false;
+  const absl::Status status = runtime::guarded([&]() -> absl::Status {
+    STREW_ASSIGN_OR_RETURN(const Function function, Function::find(program, options.entry));
+    hasJoined = true;
+    STREW_ASSIGN_OR_RETURN(
+        Instance instance,
+        Instance::start(function, mpiRank() ? STREW_MPI_WORLD : STREW_THREADS, options));
+    return Runner(options, instance).run(unsharded);
+  });
+  // The processes agree on an error, unless it is that they cannot reach each other.
+  const bool isShared = hasJoined && !absl::IsDeadlineExceeded(status) &&
+                        !absl::IsUnavailable(status) && !absl::IsInternal(status);
+  if (!status.ok() && (isFirstProcess() || !isShared))
+    tell("error", status.message());
+  return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+} // namespace strew::run
