@@ -1,0 +1,259 @@
+// cuBLAS, from its manual's definition: C = alpha op(A) op(B) + beta C, where element (i, j) of a
+// matrix lies at i + j * ld.
+
+#include "test/gpu/simulator/Machine.h"
+#include "test/gpu/simulator/Memory.h"
+
+#include <cublas_v2.h>
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <algorithm>
+#include <bit>
+#include <complex>
+#include <cstdlib>
+
+using namespace strew::sim;
+
+// NOLINTBEGIN(readability-identifier-naming): cuBLAS's names.
+
+struct cublasContext {
+  int device = 0;
+  cudaStream_t stream = nullptr;
+  cublasMath_t mode = CUBLAS_DEFAULT_MATH;
+  void *workspace = nullptr;
+};
+
+namespace {
+
+constexpr int kInvalid = CUBLAS_STATUS_INVALID_VALUE;
+constexpr size_t kLeastWorkspace = size_t{16} << 10;
+
+struct Matrix {
+  const void *data;
+  cudaDataType type;
+  int64_t rows;
+  int64_t columns;
+  int64_t ld;
+  int64_t stride;
+};
+
+struct Gemm {
+  bool transposesA;
+  bool transposesB;
+  Matrix a;
+  Matrix b;
+  Matrix c;
+  int64_t batches;
+  const void *alpha;
+  const void *beta;
+  cublasComputeType_t compute;
+};
+
+Matrix operand(cublasOperation_t op, const void *data, cudaDataType type, int64_t rows,
+               int64_t columns, int64_t ld, int64_t stride) {
+  require(op == CUBLAS_OP_N || op == CUBLAS_OP_T, kInvalid, "an operation other than N or T");
+  if (op == CUBLAS_OP_T)
+    std::swap(rows, columns);
+  return {data, type, rows, columns, ld, stride};
+}
+
+bool batchesOverlap(const Matrix &c, int64_t batches) {
+  for (int64_t apart = 1; apart < batches; ++apart) {
+    int64_t distance = apart * std::abs(c.stride);
+    int64_t columns = distance / c.ld, rows = distance % c.ld;
+    if ((columns < c.columns && rows < c.rows) || (columns + 1 < c.columns && c.ld - rows < c.rows))
+      return true;
+  }
+  return false;
+}
+
+template <typename T>
+T *elementsOf(const Work &work, const Matrix &matrix, int64_t batch, Access access) {
+  const T *first = static_cast<const T *>(matrix.data) + batch * matrix.stride;
+  require(reinterpret_cast<uintptr_t>(first) % sizeof(T) == 0, kInvalid, "a misaligned matrix");
+  int64_t span = (matrix.columns - 1) * matrix.ld + matrix.rows;
+  return reinterpret_cast<T *>(touch(work, first, span * sizeof(T), access));
+}
+
+float roundToTf32(float value) {
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffU);
+}
+
+template <typename In, typename Out, typename Sum>
+std::function<bool(Work &)> multiplier(const Gemm &gemm) {
+  auto alpha = *static_cast<const Sum *>(gemm.alpha);
+  auto beta = *static_cast<const Sum *>(gemm.beta);
+  auto widen = [=](In value) {
+    if constexpr (std::is_same_v<In, float>)
+      return gemm.compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? roundToTf32(value) : value;
+    else
+      return static_cast<Sum>(value);
+  };
+  return [=](Work &work) {
+    int64_t depth = gemm.transposesA ? gemm.a.rows : gemm.a.columns;
+    for (int64_t batch = 0; batch < gemm.batches; ++batch) {
+      const In *a = elementsOf<In>(work, gemm.a, batch, Access::Read);
+      const In *b = elementsOf<In>(work, gemm.b, batch, Access::Read);
+      Out *c = elementsOf<Out>(work, gemm.c, batch, Access::Write);
+      std::vector<Sum> column(gemm.c.rows);
+      for (int64_t j = 0; j < gemm.c.columns; ++j) {
+        std::ranges::fill(column, Sum{});
+        for (int64_t l = 0; l < depth; ++l) {
+          Sum right = widen(gemm.transposesB ? b[j + l * gemm.b.ld] : b[l + j * gemm.b.ld]);
+          for (int64_t i = 0; i < gemm.c.rows; ++i)
+            column[i] +=
+                widen(gemm.transposesA ? a[l + i * gemm.a.ld] : a[i + l * gemm.a.ld]) * right;
+        }
+        for (int64_t i = 0; i < gemm.c.rows; ++i) {
+          Out &out = c[i + j * gemm.c.ld];
+          Sum scaled = alpha * column[i];
+          out = static_cast<Out>(beta == Sum{} ? scaled : scaled + beta * static_cast<Sum>(out));
+        }
+      }
+    }
+    return true;
+  };
+}
+
+/// The rows of the manual's table of types that sum in at least 32 floating-point bits.
+std::function<bool(Work &)> multiplierFor(const Gemm &gemm) {
+  using C32 = std::complex<float>;
+  using C64 = std::complex<double>;
+  using Bf16 = __nv_bfloat16;
+  static constexpr struct {
+    cublasComputeType_t compute;
+    cudaDataType in;
+    cudaDataType out;
+    std::function<bool(Work &)> (*make)(const Gemm &);
+  } kTable[] = {
+      {CUBLAS_COMPUTE_32F, CUDA_R_16F, CUDA_R_16F, multiplier<__half, __half, float>},
+      {CUBLAS_COMPUTE_32F, CUDA_R_16F, CUDA_R_32F, multiplier<__half, float, float>},
+      {CUBLAS_COMPUTE_32F, CUDA_R_16BF, CUDA_R_16BF, multiplier<Bf16, Bf16, float>},
+      {CUBLAS_COMPUTE_32F, CUDA_R_16BF, CUDA_R_32F, multiplier<Bf16, float, float>},
+      {CUBLAS_COMPUTE_32F, CUDA_R_32F, CUDA_R_32F, multiplier<float, float, float>},
+      {CUBLAS_COMPUTE_32F, CUDA_C_32F, CUDA_C_32F, multiplier<C32, C32, C32>},
+      {CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F, CUDA_R_32F, multiplier<float, float, float>},
+      {CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_C_32F, CUDA_C_32F, multiplier<C32, C32, C32>},
+      {CUBLAS_COMPUTE_64F, CUDA_R_64F, CUDA_R_64F, multiplier<double, double, double>},
+      {CUBLAS_COMPUTE_64F, CUDA_C_64F, CUDA_C_64F, multiplier<C64, C64, C64>},
+  };
+  for (const auto &row : kTable)
+    if (row.compute == gemm.compute && row.in == gemm.a.type && row.in == gemm.b.type &&
+        row.out == gemm.c.type)
+      return row.make(gemm);
+  throw Rejection{CUBLAS_STATUS_NOT_SUPPORTED, "an unsupported combination of types"};
+}
+
+void checkHandle(cublasHandle_t handle) {
+  require(handle, CUBLAS_STATUS_NOT_INITIALIZED, "a null handle");
+  require(handle->device == currentDevice(), kInvalid, "the handle belongs to another device");
+}
+
+void enqueue(Machine &machine, const char *name, cublasHandle_t handle, const Gemm &gemm) {
+  checkHandle(handle);
+  require(machine.streams.contains(handle->stream), kInvalid, "the handle has no stream");
+  require(handle->workspace || !handle->stream->capture, kInvalid,
+          "a capture without a workspace, which would allocate");
+  for (const Matrix &matrix : {gemm.a, gemm.b, gemm.c}) {
+    require(matrix.rows > 0 && matrix.columns > 0 && gemm.batches > 0, kInvalid,
+            "a size that is negative, or zero, whose effect is undocumented");
+    require(matrix.ld >= matrix.rows, kInvalid, "a leading dimension below the number of rows");
+  }
+  require(!batchesOverlap(gemm.c, gemm.batches), kInvalid, "the batches of C overlap");
+  require(gemm.alpha && gemm.beta && !Allocation::find(gemm.alpha) && !Allocation::find(gemm.beta),
+          kInvalid, "alpha and beta must be on the host");
+  if (gemm.c.type == CUDA_R_16F || gemm.c.type == CUDA_R_16BF)
+    require(handle->mode & CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, kInvalid,
+            "this math mode may sum in 16 bits");
+
+  auto run = [multiply = multiplierFor(gemm), workspace = handle->workspace](Work &work) {
+    if (workspace)
+      touch(work, workspace, 1, Access::Write);
+    return multiply(work);
+  };
+  machine.enqueue(handle->stream, {.name = name, .run = run});
+}
+
+} // namespace
+
+extern "C" {
+
+const char *cublasGetStatusString(cublasStatus_t) { return "the simulated device found a fault"; }
+
+cublasStatus_t cublasCreate(cublasHandle_t *handle) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &machine) {
+    require(machine.deviceCount > 0 && machine.activeCaptures == 0, CUBLAS_STATUS_NOT_INITIALIZED,
+            "there is no device, or a stream is captured");
+    *handle = new cublasContext{.device = currentDevice()};
+  });
+}
+
+cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &machine) {
+    checkHandle(handle);
+    machine.waitForDevice(handle->device);
+    delete handle;
+  });
+}
+
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t streamId) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &machine) {
+    checkHandle(handle);
+    require(machine.streams.contains(streamId) && streamId->device == handle->device, kInvalid,
+            "not a stream of the handle's device");
+    handle->stream = streamId;
+    handle->workspace = nullptr;
+  });
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace,
+                                  size_t workspaceSizeInBytes) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &) {
+    checkHandle(handle);
+    require(reinterpret_cast<uintptr_t>(workspace) % 256 == 0 &&
+                workspaceSizeInBytes >= kLeastWorkspace,
+            kInvalid, "the workspace is misaligned or too small");
+    handle->workspace = workspace;
+  });
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &) {
+    checkHandle(handle);
+    handle->mode = mode;
+  });
+}
+
+cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t transa,
+                               cublasOperation_t transb, int64_t m, int64_t n, int64_t k,
+                               const void *alpha, const void *A, cudaDataType Atype, int64_t lda,
+                               const void *B, cudaDataType Btype, int64_t ldb, const void *beta,
+                               void *C, cudaDataType Ctype, int64_t ldc,
+                               cublasComputeType_t computeType, cublasGemmAlgo_t) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &machine) {
+    enqueue(machine, "cublasGemmEx", handle,
+            {transa == CUBLAS_OP_T, transb == CUBLAS_OP_T, operand(transa, A, Atype, m, k, lda, 0),
+             operand(transb, B, Btype, k, n, ldb, 0), Matrix{C, Ctype, m, n, ldc, 0}, 1, alpha,
+             beta, computeType});
+  });
+}
+
+cublasStatus_t cublasGemmStridedBatchedEx_64(
+    cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int64_t m, int64_t n,
+    int64_t k, const void *alpha, const void *A, cudaDataType Atype, int64_t lda, long long strideA,
+    const void *B, cudaDataType Btype, int64_t ldb, long long strideB, const void *beta, void *C,
+    cudaDataType Ctype, int64_t ldc, long long strideC, int64_t batchCount,
+    cublasComputeType_t computeType, cublasGemmAlgo_t) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &machine) {
+    enqueue(machine, "cublasGemmStridedBatchedEx", handle,
+            {transa == CUBLAS_OP_T, transb == CUBLAS_OP_T,
+             operand(transa, A, Atype, m, k, lda, strideA),
+             operand(transb, B, Btype, k, n, ldb, strideB), Matrix{C, Ctype, m, n, ldc, strideC},
+             batchCount, alpha, beta, computeType});
+  });
+}
+
+} // extern "C"
+
+// NOLINTEND(readability-identifier-naming)

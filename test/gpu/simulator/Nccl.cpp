@@ -1,0 +1,329 @@
+// NCCL's communicators and calls. On a non-blocking communicator, every call is in progress until
+// ncclCommGetAsyncError is asked, and nothing is enqueued before that.
+
+#include "test/gpu/simulator/Machine.h"
+#include "test/gpu/simulator/Traffic.h"
+
+#include <nccl.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+using namespace strew::sim;
+using Kind = NcclCall::Kind;
+
+// NOLINTBEGIN(readability-identifier-naming): NCCL's names.
+
+struct ncclComm {
+  int device = 0;
+  bool isBlocking = true;
+  int rank = 0;
+  /// Null until all ranks have joined.
+  std::shared_ptr<Clique> clique;
+  ncclResult_t error = ncclSuccess;
+  int splitCount = 0;
+  /// The call in progress, which says whether it could end.
+  std::function<bool()> inProgress;
+};
+
+namespace {
+
+/// Ranks that are making communicators together.
+struct Meeting {
+  struct Member {
+    int color;
+    int key;
+    int device;
+  };
+
+  size_t size = 0;
+  std::map<int, Member> members;
+  std::map<int, std::shared_ptr<Clique>> cliques;
+
+  /// Gives `comm` its place among the members of `rank`'s color.
+  void seat(ncclComm &comm, int rank) {
+    const Member &self = members.at(rank);
+    int count = 0;
+    comm.rank = 0;
+    for (const auto &[otherRank, other] : members) {
+      if (other.color != self.color)
+        continue;
+      ++count;
+      comm.rank += std::pair(other.key, otherRank) < std::pair(self.key, rank);
+      require(otherRank == rank || other.device != self.device, ncclInvalidUsage,
+              "two ranks on one device");
+    }
+    auto &clique = cliques[self.color];
+    if (!clique)
+      clique = std::make_shared<Clique>(Clique{.size = count, .aborted = std::vector<bool>(count)});
+    comm.clique = clique;
+  }
+};
+
+/// Meetings are named by an id, or by a parent and how often it has been split.
+std::shared_ptr<Meeting> attend(const void *parent, int64_t number, int size, int rank,
+                                Meeting::Member member) {
+  static auto *open = new std::map<std::pair<const void *, int64_t>, std::weak_ptr<Meeting>>;
+  std::weak_ptr<Meeting> &slot = (*open)[{parent, number}];
+  std::shared_ptr<Meeting> meeting = slot.lock();
+  if (!meeting)
+    slot = meeting = std::make_shared<Meeting>(Meeting{.size = static_cast<size_t>(size)});
+  require(meeting->size == static_cast<size_t>(size) &&
+              meeting->members.emplace(rank, member).second,
+          ncclInvalidUsage, "the ranks disagree on a communicator");
+  Machine::get().notify();
+  return meeting;
+}
+
+struct Group {
+  int depth = 0;
+  bool failed = false;
+  std::vector<NcclCall> calls;
+  ncclComm_t comm = nullptr;
+  cudaStream_t stream = nullptr;
+};
+thread_local Group group;
+
+void checkIdle(ncclComm_t comm) {
+  require(comm, ncclInvalidArgument, "a null communicator");
+  require(comm->clique && !comm->inProgress, ncclInvalidUsage,
+          "the communicator's last call is still in progress");
+}
+
+ncclResult_t begin(Machine &machine, ncclComm &comm, std::function<bool()> finish) {
+  if (!comm.isBlocking) {
+    comm.inProgress = std::move(finish);
+    return ncclInProgress;
+  }
+  machine.waitUntil(finish);
+  return ncclSuccess;
+}
+
+bool overlap(const void *a, size_t aBytes, const void *b, size_t bBytes) {
+  return aBytes && bBytes && a < static_cast<const char *>(b) + bBytes &&
+         b < static_cast<const char *>(a) + aBytes;
+}
+
+/// Buffers may overlap only in the one way that makes a collective in place.
+void checkOverlap(const NcclCall &call) {
+  size_t block = call.count * sizeOf(call.type), all = block * call.clique->size;
+  const auto *send = static_cast<const char *>(call.send);
+  const auto *receive = static_cast<const char *>(call.receive);
+  bool gathers = call.kind == Kind::AllGather, scatters = call.kind == Kind::ReduceScatter;
+  if (overlap(send, scatters ? all : block, receive, gathers ? all : block))
+    require(send + (scatters ? call.rank * block : 0) ==
+                receive + (gathers ? call.rank * block : 0),
+            ncclInvalidArgument, "the buffers overlap, but not as in place");
+}
+
+void checkMessages(const std::vector<NcclCall> &calls) {
+  int toSelf = 0;
+  for (const NcclCall &call : calls) {
+    if (!call.isCollective() && call.peer == call.rank)
+      toSelf += call.kind == Kind::Send ? 1 : -1;
+    if (call.kind != Kind::Recv)
+      continue;
+    for (const NcclCall &other : calls)
+      require(&other == &call || !overlap(call.receive, call.count * sizeOf(call.type),
+                                          other.kind == Kind::Recv ? other.receive : other.send,
+                                          other.count * sizeOf(other.type)),
+              ncclInvalidArgument, "a received message overlaps another of its group");
+  }
+  require(toSelf == 0, ncclInvalidUsage, "a message to oneself without its other half");
+}
+
+ncclResult_t endGroup(Machine &machine) {
+  Group ended = std::exchange(group, {});
+  require(!ended.failed, ncclInvalidUsage, "a call of the group failed");
+  if (ended.calls.empty())
+    return ncclSuccess;
+  checkMessages(ended.calls);
+  return begin(machine, *ended.comm, [&machine, ended] {
+    machine.enqueue(ended.stream, trafficOf(ended.calls));
+    return true;
+  });
+}
+
+ncclResult_t post(const char *name, NcclCall call, ncclComm_t comm, cudaStream_t stream) {
+  return enter<ncclResult_t>(name, [&](Machine &machine) {
+    bool failedBefore = std::exchange(group.failed, group.depth > 0);
+    checkIdle(comm);
+    call.clique = comm->clique;
+    call.rank = comm->rank;
+    require(machine.streams.contains(stream) && stream->device == comm->device, ncclInvalidUsage,
+            "not a stream of the communicator's device");
+    require(sizeOf(call.type) > 0, ncclInvalidArgument, "an unknown type");
+    require(call.op >= ncclSum && call.op <= ncclMin, ncclInvalidArgument, "an unknown reduction");
+    require(call.peer >= 0 && call.peer < call.clique->size, ncclInvalidArgument, "no such peer");
+    require((reinterpret_cast<uintptr_t>(call.send) | reinterpret_cast<uintptr_t>(call.receive)) %
+                    sizeOf(call.type) ==
+                0,
+            ncclInvalidArgument, "a misaligned buffer");
+    require(group.calls.empty() || (group.comm == comm && group.stream == stream), ncclInvalidUsage,
+            "a group of several communicators or streams is not simulated");
+    if (call.isCollective())
+      checkOverlap(call);
+    group.failed = failedBefore;
+
+    group.comm = comm;
+    group.stream = stream;
+    if (call.count > 0 || !call.isCollective())
+      group.calls.push_back(call);
+    return group.depth > 0 ? ncclSuccess : endGroup(machine);
+  });
+}
+
+} // namespace
+
+extern "C" {
+
+const char *ncclGetErrorString(ncclResult_t) { return "the simulated device found a fault"; }
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
+  return enter<ncclResult_t>(__func__, [&](Machine &machine) {
+    int64_t id = machine.nextId();
+    *uniqueId = {};
+    std::memcpy(uniqueId->internal, &id, sizeof id);
+  });
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
+                                    ncclConfig_t *config) {
+  return enter<ncclResult_t>(__func__, [&](Machine &machine) {
+    require(rank >= 0 && rank < nranks, ncclInvalidArgument, "no such rank");
+    require(group.depth == 0, ncclInvalidUsage, "making a communicator in a group");
+    int64_t id = 0;
+    std::memcpy(&id, commId.internal, sizeof id);
+    auto meeting = attend(nullptr, id, nranks, rank, {0, rank, currentDevice()});
+    ncclComm *made = *comm =
+        new ncclComm{.device = currentDevice(), .isBlocking = !config || config->blocking != 0};
+    return begin(machine, *made, [=] {
+      if (meeting->members.size() == meeting->size)
+        meeting->seat(*made, rank);
+      return made->clique != nullptr;
+    });
+  });
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
+                           ncclConfig_t *config) {
+  return enter<ncclResult_t>(__func__, [&](Machine &machine) {
+    checkIdle(comm);
+    require(color >= 0, ncclInvalidArgument, "a negative color");
+    require(group.depth == 0 && machine.activeCaptures == 0, ncclInvalidUsage,
+            "making a communicator in a group or a capture");
+    for (const auto &[channel, queue] : comm->clique->channels)
+      require(std::get<0>(channel) != comm->rank || queue.empty(), ncclInvalidUsage,
+              "the parent has traffic in flight");
+    auto meeting = attend(comm->clique.get(), comm->splitCount++, comm->clique->size, comm->rank,
+                          {color, key, comm->device});
+    bool isBlocking = config ? config->blocking != 0 : comm->isBlocking;
+    *newcomm = nullptr;
+    return begin(machine, *comm, [=] {
+      if (meeting->members.size() < meeting->size)
+        return false;
+      *newcomm = new ncclComm{.device = comm->device, .isBlocking = isBlocking};
+      meeting->seat(**newcomm, comm->rank);
+      return true;
+    });
+  });
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
+  return enter<ncclResult_t>(__func__, [&](Machine &machine) {
+    require(comm, ncclInvalidArgument, "a null communicator");
+    try {
+      if (comm->inProgress && comm->inProgress())
+        comm->inProgress = nullptr;
+    } catch (const Rejection &rejection) {
+      machine.report("NCCL: " + rejection.reason);
+      comm->error = static_cast<ncclResult_t>(rejection.code);
+      comm->inProgress = nullptr;
+    }
+    *asyncError = comm->inProgress ? ncclInProgress : comm->error;
+  });
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count) {
+  return enter<ncclResult_t>(__func__, [&](Machine &) {
+    checkIdle(comm);
+    *count = comm->clique->size;
+  });
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) {
+  return enter<ncclResult_t>(__func__, [&](Machine &) {
+    checkIdle(comm);
+    *rank = comm->rank;
+  });
+}
+
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device) {
+  return enter<ncclResult_t>(__func__, [&](Machine &) {
+    checkIdle(comm);
+    *device = comm->device;
+  });
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  return enter<ncclResult_t>(__func__, [&](Machine &machine) {
+    if (comm && comm->clique)
+      comm->clique->aborted[comm->rank] = true;
+    delete comm;
+    machine.notify();
+  });
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  return enter<ncclResult_t>(__func__, [&](Machine &machine) {
+    checkIdle(comm);
+    machine.waitForDevice(comm->device);
+    delete comm;
+  });
+}
+
+ncclResult_t ncclGroupStart() {
+  return enter<ncclResult_t>(__func__, [](Machine &) { ++group.depth; });
+}
+
+ncclResult_t ncclGroupEnd() {
+  return enter<ncclResult_t>(__func__, [](Machine &machine) {
+    require(group.depth > 0, ncclInvalidUsage, "no group has started");
+    return --group.depth > 0 ? ncclSuccess : endGroup(machine);
+  });
+}
+
+ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
+                           ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                           cudaStream_t stream) {
+  return post(__func__, {Kind::AllReduce, sendbuff, recvbuff, count, datatype, op}, comm, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
+                               ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                               cudaStream_t stream) {
+  return post(__func__, {Kind::ReduceScatter, sendbuff, recvbuff, recvcount, datatype, op}, comm,
+              stream);
+}
+
+ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
+                           ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream) {
+  return post(__func__, {Kind::AllGather, sendbuff, recvbuff, sendcount, datatype}, comm, stream);
+}
+
+ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return post(__func__, {Kind::Send, sendbuff, nullptr, count, datatype, ncclSum, peer}, comm,
+              stream);
+}
+
+ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return post(__func__, {Kind::Recv, nullptr, recvbuff, count, datatype, ncclSum, peer}, comm,
+              stream);
+}
+
+} // extern "C"
+
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,38 @@
+// A strict simulated device, for tests only. It defines the CUDA, cuBLAS and NCCL entry points that
+// strew uses, and rejects what their manuals forbid. It says nothing about speed.
+//
+// STREW_SIMULATED_GPUS sets the number of devices; a negative one stands for a missing driver.
+
+#ifndef STREW_TEST_GPU_SIMULATOR_SIMULATOR_H
+#define STREW_TEST_GPU_SIMULATOR_SIMULATOR_H
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace strew::sim {
+
+/// The device cannot run a cubin. It loads this tag, a 64-bit length and that many bytes of LLVM IR
+/// for NVPTX, and compiles the IR for the host.
+inline constexpr std::string_view kTwinTag = "strewtwin1";
+
+inline std::string twinImage(std::string_view llvmIr) {
+  uint64_t size = llvmIr.size();
+  return std::string(kTwinTag)
+      .append(reinterpret_cast<const char *>(&size), sizeof size)
+      .append(llvmIr);
+}
+
+/// Everything rejected since the last time. Also clears the error that a fault leaves behind.
+std::vector<std::string> takeFaults();
+
+/// How often each entry point was called since the last time.
+std::map<std::string, int64_t> takeCallCounts();
+
+void setDeviceCount(int count);
+
+} // namespace strew::sim
+
+#endif // STREW_TEST_GPU_SIMULATOR_SIMULATOR_H
