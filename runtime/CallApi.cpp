@@ -138,7 +138,7 @@ strew_error *strew_call_statistics(strew_call *call, strew_statistics *statistic
     const abi::Descriptor &descriptor = call->call->descriptor();
     call->collectives.clear();
     for (const auto &[index, bytes] : counted.collectives) {
-      const auto &[transfer, type] = descriptor.collectives[index];
+      const auto &[transfer, type, overtakenBy] = descriptor.collectives[index];
       const DescribedCollective &text =
           call->descriptions.try_emplace(index, transfer, descriptor.mesh).first->second;
       call->collectives.push_back({.struct_size = sizeof(strew_collective_info),

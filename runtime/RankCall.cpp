@@ -215,7 +215,10 @@ absl::Status RankCall::serveCollective(int64_t index, const int64_t *shape,
     STREW_RETURN_IF_ERROR(checkShape(sources[source], plan->sourceShapes[source]));
   STREW_RETURN_IF_ERROR(checkShape(target, plan->targetShape));
   if (!plan->transfer.axes.empty())
-    counted.collectives.push_back({index, plan->countedBytes});
+    counted.collectives.insert(
+        counted.collectives.end() -
+            std::min(descriptor().collectives[index].overtakenBy, std::ssize(counted.collectives)),
+        {index, plan->countedBytes});
   return collective(*plan, sources, target, stream);
 }
 

@@ -251,9 +251,9 @@ void AbiBuilder::callProduct(host::ProductOp op, abi::Product product, int64_t s
   return transfer;
 }
 
-void AbiBuilder::callCollective(host::CollectiveOp op, int64_t stream) {
+void AbiBuilder::callCollective(host::CollectiveOp op, int64_t stream, int64_t overtakenBy) {
   abi::Collective collective{getTransfer(op),
-                             toElementType(op.getTarget().getType().getElementType())};
+                             toElementType(op.getTarget().getType().getElementType()), overtakenBy};
   Value shape = op.getSizes().empty()
                     ? null()
                     : indexArray(getMixedValues(collective.transfer.shape, op.getSizes(), *this));
