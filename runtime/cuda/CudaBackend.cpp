@@ -1,0 +1,330 @@
+// The CUDA back end: a GPU and a thread for each local rank.
+
+#include "runtime/Backend.h"
+#include "runtime/RankThreads.h"
+#include "runtime/cuda/CudaCall.h"
+#include "runtime/cuda/Device.h"
+#include "runtime/cuda/DeviceProgram.h"
+#include "runtime/cuda/Status.h"
+
+#include "absl/strings/numbers.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <numeric>
+#include <set>
+
+namespace strew::cuda {
+namespace {
+
+using runtime::RankCalls;
+
+constexpr int64_t kDefaultStagingLimit = int64_t{128} << 20;
+constexpr char kStagingVariable[] = "STREW_CUDA_STAGING_BYTES";
+
+CudaCall &callOf(const std::unique_ptr<runtime::RankCall> &rank) {
+  return static_cast<CudaCall &>(*rank);
+}
+
+class CudaModule final : public runtime::Module {
+public:
+  explicit CudaModule(runtime::Backend &backend) : backend(backend) {}
+
+  absl::StatusOr<std::unique_ptr<runtime::RankCall>>
+  prepare(const runtime::Binding &binding) override {
+    DeviceProgram &program = programs[binding.rank - backend.options().firstRank];
+    DeviceScope scope(program.device.ordinal);
+    auto call = std::make_unique<CudaCall>(backend, binding, program);
+    STREW_RETURN_IF_ERROR(onRank(binding.rank, call->prepare()));
+    return call;
+  }
+
+  runtime::Backend &backend;
+  std::deque<DeviceProgram> programs;
+};
+
+class CudaBackend final : public runtime::Backend {
+public:
+  using Backend::Backend;
+
+  ~CudaBackend() override {
+    if (threads)
+      abortOnAllDevices([&](int64_t i) { devices[i].communicators.abortAll(); });
+  }
+
+  absl::Status open() {
+    if (const char *text = std::getenv(kStagingVariable))
+      if (!absl::SimpleAtoi(text, &stagingLimit) || stagingLimit <= 0)
+        return absl::InvalidArgumentError(absl::StrCat(
+            kStagingVariable, " must be a positive number of bytes, not '", text, "'"));
+    STREW_ASSIGN_OR_RETURN(int present, countDevices());
+    STREW_RETURN_IF_ERROR(adoptCommunicator());
+    STREW_RETURN_IF_ERROR(chooseDevices(present));
+    for (int ordinal : settings.devices)
+      devices.emplace_back(settings.firstRank + std::ssize(devices), ordinal, Waiter(*this));
+    if (borrowed)
+      devices[0].communicators.borrowParent(borrowed);
+    STREW_ASSIGN_OR_RETURN(threads,
+                           runtime::RankThreads::create(settings.localRankCount, /*spin=*/false));
+    return onAllDevices([&](int64_t i) { return onRank(devices[i].rank, devices[i].open()); });
+  }
+
+  absl::StatusOr<void *> allocate(int64_t rank, size_t bytes) override {
+    DeviceScope scope(deviceOf(rank).ordinal);
+    void *memory = nullptr;
+    STREW_CHECK_CALL(cudaMalloc, &memory, bytes);
+    return memory;
+  }
+
+  void free(int64_t rank, void *memory) override {
+    DeviceScope scope(deviceOf(rank).ordinal);
+    cudaFree(memory);
+  }
+
+  absl::Status write(int64_t rank, void *memory, const void *host, size_t bytes) override {
+    return onRank(rank, copy(deviceOf(rank), memory, host, bytes, cudaMemcpyHostToDevice));
+  }
+
+  absl::Status read(int64_t rank, const void *memory, void *host, size_t bytes) override {
+    return onRank(rank, copy(deviceOf(rank), host, memory, bytes, cudaMemcpyDeviceToHost));
+  }
+
+  absl::StatusOr<std::unique_ptr<runtime::Module>> load(const runtime::Program &program) override {
+    clearFailure();
+    auto module = std::make_unique<CudaModule>(*this);
+    for (Device &device : devices)
+      module->programs.emplace_back(device, program, stagingLimit);
+    STREW_RETURN_IF_ERROR(onAllDevices(
+        [&](int64_t i) { return onRank(devices[i].rank, module->programs[i].load()); }));
+    if (module->programs[0].communicates())
+      STREW_RETURN_IF_ERROR(connect([&](int64_t i) { return module->programs[i].connect(); }));
+    return module;
+  }
+
+  absl::Status launch(RankCalls ranks) override {
+    // Only a failure since the program was loaded leaves anything to connect.
+    if (!callOf(ranks[0]).program.isConnected())
+      STREW_RETURN_IF_ERROR(connect([&](int64_t i) { return callOf(ranks[i]).program.connect(); }));
+    absl::Status status = onAllDevices([&](int64_t i) { return callOf(ranks[i]).enqueue(); });
+    if (!status.ok())
+      abort(ranks);
+    for (const auto &rank : ranks)
+      rank->freeLeftovers();
+    return status;
+  }
+
+  absl::StatusOr<bool> poll(RankCalls ranks) override {
+    bool ended = true;
+    for (const auto &rank : ranks) {
+      DeviceScope scope(deviceOf(rank->rank()).ordinal);
+      absl::StatusOr<bool> own = callOf(rank).hasEnded();
+      if (!own.ok()) {
+        absl::Status error = hasFailed() ? failure() : own.status();
+        abort(ranks);
+        return error;
+      }
+      ended &= *own;
+    }
+    // Kernels go on after a failed assertion, so the step ends and leaves nothing to clean up.
+    absl::Status assertion;
+    if (ended)
+      for (const auto &rank : ranks)
+        assertion.Update(onRank(rank->rank(), callOf(rank).takeFailedAssertion()));
+    STREW_RETURN_IF_ERROR(assertion);
+    return ended;
+  }
+
+  absl::Status wait(RankCalls ranks) override {
+    for (auto start = Waiter::Clock::now();; Waiter::pause(start))
+      if (absl::StatusOr<bool> ended = poll(ranks); !ended.ok() || *ended)
+        return ended.status();
+  }
+
+  /// GPUs share no clock, so this is the longest that any one took.
+  absl::StatusOr<double> seconds(RankCalls ranks) override {
+    double longest = 0;
+    for (const auto &rank : ranks) {
+      DeviceScope scope(deviceOf(rank->rank()).ordinal);
+      absl::StatusOr<double> own = callOf(rank).seconds();
+      STREW_RETURN_IF_ERROR(onRank(rank->rank(), own.status()));
+      longest = std::max(longest, *own);
+    }
+    return longest;
+  }
+
+  absl::StatusOr<std::vector<int64_t>> allGather(std::span<const int64_t> words) override {
+    if (settings.processes || settings.localRankCount == settings.rankCount || words.empty())
+      return Backend::allGather(words);
+    std::vector<int64_t> all(words.size() * settings.rankCount);
+    STREW_RETURN_IF_ERROR(connect([&](int64_t) { return gatherByNccl(devices[0], words, all); }));
+    return all;
+  }
+
+private:
+  static absl::StatusOr<int> countDevices() {
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error == cudaErrorInsufficientDriver || error == cudaErrorStubLibrary)
+      return absl::UnavailableError("this machine has no NVIDIA driver for CUDA 13");
+    if (error == cudaErrorNoDevice)
+      return 0;
+    STREW_RETURN_IF_ERROR(check(error, "cudaGetDeviceCount"));
+    return count;
+  }
+
+  absl::Status adoptCommunicator() {
+    if (settings.launch == STREW_NCCL_ID)
+      givenId = *static_cast<const ncclUniqueId *>(settings.communicator);
+    if (settings.launch != STREW_NCCL_COMMUNICATOR)
+      return absl::OkStatus();
+    borrowed = *static_cast<const ncclComm_t *>(settings.communicator);
+    int count = 0, rank = 0, ordinal = 0;
+    STREW_CHECK_CALL(ncclCommCount, borrowed, &count);
+    STREW_CHECK_CALL(ncclCommUserRank, borrowed, &rank);
+    STREW_CHECK_CALL(ncclCommCuDevice, borrowed, &ordinal);
+    if (count != settings.rankCount)
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the NCCL communicator has ", count, " ranks, and the context ", settings.rankCount));
+    settings.firstRank = rank;
+    settings.devices = {ordinal};
+    return absl::OkStatus();
+  }
+
+  absl::Status chooseDevices(int present) {
+    std::vector<int32_t> &chosen = settings.devices;
+    if (chosen.empty()) {
+      const auto &processes = settings.processes;
+      int64_t needed = processes ? processes->countOnHost() : settings.localRankCount;
+      if (needed > present)
+        return absl::UnavailableError(absl::StrCat("the program needs a GPU for each of ", needed,
+                                                   " rank(s), and this machine has ", present));
+      chosen.resize(settings.localRankCount);
+      int64_t first = processes ? processes->rankOnHost() : settings.firstRank % present;
+      std::iota(chosen.begin(), chosen.end(), first);
+    }
+    for (int ordinal : chosen)
+      if (ordinal < 0 || ordinal >= present)
+        return absl::UnavailableError(
+            absl::StrCat("there is no GPU ", ordinal, "; this machine has ", present));
+    if (std::set(chosen.begin(), chosen.end()).size() < chosen.size())
+      return absl::InvalidArgumentError("two ranks cannot share a GPU");
+    return absl::OkStatus();
+  }
+
+  Device &deviceOf(int64_t rank) { return devices[rank - settings.firstRank]; }
+
+  /// Runs `work` for each local rank at once. The first failure ends the waits of the others.
+  absl::Status onAllDevices(absl::FunctionRef<absl::Status(int64_t)> work) {
+    threads->run([&](int64_t i) {
+      DeviceScope scope(devices[i].ordinal);
+      if (absl::Status status = work(i); !status.ok())
+        fail(status);
+    });
+    return hasFailed() ? failure() : absl::OkStatus();
+  }
+
+  /// NCCL wants all ranks to abort at once.
+  void abortOnAllDevices(absl::FunctionRef<void(int64_t)> work) {
+    threads->run([&](int64_t i) {
+      DeviceScope scope(devices[i].ordinal);
+      work(i);
+    });
+  }
+
+  void abort(RankCalls ranks) {
+    abortOnAllDevices([&](int64_t i) {
+      devices[i].communicators.abortGroups();
+      callOf(ranks[i]).settleAfterAbort();
+    });
+  }
+
+  absl::StatusOr<ncclUniqueId> newId() {
+    if (settings.launch == STREW_NCCL_ID) {
+      if (!givenId)
+        return absl::UnavailableError("the ranks lost their connection; make a new context");
+      return *std::exchange(givenId, std::nullopt);
+    }
+    ncclUniqueId id{};
+    if (settings.firstRank == 0)
+      STREW_CHECK_CALL(ncclGetUniqueId, &id);
+    if (settings.processes) {
+      std::array<int64_t, sizeof id / sizeof(int64_t)> words;
+      std::memcpy(words.data(), &id, sizeof id);
+      STREW_ASSIGN_OR_RETURN(std::vector<int64_t> all, settings.processes->allGather(words));
+      std::memcpy(&id, all.data(), sizeof id);
+    }
+    return id;
+  }
+
+  /// Runs `work` on idle devices that have a communicator of all ranks.
+  absl::Status connect(absl::FunctionRef<absl::Status(int64_t)> work) {
+    absl::StatusOr<ncclUniqueId> id = ncclUniqueId{};
+    if (!devices[0].communicators.hasParent())
+      id = newId();
+    STREW_RETURN_IF_ERROR(id.status());
+    auto connectOne = [&](Device &device, int64_t i) {
+      STREW_RETURN_IF_ERROR(device.awaitLastLaunch());
+      if (!device.communicators.hasParent())
+        STREW_RETURN_IF_ERROR(device.communicators.makeParent(*id, settings.rankCount));
+      return work(i);
+    };
+    absl::Status status =
+        onAllDevices([&](int64_t i) { return onRank(devices[i].rank, connectOne(devices[i], i)); });
+    if (!status.ok())
+      abortOnAllDevices([&](int64_t i) { devices[i].communicators.abortAll(); });
+    return status;
+  }
+
+  static absl::Status copy(Device &device, void *to, const void *from, size_t bytes,
+                           cudaMemcpyKind kind) {
+    DeviceScope scope(device.ordinal);
+    STREW_RETURN_IF_ERROR(device.awaitLastLaunch());
+    STREW_CHECK_CALL(cudaMemcpyAsync, to, from, bytes, kind, device.defaultStream);
+    return STREW_CALL(cudaStreamSynchronize, device.defaultStream);
+  }
+
+  absl::Status gatherByNccl(Device &device, std::span<const int64_t> words,
+                            std::span<int64_t> all) const {
+    std::vector<int64_t> everyone(settings.rankCount);
+    std::iota(everyone.begin(), everyone.end(), 0);
+    STREW_RETURN_IF_ERROR(device.communicators.connect(everyone, everyone));
+    ncclComm_t communicator = device.communicators.find(everyone);
+    DeviceMemory memory;
+    STREW_CHECK_CALL(cudaMalloc, memory.out(), all.size_bytes());
+    int64_t *own = static_cast<int64_t *>(static_cast<void *>(memory)) + device.rank * words.size();
+    STREW_RETURN_IF_ERROR(
+        copy(device, own, words.data(), words.size_bytes(), cudaMemcpyHostToDevice));
+    absl::Status status = device.communicators.settle(
+        communicator,
+        ncclAllGather(own, memory, words.size(), ncclInt64, communicator, device.defaultStream),
+        "ncclAllGather");
+    if (status.ok())
+      status = device.drain(device.defaultStream);
+    if (status.ok())
+      return copy(device, all.data(), memory, all.size_bytes(), cudaMemcpyDeviceToHost);
+    // Or freeing the memory would wait for the gather.
+    device.communicators.abortGroups();
+    return status;
+  }
+
+  int64_t stagingLimit = kDefaultStagingLimit;
+  ncclComm_t borrowed = nullptr;
+  /// It serves only once.
+  std::optional<ncclUniqueId> givenId;
+  std::deque<Device> devices;
+  std::unique_ptr<runtime::RankThreads> threads;
+};
+
+} // namespace
+} // namespace strew::cuda
+
+void strewMakeCudaBackend(const strew::runtime::BackendOptions &options,
+                          absl::StatusOr<std::unique_ptr<strew::runtime::Backend>> &backend) {
+  auto made = std::make_unique<strew::cuda::CudaBackend>(options);
+  if (absl::Status status = made->open(); status.ok())
+    backend = std::move(made);
+  else
+    backend = status;
+}

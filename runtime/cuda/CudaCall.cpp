@@ -1,0 +1,193 @@
+#include "runtime/cuda/CudaCall.h"
+
+#include "runtime/cuda/Gemm.h"
+#include "runtime/cuda/Status.h"
+
+#include <algorithm>
+#include <atomic>
+
+namespace strew::cuda {
+
+CudaCall::~CudaCall() {
+  // Freeing memory waits for the device, and so for ever if a collective is stuck.
+  DeviceScope scope(device.ordinal);
+  if (!device.awaitLastLaunch().ok())
+    device.communicators.abortGroups();
+}
+
+absl::Status CudaCall::prepare() {
+  events.resize(descriptor().eventCount);
+  for (Event &event : events)
+    STREW_CHECK_CALL(cudaEventCreateWithFlags, event.out(), cudaEventDisableTiming);
+  STREW_CHECK_CALL(cudaEventCreateWithFlags, rejoin.out(), cudaEventDisableTiming);
+  STREW_CHECK_CALL(cudaEventCreateWithFlags, start.out(), cudaEventDefault);
+  STREW_CHECK_CALL(cudaEventCreateWithFlags, end.out(), cudaEventDefault);
+  if (descriptor().assertions.empty())
+    return absl::OkStatus();
+  // Kernels write this through the same address, so the host can look without waiting for them.
+  STREW_CHECK_CALL(cudaHostAlloc, flag.out(), sizeof(int32_t), cudaHostAllocMapped);
+  **failureFlag() = 0;
+  return absl::OkStatus();
+}
+
+cudaStream_t CudaCall::streamOf(int64_t stream) const {
+  if (stream != 0)
+    return device.collectiveStream;
+  return binding.stream ? static_cast<cudaStream_t>(*binding.stream) : device.defaultStream;
+}
+
+// A kernel that touches the wrong memory ruins the whole process's CUDA context.
+absl::Status CudaCall::checkBuffers() {
+  const abi::Entry &entry = descriptor().entries[binding.entry];
+  checkedBuffers.resize(entry.arguments.size() + entry.results.size() + 1);
+  auto checked = checkedBuffers.begin();
+  auto checkOne = [&](const void *data, const char *role, size_t index) -> absl::Status {
+    const void *&known = *checked++;
+    if (!data || data == known)
+      return absl::OkStatus();
+    cudaPointerAttributes attributes;
+    STREW_CHECK_CALL(cudaPointerGetAttributes, &attributes, data);
+    if (attributes.type == cudaMemoryTypeUnregistered ||
+        (attributes.type == cudaMemoryTypeDevice && attributes.device != device.ordinal))
+      return absl::InvalidArgumentError(
+          absl::StrCat(role, " ", index, " is not in the memory of GPU ", device.ordinal));
+    known = data;
+    return absl::OkStatus();
+  };
+  for (size_t i = 0; i < entry.arguments.size(); ++i)
+    if (!entry.arguments[i].onHost)
+      STREW_RETURN_IF_ERROR(checkOne(binding.arguments[i].data, "argument", i));
+  for (size_t i = 0; i < entry.results.size(); ++i)
+    if (!entry.results[i].onHost)
+      STREW_RETURN_IF_ERROR(checkOne(binding.results[i].data, "result", i));
+  return checkOne(binding.workspace, "the workspace of rank", rank());
+}
+
+absl::Status CudaCall::begin() {
+  waitingSince.reset();
+  hasForked = isTimed = false;
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  STREW_CHECK_CALL(cudaStreamIsCapturing, streamOf(0), &capture);
+  isCaptured = capture != cudaStreamCaptureStatusNone;
+  STREW_RETURN_IF_ERROR(checkBuffers());
+  if (isCaptured)
+    return absl::OkStatus();
+  STREW_RETURN_IF_ERROR(device.followLastLaunch(streamOf(0)));
+  return STREW_CALL(cudaEventRecord, start, streamOf(0));
+}
+
+absl::Status CudaCall::finish() {
+  // Compiled code does this too, unless it failed midway.
+  if (hasForked) {
+    STREW_CHECK_CALL(cudaEventRecord, rejoin, streamOf(1));
+    STREW_CHECK_CALL(cudaStreamWaitEvent, streamOf(0), rejoin, 0);
+  }
+  if (isCaptured)
+    return absl::OkStatus();
+  STREW_CHECK_CALL(cudaEventRecord, end, streamOf(0));
+  isTimed = true;
+  return device.noteLaunch(streamOf(0));
+}
+
+absl::Status CudaCall::enqueue() {
+  STREW_RETURN_IF_ERROR(onRank(rank(), begin()));
+  absl::Status status = run();
+  status.Update(onRank(rank(), finish()));
+  return status;
+}
+
+absl::StatusOr<bool> CudaCall::hasEnded() {
+  // A graph is launched without strew, so all that can be known is whether its stream is idle.
+  absl::StatusOr<bool> ended = true;
+  if (isCaptured)
+    ended = device.hasEnded(cudaStreamQuery(streamOf(0)), "cudaStreamQuery");
+  else if (isTimed)
+    ended = device.hasEnded(cudaEventQuery(end), "cudaEventQuery");
+  if (!ended.ok() || *ended) {
+    waitingSince.reset();
+    return ended.ok() ? ended : onRank(rank(), ended.status());
+  }
+  if (!waitingSince)
+    waitingSince = Waiter::Clock::now();
+  if (program.communicates())
+    STREW_RETURN_IF_ERROR(onRank(rank(), device.waiter.mayGoOn("a collective", *waitingSince)));
+  return false;
+}
+
+absl::Status CudaCall::takeFailedAssertion() {
+  if (!flag)
+    return absl::OkStatus();
+  int32_t number = std::atomic_ref(**failureFlag()).exchange(0);
+  return number == 0 ? absl::OkStatus()
+                     : absl::AbortedError(descriptor().assertions.at(number - 1));
+}
+
+absl::StatusOr<double> CudaCall::seconds() const {
+  float milliseconds = 0;
+  if (isTimed)
+    STREW_CHECK_CALL(cudaEventElapsedTime, &milliseconds, start, end);
+  return milliseconds / 1e3;
+}
+
+void CudaCall::settleAfterAbort() {
+  waitingSince.reset();
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  if (cudaStreamIsCapturing(streamOf(0), &capture) != cudaSuccess ||
+      capture != cudaStreamCaptureStatusNone)
+    return;
+  // The launch has already failed, and that first error is the one to report.
+  cudaStreamSynchronize(streamOf(0));
+  takeFailedAssertion().IgnoreError();
+}
+
+absl::Status CudaCall::collective(runtime::Plan &plan, const abi::Buffer *sources,
+                                  const abi::Buffer &target, int64_t stream) {
+  return program.enqueueCollective(plan, sources, target, streamOf(stream));
+}
+
+absl::Status CudaCall::product(int64_t index, const abi::Buffer *buffers, int64_t worker,
+                               int64_t stream) {
+  STREW_ASSIGN_OR_RETURN(cublasHandle_t handle, device.blasOn(streamOf(stream)));
+  return enqueueProduct(handle, streamOf(stream), descriptor().products[index], buffers);
+}
+
+absl::Status CudaCall::launch(int64_t index, const int64_t *dimensions, int64_t sharedBytes,
+                              void **parameters, int64_t stream) {
+  if (std::count(dimensions, dimensions + 3, 0) > 0)
+    return absl::OkStatus();
+  dim3 grid(dimensions[0], dimensions[1], dimensions[2]);
+  dim3 block(dimensions[3], dimensions[4], dimensions[5]);
+  return STREW_CALL(cudaLaunchKernel, program.kernel(index), grid, block, parameters, sharedBytes,
+                    streamOf(stream));
+}
+
+absl::Status CudaCall::copy(void *to, const void *from, int64_t bytes, abi::Direction direction,
+                            int64_t stream) {
+  if (direction == abi::Direction::OnDevice)
+    return STREW_CALL(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToDevice, streamOf(stream));
+  if (isCaptured)
+    return absl::InvalidArgumentError("this program cannot be captured in a graph, since the host "
+                                      "needs a value that the device computes");
+  if (direction == abi::Direction::ToDevice)
+    return STREW_CALL(cudaMemcpyAsync, to, from, bytes, cudaMemcpyHostToDevice, streamOf(stream));
+  // The copy itself would block with no deadline.
+  STREW_RETURN_IF_ERROR(device.drain(streamOf(stream)));
+  STREW_RETURN_IF_ERROR(takeFailedAssertion());
+  STREW_CHECK_CALL(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToHost, streamOf(stream));
+  return STREW_CALL(cudaStreamSynchronize, streamOf(stream));
+}
+
+absl::Status CudaCall::recordEvent(int64_t event, int64_t stream) {
+  return STREW_CALL(cudaEventRecord, events[event], streamOf(stream));
+}
+
+absl::Status CudaCall::waitEvent(int64_t event, int64_t stream) {
+  hasForked |= stream != 0;
+  return STREW_CALL(cudaStreamWaitEvent, streamOf(stream), events[event], 0);
+}
+
+absl::StatusOr<int32_t *> CudaCall::failureFlag() {
+  return static_cast<int32_t *>(static_cast<void *>(flag));
+}
+
+} // namespace strew::cuda

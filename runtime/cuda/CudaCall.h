@@ -1,0 +1,72 @@
+#ifndef STREW_RUNTIME_CUDA_CUDACALL_H
+#define STREW_RUNTIME_CUDA_CUDACALL_H
+
+#include "runtime/RankCall.h"
+#include "runtime/cuda/DeviceProgram.h"
+#include "runtime/cuda/Handles.h"
+
+#include <optional>
+#include <vector>
+
+namespace strew::cuda {
+
+/// One rank of a call. Its functions need the rank's GPU to be current.
+class CudaCall final : public runtime::RankCall {
+public:
+  CudaCall(runtime::Backend &backend, const runtime::Binding &binding, DeviceProgram &program)
+      : RankCall(backend, binding), program(program), device(program.device) {}
+  ~CudaCall() override;
+
+  absl::Status prepare();
+  /// Enqueues the step. Its errors name the rank.
+  absl::Status enqueue();
+  /// Whether the work has ended. An error means that it may never.
+  absl::StatusOr<bool> hasEnded();
+  /// The kernels' assertion that failed since the last time, if one did.
+  absl::Status takeFailedAssertion();
+  absl::StatusOr<double> seconds() const;
+  /// Waits for what was enqueued, once nothing can keep it from ending.
+  void settleAfterAbort();
+
+  int64_t scratchBytes() const override { return program.stagingBytes(); }
+
+  DeviceProgram &program;
+
+private:
+  absl::Status collective(runtime::Plan &plan, const abi::Buffer *sources,
+                          const abi::Buffer &target, int64_t stream) override;
+  absl::Status product(int64_t index, const abi::Buffer *buffers, int64_t worker,
+                       int64_t stream) override;
+  void *nativeStream(int64_t stream) override { return streamOf(stream); }
+  absl::Status launch(int64_t index, const int64_t *dimensions, int64_t sharedBytes,
+                      void **parameters, int64_t stream) override;
+  absl::Status copy(void *to, const void *from, int64_t bytes, abi::Direction direction,
+                    int64_t stream) override;
+  absl::Status recordEvent(int64_t event, int64_t stream) override;
+  absl::Status waitEvent(int64_t event, int64_t stream) override;
+  absl::StatusOr<int32_t *> failureFlag() override;
+
+  cudaStream_t streamOf(int64_t stream) const;
+  absl::Status checkBuffers();
+  absl::Status begin();
+  absl::Status finish();
+
+  Device &device;
+  std::vector<Event> events;
+  Event start;
+  Event end;
+  Event rejoin;
+  PinnedMemory flag;
+  /// The buffers of the last launch, which are known to be on this GPU.
+  std::vector<const void *> checkedBuffers;
+  bool isCaptured = false;
+  bool isTimed = false;
+  /// Whether the collectives' stream has been given work in this launch.
+  bool hasForked = false;
+  /// Set while polls find the work unfinished.
+  std::optional<Waiter::Clock::time_point> waitingSince;
+};
+
+} // namespace strew::cuda
+
+#endif // STREW_RUNTIME_CUDA_CUDACALL_H

@@ -1,0 +1,69 @@
+#include "runtime/cuda/Device.h"
+
+#include "runtime/cuda/Status.h"
+
+namespace strew::cuda {
+
+/// What cuBLAS advises for Hopper. With a workspace of its own it allocates nothing in a step.
+constexpr size_t kBlasWorkspaceBytes = size_t{32} << 20;
+
+absl::Status Device::open() {
+  // A collective must get its blocks running while a product fills the device.
+  int lowest = 0, highest = 0;
+  STREW_CHECK_CALL(cudaDeviceGetStreamPriorityRange, &lowest, &highest);
+  STREW_CHECK_CALL(cudaStreamCreateWithPriority, defaultStream.out(), cudaStreamNonBlocking,
+                   lowest);
+  STREW_CHECK_CALL(cudaStreamCreateWithPriority, collectiveStream.out(), cudaStreamNonBlocking,
+                   highest);
+  return STREW_CALL(cudaEventCreateWithFlags, lastLaunch.out(), cudaEventDisableTiming);
+}
+
+absl::Status Device::openBlas() {
+  if (!blasWorkspace)
+    STREW_CHECK_CALL(cudaMalloc, blasWorkspace.out(), kBlasWorkspaceBytes);
+  if (!blas)
+    STREW_CHECK_CALL(cublasCreate, blas.out());
+  // Otherwise a product that is split along k may sum in its 16-bit output type.
+  return STREW_CALL(cublasSetMathMode, blas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+}
+
+absl::StatusOr<cublasHandle_t> Device::blasOn(cudaStream_t stream) {
+  if (stream != blasStream) {
+    // Setting the stream discards the workspace.
+    STREW_CHECK_CALL(cublasSetStream, blas, stream);
+    STREW_CHECK_CALL(cublasSetWorkspace, blas, blasWorkspace, kBlasWorkspaceBytes);
+    blasStream = stream;
+  }
+  return blas;
+}
+
+absl::Status Device::followLastLaunch(cudaStream_t stream) const {
+  return hasLaunched ? STREW_CALL(cudaStreamWaitEvent, stream, lastLaunch, 0) : absl::OkStatus();
+}
+
+absl::Status Device::noteLaunch(cudaStream_t stream) {
+  STREW_CHECK_CALL(cudaEventRecord, lastLaunch, stream);
+  hasLaunched = true;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Device::hasEnded(cudaError_t query, const char *call) const {
+  if (query == cudaSuccess)
+    return true;
+  STREW_RETURN_IF_ERROR(query == cudaErrorNotReady ? communicators.health() : check(query, call));
+  return false;
+}
+
+absl::Status Device::awaitLastLaunch() const {
+  if (!hasLaunched)
+    return absl::OkStatus();
+  return waiter.until("the last launch",
+                      [&] { return hasEnded(cudaEventQuery(lastLaunch), "cudaEventQuery"); });
+}
+
+absl::Status Device::drain(cudaStream_t stream) const {
+  return waiter.until("the work on the stream",
+                      [&] { return hasEnded(cudaStreamQuery(stream), "cudaStreamQuery"); });
+}
+
+} // namespace strew::cuda

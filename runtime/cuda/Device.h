@@ -1,0 +1,53 @@
+#ifndef STREW_RUNTIME_CUDA_DEVICE_H
+#define STREW_RUNTIME_CUDA_DEVICE_H
+
+#include "runtime/cuda/Communicators.h"
+#include "runtime/cuda/Handles.h"
+#include "runtime/cuda/Waiter.h"
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+#include <cstdint>
+#include <optional>
+
+namespace strew::cuda {
+
+/// What a rank keeps on its GPU for all programs. Its functions need that GPU to be current.
+class Device {
+public:
+  Device(int64_t rank, int ordinal, Waiter waiter)
+      : rank(rank), ordinal(ordinal), waiter(waiter), communicators(rank, waiter) {}
+
+  absl::Status open();
+  /// Makes the cuBLAS handle, which is slow, unless it exists.
+  absl::Status openBlas();
+  absl::StatusOr<cublasHandle_t> blasOn(cudaStream_t stream);
+
+  /// Launches share the collectives' stream and cuBLAS's workspace, so each follows the last.
+  absl::Status followLastLaunch(cudaStream_t stream) const;
+  absl::Status noteLaunch(cudaStream_t stream);
+  absl::Status awaitLastLaunch() const;
+  absl::Status drain(cudaStream_t stream) const;
+  /// Turns the result of a query into whether the work has ended.
+  absl::StatusOr<bool> hasEnded(cudaError_t query, const char *call) const;
+
+  const int64_t rank;
+  const int ordinal;
+  const Waiter waiter;
+  /// For calls that name no stream.
+  Stream defaultStream;
+  Stream collectiveStream;
+  Communicators communicators;
+
+private:
+  Event lastLaunch;
+  bool hasLaunched = false;
+  DeviceMemory blasWorkspace;
+  Blas blas;
+  std::optional<cudaStream_t> blasStream;
+};
+
+} // namespace strew::cuda
+
+#endif // STREW_RUNTIME_CUDA_DEVICE_H

@@ -1,0 +1,164 @@
+#include "runtime/cuda/Gemm.h"
+
+#include "runtime/cuda/Status.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+namespace strew::cuda {
+namespace {
+
+struct Matrix {
+  char *data;
+  int64_t elementBytes;
+  const int64_t *batchStrides;
+  int64_t rows;
+  int64_t columns;
+  int64_t rowStride;
+  int64_t columnStride;
+
+  Matrix(const abi::Buffer &buffer, abi::ElementType type, int64_t batchDimensions)
+      : data(static_cast<char *>(buffer.data)), elementBytes(type.bytes()),
+        batchStrides(buffer.strides), rows(buffer.sizes[batchDimensions]),
+        columns(buffer.sizes[batchDimensions + 1]), rowStride(buffer.strides[batchDimensions]),
+        columnStride(buffer.strides[batchDimensions + 1]) {}
+
+  Matrix transposed() const {
+    Matrix flipped = *this;
+    std::swap(flipped.rows, flipped.columns);
+    std::swap(flipped.rowStride, flipped.columnStride);
+    return flipped;
+  }
+
+  /// Set if the matrix is column-major. The stride of a dimension of size 1 means nothing.
+  std::optional<int64_t> leadingDimension() const {
+    int64_t leading = columns == 1 ? rows : columnStride;
+    if ((rows == 1 || rowStride == 1) && leading >= rows)
+      return leading;
+    return std::nullopt;
+  }
+
+  void advance(int64_t dim, int64_t steps) { data += steps * batchStrides[dim] * elementBytes; }
+};
+
+struct Operand {
+  cublasOperation_t operation;
+  int64_t leading;
+};
+
+std::optional<Operand> operandOf(const Matrix &matrix) {
+  if (std::optional<int64_t> leading = matrix.leadingDimension())
+    return Operand{CUBLAS_OP_N, *leading};
+  if (std::optional<int64_t> leading = matrix.transposed().leadingDimension())
+    return Operand{CUBLAS_OP_T, *leading};
+  return std::nullopt;
+}
+
+std::optional<cudaDataType> dataTypeOf(abi::ElementType type) {
+  constexpr std::pair<abi::ElementType, cudaDataType> kTypes[] = {
+      {abi::kF16, CUDA_R_16F}, {abi::kBF16, CUDA_R_16BF},     {abi::kF32, CUDA_R_32F},
+      {abi::kF64, CUDA_R_64F}, {abi::kComplex64, CUDA_C_32F}, {abi::kComplex128, CUDA_C_64F}};
+  for (auto [ours, theirs] : kTypes)
+    if (ours == type)
+      return theirs;
+  return std::nullopt;
+}
+
+/// Alpha or beta. A complex number starts with its real part, so this serves for reals too.
+union Scale {
+  Scale(double value, bool isWide) : wide{value, 0} {
+    if (!isWide)
+      narrow = {static_cast<float>(value), 0};
+  }
+
+  cuDoubleComplex wide;
+  cuFloatComplex narrow;
+};
+
+/// C = A B for a column-major C. One batch dimension goes to cuBLAS, and the rest are looped over.
+class BatchedGemm {
+public:
+  BatchedGemm(cublasHandle_t handle, cudaStream_t stream, const abi::Product &product,
+              const int64_t *batchSizes)
+      : handle(handle), stream(stream), product(product), batchSizes(batchSizes),
+        inner(std::max_element(batchSizes, batchSizes + product.batchDimensions) - batchSizes) {}
+
+  absl::Status run(Matrix a, Matrix b, Matrix c, int64_t dim = 0) const {
+    if (dim == product.batchDimensions)
+      return a.columns == 0 ? clear(c) : multiply(a, b, c);
+    // What cuBLAS does when k is 0 is not documented.
+    if (dim == inner && a.columns > 0)
+      return run(a, b, c, dim + 1);
+    for (int64_t i = 0; i < batchSizes[dim]; ++i) {
+      STREW_RETURN_IF_ERROR(run(a, b, c, dim + 1));
+      for (Matrix *matrix : {&a, &b, &c})
+        matrix->advance(dim, 1);
+    }
+    return absl::OkStatus();
+  }
+
+private:
+  absl::Status clear(const Matrix &c) const {
+    if (product.accumulates)
+      return absl::OkStatus();
+    return STREW_CALL(cudaMemset2DAsync, c.data, *c.leadingDimension() * c.elementBytes, 0,
+                      c.rows * c.elementBytes, c.columns, stream);
+  }
+
+  absl::Status multiply(const Matrix &a, const Matrix &b, const Matrix &c) const {
+    std::optional<Operand> left = operandOf(a), right = operandOf(b);
+    if (!left || !right)
+      return absl::InternalError("cuBLAS cannot read a matrix that has no stride of 1");
+    cudaDataType in = *dataTypeOf(product.lhs), out = *dataTypeOf(product.result);
+
+    bool isWide = in == CUDA_R_64F || in == CUDA_C_64F;
+    Scale alpha(product.scale, isWide), beta(product.accumulates ? 1 : 0, isWide);
+    cublasComputeType_t compute = isWide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
+    if (product.allowsTf32 && (in == CUDA_R_32F || in == CUDA_C_32F))
+      compute = CUBLAS_COMPUTE_32F_FAST_TF32;
+
+    if (product.batchDimensions == 0 || batchSizes[inner] == 1)
+      return STREW_CALL(cublasGemmEx_64, handle, left->operation, right->operation, c.rows,
+                        c.columns, a.columns, &alpha, a.data, in, left->leading, b.data, in,
+                        right->leading, &beta, c.data, out, *c.leadingDimension(), compute,
+                        CUBLAS_GEMM_DEFAULT);
+    return STREW_CALL(cublasGemmStridedBatchedEx_64, handle, left->operation, right->operation,
+                      c.rows, c.columns, a.columns, &alpha, a.data, in, left->leading,
+                      a.batchStrides[inner], b.data, in, right->leading, b.batchStrides[inner],
+                      &beta, c.data, out, *c.leadingDimension(), c.batchStrides[inner],
+                      batchSizes[inner], compute, CUBLAS_GEMM_DEFAULT);
+  }
+
+  cublasHandle_t handle;
+  cudaStream_t stream;
+  const abi::Product &product;
+  const int64_t *batchSizes;
+  /// The largest batch dimension.
+  int64_t inner;
+};
+
+} // namespace
+
+absl::Status enqueueProduct(cublasHandle_t handle, cudaStream_t stream, const abi::Product &product,
+                            const abi::Buffer *buffers) {
+  if (product.lhs != product.rhs || !dataTypeOf(product.lhs) || !dataTypeOf(product.result) ||
+      product.hasBias || product.activation != abi::Product::Activation::None)
+    return absl::InternalError("the program asks for a product that cuBLAS does not have");
+  const int64_t *sizes = buffers[2].sizes;
+  if (std::count(sizes, sizes + product.batchDimensions + 2, 0) > 0)
+    return absl::OkStatus();
+
+  Matrix lhs(buffers[0], product.lhs, product.batchDimensions);
+  Matrix rhs(buffers[1], product.rhs, product.batchDimensions);
+  Matrix result(buffers[2], product.result, product.batchDimensions);
+  BatchedGemm gemm(handle, stream, product, sizes);
+  // A row-major result is the column-major product of the transposes, swapped.
+  if (result.transposed().leadingDimension())
+    return gemm.run(rhs.transposed(), lhs.transposed(), result.transposed());
+  if (result.leadingDimension())
+    return gemm.run(lhs, rhs, result);
+  return absl::InternalError("cuBLAS cannot write a matrix that has no stride of 1");
+}
+
+} // namespace strew::cuda

@@ -1,0 +1,82 @@
+// The kernels that collectives need beside NCCL. The compiler puts them in each program that does,
+// and the runtime finds them by name. Every parameter is a pointer or an int64_t, and a thread
+// takes every so many elements, so any grid gives the same result.
+
+#ifndef STREW_RUNTIME_CUDA_HELPERKERNELS_H
+#define STREW_RUNTIME_CUDA_HELPERKERNELS_H
+
+#include "runtime/Descriptor.h"
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+namespace strew::cuda {
+
+inline constexpr int64_t kHelperBlockSize = 256;
+
+/// A copy kernel moves words of one of these sizes.
+inline constexpr std::array<int64_t, 5> kWordSizes = {16, 8, 4, 2, 1};
+inline constexpr int kCopyRank = 5;
+
+/// Copies the words [first, first + count) of a box, counted with dimension 0 innermost, for each y
+/// of the grid. Sizes and strides are in words.
+struct CopyParameters {
+  struct Dimension {
+    int64_t size = 1;
+    int64_t fromStride = 0;
+    int64_t toStride = 0;
+  };
+
+  const void *from;
+  void *to;
+  int64_t first;
+  int64_t count;
+  int64_t fromBatchStride;
+  int64_t toBatchStride;
+  std::array<Dimension, kCopyRank> dimensions;
+};
+
+/// Element i of `to` combines, in order, element i of each of the pieces, which are `stride`
+/// elements apart.
+struct CombineParameters {
+  const void *from;
+  void *to;
+  int64_t count;
+  int64_t pieces;
+  int64_t stride;
+};
+
+inline std::string copyKernelName(int64_t wordSize) {
+  return "strew_copy_" + std::to_string(wordSize);
+}
+
+inline Combiner combinerOf(const abi::Collective &collective) {
+  return collective.transfer.from.combiner().value_or(Combiner::Sum);
+}
+
+inline std::string combineKernelName(const abi::Collective &collective) {
+  return "strew_" + std::string(toString(combinerOf(collective))) + "_" +
+         std::to_string(static_cast<int>(collective.type.kind)) + "_" +
+         std::to_string(collective.type.bits);
+}
+
+inline bool needsCopyKernels(const abi::Collective &collective) {
+  return collective.transfer.kind != CollectiveKind::AllReduce;
+}
+
+/// NCCL lacks most widths of integer and the product of complex numbers, and its max and min lose
+/// NaN.
+inline bool needsCombineKernel(const abi::Collective &collective) {
+  if (!collective.transfer.reduces())
+    return false;
+  abi::ElementType type = collective.type;
+  Combiner combiner = combinerOf(collective);
+  if (type.isInteger())
+    return type.bits != 8 && type.bits != 32 && type.bits != 64;
+  return combiner != Combiner::Sum && (combiner != Combiner::Prod || type.isComplex());
+}
+
+} // namespace strew::cuda
+
+#endif // STREW_RUNTIME_CUDA_HELPERKERNELS_H

@@ -1,0 +1,58 @@
+#ifndef STREW_RUNTIME_CUDA_WAITER_H
+#define STREW_RUNTIME_CUDA_WAITER_H
+
+#include "runtime/Backend.h"
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+
+#include <chrono>
+#include <string_view>
+#include <thread>
+
+namespace strew::cuda {
+
+/// Neither CUDA nor NCCL has a timeout, so whatever may depend on another rank is polled.
+class Waiter {
+public:
+  using Clock = std::chrono::steady_clock;
+
+  explicit Waiter(const runtime::Backend &backend) : backend(backend) {}
+
+  /// An error if another rank has failed, or if the deadline of a wait since `start` has passed.
+  absl::Status mayGoOn(std::string_view awaited, Clock::time_point start) const {
+    if (backend.hasFailed())
+      return backend.failure();
+    if (Clock::now() - start < backend.options().timeout)
+      return absl::OkStatus();
+    return absl::DeadlineExceededError(absl::StrCat(awaited, " did not end within ",
+                                                    backend.options().timeout.count(),
+                                                    " s; another rank may have failed"));
+  }
+
+  absl::Status until(std::string_view awaited,
+                     absl::FunctionRef<absl::StatusOr<bool>()> isDone) const {
+    for (Clock::time_point start = Clock::now();; pause(start)) {
+      absl::StatusOr<bool> done = isDone();
+      if (!done.ok() || *done)
+        return done.status();
+      if (absl::Status status = mayGoOn(awaited, start); !status.ok())
+        return status;
+    }
+  }
+
+  static void pause(Clock::time_point start) {
+    if (Clock::now() - start < std::chrono::milliseconds(2))
+      std::this_thread::yield();
+    else
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+
+private:
+  const runtime::Backend &backend;
+};
+
+} // namespace strew::cuda
+
+#endif // STREW_RUNTIME_CUDA_WAITER_H
