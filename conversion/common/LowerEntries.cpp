@@ -20,6 +20,32 @@ namespace {
 enum Parameter : uint8_t { Sizes = 1, Arguments = 2, Results = 3, Workspace = 4, Answer = 2 };
 enum TaskParameter : uint8_t { Closure = 1, Begin = 2, End = 3 };
 
+/// Copies views and constants into the region, and adds an argument for each other value that it
+/// uses. Returns those values.
+SmallVector<Value> isolate(Region &region) {
+  llvm::SetVector<Value> used;
+  getUsedValuesDefinedAbove(region, used);
+  SmallVector<Value> captured;
+  // A view's operands join the list.
+  for (size_t next = 0; next < used.size(); ++next) {
+    Value value = used[next];
+    if (auto view = value.getDefiningOp<host::ViewOp>()) {
+      used.insert_range(view->getOperands());
+      replaceAllUsesInRegionWith(value, OpBuilder(region).clone(*view)->getResult(0), region);
+    }
+  }
+  for (Value value : used) {
+    if (auto constant = value.getDefiningOp<arith::ConstantOp>()) {
+      replaceAllUsesInRegionWith(value, OpBuilder(region).clone(*constant)->getResult(0), region);
+    } else if (!isa<host::ViewType>(value.getType())) {
+      captured.push_back(value);
+      replaceAllUsesInRegionWith(value, region.addArgument(value.getType(), value.getLoc()),
+                                 region);
+    }
+  }
+  return captured;
+}
+
 class EntryLowering {
 public:
   EntryLowering(host::EntryOp entry, abi::Entry described, AbiBuilder &builder, LowerOp lowerOp)
@@ -210,8 +236,7 @@ private:
 
   void outlineTask(host::ParallelOp op) {
     IRRewriter rewriter(op.getContext());
-    SmallVector<Value> captured = makeRegionIsolatedFromAbove(
-        rewriter, op.getBodyRegion(), llvm::IsaPred<host::ViewOp, arith::ConstantOp>);
+    SmallVector<Value> captured = isolate(op.getBodyRegion());
     Type word = builder.getI64Type();
     func::FuncOp task =
         createFunction("task." + Twine(tasks.size()), {pointer, pointer, word, word});

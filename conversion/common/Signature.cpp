@@ -23,6 +23,9 @@ static FailureOr<abi::Tensor> describe(Type local, DictionaryAttr attributes, co
     tensor.onHost = target == abi::Target::Cuda;
     return tensor;
   }
+  // Kernels access 16 bytes at a time.
+  if (target == abi::Target::Cuda)
+    tensor.alignment = 16;
   auto globalType = attributes.getAs<TypeAttr>(kGlobalTypeAttr);
   auto sharding = attributes.getAs<ShardingAttr>(kShardingAttr);
   if (!globalType || !sharding)
@@ -58,6 +61,9 @@ FailureOr<abi::Entry> describeEntry(host::EntryOp entry, abi::Target target) {
       !describeAll(type.getResults(), entry.getResultAttrs(), described.results))
     return emitError(entry.getLoc()) << "each tensor in the signature of a local program needs "
                                      << kGlobalTypeAttr << " and " << kShardingAttr;
+  for (abi::Tensor &result : described.results)
+    if (result.alias >= 0)
+      result.strideOrder = described.arguments[result.alias].strideOrder;
   return described;
 }
 
