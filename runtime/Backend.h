@@ -103,9 +103,11 @@ private:
 
 } // namespace strew::runtime
 
-// Optional parts of the runtime. Each is taken from the program if it is linked in, and otherwise
-// from libstrew_cuda.so or libstrew_mpi.so.
+// Optional parts of the runtime. Each is taken from the program if it is linked in, and the last
+// two otherwise from libstrew_cuda.so or libstrew_mpi.so.
 extern "C" {
+void strewMakeCpuBackend(const strew::runtime::BackendOptions &options,
+                         absl::StatusOr<std::unique_ptr<strew::runtime::Backend>> &backend);
 STREW_API void
 strewMakeCudaBackend(const strew::runtime::BackendOptions &options,
                      absl::StatusOr<std::unique_ptr<strew::runtime::Backend>> &backend);

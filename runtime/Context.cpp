@@ -3,7 +3,6 @@
 #include "runtime/BlockWalk.h"
 #include "runtime/Errors.h"
 #include "runtime/Piece.h"
-#include "runtime/cpu/CpuBackend.h"
 
 #include <dlfcn.h>
 
@@ -11,6 +10,7 @@
 #include <cmath>
 #include <utility>
 
+#pragma weak strewMakeCpuBackend
 #pragma weak strewMakeCudaBackend
 #pragma weak strewMakeMpiProcesses
 
@@ -21,12 +21,14 @@ constexpr int64_t kMostThreadRanks = 4096;
 constexpr int64_t kMostThreadsPerRank = 4096;
 constexpr std::chrono::seconds kDefaultTimeout(600);
 
-/// Makes an optional part with `linked`, or if that is null with `symbol` of `library`.
+/// Makes an optional part with `linked`, or if that is null with `symbol` of `library`, if any.
 template <typename Part>
 absl::StatusOr<std::unique_ptr<Part>>
 makePart(void (*linked)(const BackendOptions &, absl::StatusOr<std::unique_ptr<Part>> &),
          const char *library, const char *symbol, const BackendOptions &options) {
   auto *make = linked;
+  if (!make && !library)
+    return absl::UnavailableError("this build of the runtime lacks that target");
   if (!make) {
     // It stays loaded, as do the MPI and CUDA libraries that it brings.
     void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
@@ -138,7 +140,7 @@ absl::StatusOr<Context> Context::create(const strew_context_options &options) {
 
   absl::StatusOr<std::unique_ptr<Backend>> backend =
       options.target == STREW_CPU
-          ? cpu::makeBackend(settings)
+          ? makePart(strewMakeCpuBackend, nullptr, nullptr, settings)
           : makePart(strewMakeCudaBackend, "libstrew_cuda.so", "strewMakeCudaBackend", settings);
   STREW_RETURN_IF_ERROR(settings.processes ? settings.processes->agree(backend.status())
                                            : backend.status());

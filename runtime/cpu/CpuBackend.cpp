@@ -1,5 +1,6 @@
-#include "runtime/cpu/CpuBackend.h"
+// Ranks that are threads of this process or, under MPI, one for each process.
 
+#include "runtime/Backend.h"
 #include "runtime/Errors.h"
 #include "runtime/RankThreads.h"
 #include "runtime/cpu/Collectives.h"
@@ -125,11 +126,13 @@ private:
 };
 
 } // namespace
-
-absl::StatusOr<std::unique_ptr<Backend>> makeBackend(const BackendOptions &options) {
-  auto backend = std::make_unique<CpuBackend>(options);
-  STREW_RETURN_IF_ERROR(backend->start());
-  return backend;
-}
-
 } // namespace strew::runtime::cpu
+
+void strewMakeCpuBackend(const strew::runtime::BackendOptions &options,
+                         absl::StatusOr<std::unique_ptr<strew::runtime::Backend>> &backend) {
+  auto made = std::make_unique<strew::runtime::cpu::CpuBackend>(options);
+  if (absl::Status status = made->start(); !status.ok())
+    backend = std::move(status);
+  else
+    backend = std::move(made);
+}
