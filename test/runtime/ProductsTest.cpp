@@ -1,0 +1,188 @@
+// Matrix products of random types, sizes and strides, against plain loops.
+
+#include "test/runtime/Harness.h"
+
+#include <array>
+#include <cmath>
+#include <limits>
+
+namespace strew::test {
+namespace {
+
+using Value = Array::Value;
+
+struct Types {
+  abi::ElementType lhs;
+  abi::ElementType rhs;
+  abi::ElementType result;
+};
+
+Shape joined(Shape batch, int64_t rows, int64_t columns) {
+  batch.insert(batch.end(), {rows, columns});
+  return batch;
+}
+
+/// Small whole numbers keep sums in f32 exact, so results must be equal, not just close.
+Array filled(abi::ElementType type, const Shape &shape, size_t broadcastable, Random &random) {
+  Shape stored = shape;
+  for (size_t dim = 0; dim < broadcastable; ++dim)
+    stored[dim] = draw(random, 0, 2) == 0 ? 1 : shape[dim];
+  Array array(type, stored, &random);
+  forEachIndex(stored, [&](const Shape &index) {
+    array.set(index, Value(draw(random, -7, 7), draw(random, -7, 7)));
+  });
+  for (size_t dim = 0; dim < shape.size(); ++dim)
+    array.strides[dim] *= stored[dim] == shape[dim] ? 1 : 0;
+  array.shape = shape;
+  return array;
+}
+
+struct Case {
+  Case(const abi::Product &product, const Shape &batch, int64_t m, int64_t n, int64_t k,
+       Random &random)
+      : product(product), lhs(filled(product.lhs, joined(batch, m, k), batch.size(), random)),
+        rhs(filled(product.rhs, joined(batch, k, n), batch.size(), random)),
+        result(filled(product.result, joined(batch, m, n), 0, random)),
+        bias(filled(product.result, joined(batch, m, n), batch.size() + 2, random)),
+        before(result) {}
+
+  Value expectedAt(const Shape &index) const {
+    Shape left = index;
+    Shape right = index;
+    Value sum = 0;
+    for (int64_t step = 0; step < lhs.shape.back(); ++step) {
+      left.back() = right.end()[-2] = step;
+      sum += product.result.isComplex() ? lhs.get(left) * rhs.get(right)
+                                        : lhs.get(left).real() * rhs.get(right).real();
+    }
+    return roundedTo(product.result, sum * product.scale + (product.hasBias ? bias.get(index) : 0) +
+                                         (product.accumulates ? before.get(index) : 0));
+  }
+
+  int64_t wrongElements() const {
+    int64_t wrong = result.gapsAreIntact() ? 0 : 1;
+    forEachIndex(result.shape, [&](const Shape &index) {
+      const Value got = result.get(index);
+      const Value wanted = expectedAt(index);
+      wrong += got == wanted || (std::isnan(got.real()) && std::isnan(wanted.real())) ? 0 : 1;
+    });
+    return wrong;
+  }
+
+  abi::Status multiply(abi::Host *host, int64_t index) {
+    const std::array buffers{lhs.buffer(), rhs.buffer(), result.buffer(), bias.buffer()};
+    return host->services->product(host, index, buffers.data(), 0);
+  }
+
+  abi::Product product;
+  Array lhs;
+  Array rhs;
+  Array result;
+  Array bias;
+  Array before;
+};
+
+std::vector<Case> randomCases(const Types &types, int count, Random &random) {
+  std::vector<Case> cases;
+  while (std::ssize(cases) < count) {
+    constexpr std::array kSizes{0, 1, 1, 1, 2, 3, 8, 16, 17, 33, 64, 70, 300};
+    Shape batch(draw(random, 0, 3));
+    double work = 1;
+    for (int64_t &size : batch)
+      work *= static_cast<double>(size = draw(random, 0, 20) == 0 ? 0 : draw(random, 1, 3));
+    std::array<int64_t, 3> sizes{};
+    for (int64_t &size : sizes)
+      work *= static_cast<double>(1 + (size = kSizes[draw(random, 0, kSizes.size() - 1)]));
+    if (work > 4e5)
+      continue;
+    const abi::Product product{.lhs = types.lhs,
+                               .rhs = types.rhs,
+                               .result = types.result,
+                               .batchDimensions = std::ssize(batch),
+                               .accumulates = draw(random, 0, 2) == 0,
+                               .hasBias = draw(random, 0, 3) == 0,
+                               .scale = types.result.isReal() && draw(random, 0, 3) == 0 ? 0.5 : 1};
+    cases.emplace_back(product, batch, sizes[0], sizes[1], sizes[2], random);
+  }
+  return cases;
+}
+
+enum class Mode : uint8_t { OneThread, Team, InParallelLoop };
+
+void check(std::vector<Case> cases, Mode mode) {
+  FakeLibrary library({});
+  for (const Case &each : cases)
+    library.descriptor.products.push_back(each.product);
+  const abi::Task task = [](abi::Host *host, void *closure, int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index)
+      if (const abi::Status status = static_cast<Case *>(closure)[index].multiply(host, index))
+        return status;
+    return 0;
+  };
+  library.run = [&](const Frame &frame) {
+    return mode == Mode::InParallelLoop
+               ? frame->parallelFor(frame.host, std::ssize(cases), task, cases.data())
+               : task(frame.host, cases.data(), 0, std::ssize(cases));
+  };
+  const ContextHandle context = makeContext(1, mode == Mode::OneThread ? 1 : 3);
+  ASSERT_SUCCEEDS(strew_call_launch(makeCall(context.get(), library).get()));
+  for (const Case &each : cases) {
+    auto describe = [](const Array &array) {
+      return toString(array.type) + testing::PrintToString(std::pair(array.shape, array.strides));
+    };
+    EXPECT_EQ(each.wrongElements(), 0)
+        << describe(each.lhs) << " x " << describe(each.rhs) << " = " << describe(each.result)
+        << ", accumulates " << each.product.accumulates << ", scale " << each.product.scale
+        << (each.product.hasBias ? ", bias " + describe(each.bias) : "");
+  }
+}
+
+TEST(Products, F32) {
+  Random random(1);
+  for (Mode mode : {Mode::OneThread, Mode::Team, Mode::InParallelLoop})
+    check(randomCases({abi::kF32, abi::kF32, abi::kF32}, 250, random), mode);
+}
+
+TEST(Products, SixteenBitFloatsAreSummedInF32) {
+  Random random(2);
+  for (abi::ElementType type : {abi::kBF16, abi::kF16})
+    for (abi::ElementType result : {type, abi::kF32})
+      for (Mode mode : {Mode::OneThread, Mode::Team})
+        check(randomCases({type, type, result}, 60, random), mode);
+}
+
+TEST(Products, TypesThatOneDnnLacks) {
+  Random random(3);
+  for (const Types &types :
+       std::initializer_list<Types>{{abi::kF64, abi::kF64, abi::kF64},
+                                    {abi::kF32, abi::kF32, abi::kF64},
+                                    {abi::kBF16, abi::kF32, abi::kF32},
+                                    {abi::kI8, abi::kF32, abi::kF32},
+                                    {abi::kI1, abi::kI1, abi::kI1},
+                                    {abi::kI8, abi::kI8, abi::kI8},
+                                    {abi::kI8, abi::kI8, abi::kI32},
+                                    {abi::kI64, abi::kI64, abi::kI64},
+                                    {abi::kComplex64, abi::kComplex64, abi::kComplex64},
+                                    {abi::kComplex128, abi::kComplex128, abi::kComplex128}})
+    check(randomCases(types, 30, random), Mode::Team);
+}
+
+TEST(Products, NanPropagatesButAnOverwrittenResultIsIgnored) {
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  Random random(4);
+  std::vector<Case> cases;
+  for (abi::ElementType type : {abi::kF32, abi::kBF16, abi::kF16, abi::kF64}) {
+    for (int64_t size : {2, 40}) {
+      Case &each =
+          cases.emplace_back(abi::Product{type, type, type}, Shape{}, size, size, size, random);
+      each.lhs.set({0, 1}, kNan);
+      each.rhs.set({1, 1}, 0);
+      each.rhs.set({0, 0}, HUGE_VAL);
+      each.result.set({1, 1}, kNan);
+    }
+  }
+  check(cases, Mode::OneThread);
+}
+
+} // namespace
+} // namespace strew::test
