@@ -1,6 +1,7 @@
 #include "conversion/Backend.h"
 
 #include "conversion/cpu/Passes.h"
+#include "conversion/gpu/Passes.h"
 #include "conversion/native/Native.h"
 
 #include "mlir/IR/Verifier.h"
@@ -20,19 +21,38 @@ static Processor processorFor(const BackendOptions &options) {
   return options.target == Target::Cpu ? Processor::This : Processor::Any;
 }
 
-static LogicalResult lowerToLlvm(ModuleOp module, const BackendOptions &options) {
-  if (options.target != Target::Cpu)
-    return emitError(module.getLoc()) << "this build has no CUDA back end";
+static LogicalResult lowerToTarget(ModuleOp module, const BackendOptions &options) {
   loadDialects(*module.getContext());
-  return success(succeeded(convertToCpu(module)) && succeeded(verify(module)) &&
-                 succeeded(convertCpuToLlvm(module)));
+  LogicalResult converted = options.target == Target::Cpu
+                                ? convertToCpu(module)
+                                : cuda::convertToGpu(module, options.allowsTf32);
+  return success(succeeded(converted) && succeeded(verify(module)));
+}
+
+static LogicalResult lowerToLlvm(ModuleOp module, const BackendOptions &options) {
+  if (failed(lowerToTarget(module, options)))
+    return failure();
+  return options.target == Target::Cpu ? convertCpuToLlvm(module)
+                                       : cuda::convertToLibrary(module, options.chip);
+}
+
+static FailureOr<std::string> toGpuText(ModuleOp module, const BackendOptions &options,
+                                        Artifact artifact) {
+  if (options.target == Target::Cpu)
+    return emitError(module.getLoc()) << "--emit=gpu and --emit=ptx need --target=cuda";
+  if (failed(lowerToTarget(module, options)))
+    return failure();
+  if (artifact == Artifact::Ptx)
+    return cuda::compileToPtx(module, options.chip);
+  std::string text;
+  llvm::raw_string_ostream(text) << module << '\n';
+  return text;
 }
 
 FailureOr<std::string> compileToArtifact(ModuleOp module, const BackendOptions &options,
                                          Artifact artifact) {
-  if (options.target == Target::Cpu &&
-      (artifact == Artifact::GpuDialect || artifact == Artifact::Ptx))
-    return emitError(module.getLoc()) << "--emit=gpu and --emit=ptx need --target=cuda";
+  if (artifact == Artifact::GpuDialect || artifact == Artifact::Ptx)
+    return toGpuText(module, options, artifact);
   if (failed(lowerToLlvm(module, options)))
     return failure();
   if (artifact == Artifact::Llvm)

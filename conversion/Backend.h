@@ -19,8 +19,10 @@ enum class Target : uint8_t { Cpu, Cuda };
 
 struct BackendOptions {
   Target target = Target::Cpu;
-  /// For CUDA, such as `sm_90`. Empty means every supported chip.
+  /// For CUDA, such as `sm_90`. Empty means sm_80 and sm_90.
   std::string chip;
+  /// For CUDA: cuBLAS may multiply f32 as TF32.
+  bool allowsTf32 = false;
 };
 
 enum class Artifact : uint8_t { GpuDialect, Llvm, Ptx, Library };

@@ -1,5 +1,6 @@
 #include "conversion/cpu/Passes.h"
 #include "conversion/Backend.h"
+#include "conversion/gpu/Passes.h"
 #include "conversion/host/Ops.h"
 #include "dialect/Dialect.h"
 
@@ -38,6 +39,7 @@ void registerConversionDialects(DialectRegistry &registry) {
                   complex::ComplexDialect, func::FuncDialect, host::HostDialect,
                   linalg::LinalgDialect, LLVM::LLVMDialect, math::MathDialect, scf::SCFDialect,
                   StrewDialect, tensor::TensorDialect, ub::UBDialect, vector::VectorDialect>();
+  cuda::registerDialects(registry);
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
 }
@@ -103,6 +105,7 @@ struct CpuToLlvm : ConversionPass<CpuToLlvm, impl::CpuToLlvmBase> {
 
 void registerConversionPasses() {
   registerBackendPasses();
+  cuda::registerPasses();
   PassPipelineRegistration<>("strew-cpu-pipeline", "From the local program to the LLVM dialect",
                              [](OpPassManager &passes) {
                                passes.addPass(createToCpu());

@@ -300,7 +300,7 @@ Twin compileTwin(std::string_view llvmIr) {
   module->setDataLayout(jit->getDataLayout());
   module->setTargetTriple(jit->getTargetTriple());
 
-  // As on the way to PTX, loads that promise invariance move and merge, so a false promise shows.
+  // As on the way to PTX, loads move and merge, so a false promise about a pointer shows.
   runPasses(*module, "function(early-cse<memssa>,loop-mssa(licm),gvn)");
 
   Twin twin{.code = jit};

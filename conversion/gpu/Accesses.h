@@ -1,0 +1,25 @@
+#ifndef STREW_CONVERSION_GPU_ACCESSES_H
+#define STREW_CONVERSION_GPU_ACCESSES_H
+
+#include "mlir/IR/Operation.h"
+
+namespace mlir::strew::cuda {
+
+/// The buffers that an op of a host program, with all that it holds, reads and writes.
+class Accesses {
+public:
+  explicit Accesses(Operation *op);
+
+  /// Whether the two must keep their order.
+  bool conflictsWith(const Accesses &other) const;
+
+private:
+  SmallVector<Value> reads;
+  SmallVector<Value> writes;
+  /// It has effects of another kind, as a barrier does.
+  bool isOpaque = false;
+};
+
+} // namespace mlir::strew::cuda
+
+#endif // STREW_CONVERSION_GPU_ACCESSES_H

@@ -1,0 +1,222 @@
+#include "conversion/common/Library.h"
+#include "conversion/common/Passes.h"
+#include "conversion/gpu/HelperKernels.h"
+#include "conversion/gpu/Kernels.h"
+#include "conversion/gpu/Ops.h"
+#include "conversion/gpu/Overlap.h"
+#include "conversion/gpu/Passes.h"
+#include "conversion/gpu/Reducer.h"
+#include "runtime/Abi.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/CSE.h"
+
+namespace mlir::strew::cuda {
+namespace {
+
+/// Arithmetic is cheap beside a trip to memory: a softmax computes its exponentials twice.
+constexpr int64_t kRecomputeBudget = 32;
+
+bool isCublasType(Type operands, Type result) {
+  if (operands.isF16() || operands.isBF16())
+    return result == operands || result.isF32();
+  auto complex = dyn_cast<ComplexType>(operands);
+  Type real = complex ? complex.getElementType() : operands;
+  return result == operands && (real.isF32() || real.isF64());
+}
+
+/// Clones the arithmetic that leads from a kernel's arguments to `value`.
+Value cloneTowards(Value value, OpBuilder &builder, IRMapping &mapping) {
+  if (!mapping.contains(value)) {
+    Operation *op = value.getDefiningOp();
+    for (Value operand : op->getOperands())
+      cloneTowards(operand, builder, mapping);
+    builder.clone(*op, mapping);
+  }
+  return mapping.lookup(value);
+}
+
+/// Lets LLVM load through the read-only cache, and keep what it loaded across barriers. It must not
+/// do that for what other threads write.
+void markInputs(gpu::GPUFuncOp function, ArrayRef<host::StageOp> stages) {
+  DenseSet<Value> written;
+  for (host::StageOp stage : stages)
+    written.insert_range(llvm::map_range(stage.getOutputs(), host::rootOf));
+  for (BlockArgument argument : function.getArguments())
+    if (host::isPointer(argument.getType()) && !written.contains(argument))
+      for (StringRef name :
+           {LLVM::LLVMDialect::getNoAliasAttrName(), LLVM::LLVMDialect::getReadonlyAttrName()})
+        function.setArgAttr(argument.getArgNumber(), name, UnitAttr::get(function.getContext()));
+}
+
+/// Turns outlined kernels into `gpu.func`s, and their launches into `gpu.launch_func`s.
+class KernelConverter {
+public:
+  KernelConverter(ModuleOp module, gpu::GPUModuleOp kernels)
+      : module(module), kernels(kernels), divisibility(module) {}
+
+  void run() {
+    DenseMap<StringAttr, SmallVector<host::LaunchOp>> launches;
+    module.walk([&](host::LaunchOp op) { launches[op.getCalleeAttr().getAttr()].push_back(op); });
+    for (auto outlined : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+      convert(outlined, launches[outlined.getSymNameAttr()]);
+    if (!assertions.empty())
+      module->setAttr(kAssertionsAttr,
+                      ArrayAttr::get(module.getContext(), assertions.getArrayRef()));
+  }
+
+private:
+  void convert(func::FuncOp outlined, ArrayRef<host::LaunchOp> launches) {
+    auto kernel = *outlined.getOps<host::KernelOp>().begin();
+    auto stages = llvm::to_vector(kernel.getOps<host::StageOp>());
+    bool isPointwise = stages.size() == 1 && stages.front().getReductions() == 0;
+    StringRef kind = isPointwise ? "map" : stages.size() == 1 ? "reduce" : "rows";
+    gpu::GPUFuncOp function =
+        createKernel(kernels, outlined.getLoc(), (kind + "_" + Twine(count++)).str(),
+                     outlined.getArgumentTypes());
+
+    // The block itself moves, since what is known of its arguments goes by their identity.
+    Operation *terminator = function.front().getTerminator();
+    outlined.front().getTerminator()->erase();
+    terminator->moveBefore(&outlined.front(), outlined.front().end());
+    function.getBody().takeBody(outlined.getBody());
+    outlined.erase();
+
+    KernelBuilder builder(function);
+    KernelState state{builder, divisibility};
+    markInputs(function, stages);
+    Value grid =
+        isPointwise ? buildPointwiseKernel(state, stages.front()) : buildRowKernel(state, kernel);
+    kernel.erase();
+    bool asserts = lowerAssertions(function);
+    for (host::LaunchOp launch : launches) {
+      if (!isZeroInteger(grid))
+        replace(launch, function, grid, asserts);
+      launch.erase();
+    }
+    if (isZeroInteger(grid))
+      return function.erase();
+    IRRewriter rewriter(function);
+    DominanceInfo dominance;
+    eliminateCommonSubExpressions(rewriter, dominance, function);
+    removeDeadOps(function);
+  }
+
+  /// A kernel with assertions takes the failure flag as its last argument.
+  bool lowerAssertions(gpu::GPUFuncOp function) {
+    Value flag;
+    function.walk([&](cf::AssertOp op) {
+      ImplicitLocOpBuilder builder(op.getLoc(), op);
+      if (!flag) {
+        (void)function.insertArgument(function.getNumArguments(),
+                                      host::pointerType(op.getContext()), {}, op.getLoc());
+        flag = function.getArguments().back();
+      }
+      Attribute message = builder.getStringAttr(assertionText(op));
+      assertions.insert(message);
+      auto branch = builder.create<scf::IfOp>(op.getArg(), /*withElseRegion=*/true);
+      builder.setInsertionPointToStart(branch.elseBlock());
+      int64_t number = llvm::find(assertions, message) - assertions.begin() + 1;
+      builder.create<LLVM::StoreOp>(builder.create<arith::ConstantIntOp>(number, 32), flag);
+      op.erase();
+    });
+    return bool(flag);
+  }
+
+  static void replace(host::LaunchOp launch, gpu::GPUFuncOp function, Value grid, bool asserts) {
+    ImplicitLocOpBuilder builder(launch.getLoc(), launch);
+    Values arguments = launch.getArguments();
+    if (asserts)
+      arguments.push_back(builder.create<FailureFlagOp>(host::pointerType(builder.getContext())));
+    IRMapping mapping;
+    mapping.map(function.getArguments(), arguments);
+    Value one = builder.create<arith::ConstantIndexOp>(1);
+    Value threads = builder.create<arith::ConstantIndexOp>(function.getKnownBlockSize()->front());
+    builder.create<gpu::LaunchFuncOp>(
+        function, gpu::KernelDim3{cloneTowards(grid, builder, mapping), one, one},
+        gpu::KernelDim3{threads, one, one}, Value(), arguments,
+        builder.getType<gpu::AsyncTokenType>());
+  }
+
+  ModuleOp module;
+  gpu::GPUModuleOp kernels;
+  Divisibility divisibility;
+  SetVector<Attribute> assertions;
+  int count = 0;
+};
+
+/// Chains a block's asynchronous ops.
+void threadTokens(Block &block) {
+  Value token;
+  auto wait = [&](Operation *before, ValueRange tokens) {
+    OpBuilder builder(before);
+    token =
+        builder
+            .create<gpu::WaitOp>(before->getLoc(), builder.getType<gpu::AsyncTokenType>(), tokens)
+            .getAsyncToken();
+  };
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    if (!isa<gpu::LaunchFuncOp, CublasOp, NcclOp, AwaitOp>(op))
+      continue;
+    if (!token)
+      wait(&op, {});
+    if (auto await = dyn_cast<AwaitOp>(op)) {
+      wait(await, {token, await.getCollective()});
+      await.erase();
+    } else if (auto launch = dyn_cast<gpu::LaunchFuncOp>(op)) {
+      launch.getAsyncDependenciesMutable().append(token);
+      token = launch.getAsyncToken();
+    } else {
+      op.setOperands(token);
+      if (isa<CublasOp>(op))
+        token = op.getResult(0);
+    }
+  }
+}
+
+} // namespace
+
+LogicalResult convertToGpu(ModuleOp module, bool allowsTf32) {
+  module.getContext()->loadDialect<CudaDialect>();
+  if (failed(convertToHost(module, {.isBlasType = isCublasType,
+                                    .denseCollectives = true,
+                                    .recomputeBudget = kRecomputeBudget})))
+    return failure();
+  keepScalarsOnDevice(module);
+  splitReductions(module);
+  groupRows(module);
+  overlapCollectives(module);
+  planMemory(module, ::strew::abi::kAlignment);
+  outlineKernels(module);
+
+  OpBuilder builder(module.getContext());
+  module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(), builder.getUnitAttr());
+  auto kernels = builder.create<gpu::GPUModuleOp>(module.getLoc(), "kernels");
+  SymbolTable(module).insert(kernels);
+  KernelConverter(module, kernels).run();
+
+  for (auto entry : module.getOps<host::EntryOp>()) {
+    entry.walk([&](host::CollectiveOp op) {
+      Type element = op.getTarget().getType().getElementType();
+      addHelperKernels(kernels, {getTransfer(op), toElementType(element)}, element);
+    });
+    entry.walk([&](host::ProductOp op) {
+      if (allowsTf32)
+        op->setAttr(kTf32Attr, builder.getUnitAttr());
+      wrapIn<CublasOp>(op);
+    });
+    entry.walk([](Block *block) { threadTokens(*block); });
+    IRRewriter rewriter(entry);
+    DominanceInfo dominance;
+    eliminateCommonSubExpressions(rewriter, dominance, entry);
+  }
+  if (kernels.getBody()->empty())
+    kernels.erase();
+  return success();
+}
+
+} // namespace mlir::strew::cuda
