@@ -114,6 +114,19 @@ void expandLocalSlice(RewriterBase &rewriter, LocalSliceOp op) {
   rewriter.replaceOp(op, castTensor(rewriter, loc, result, op.getType()));
 }
 
+SmallVector<OpFoldResult> getEinsumSizes(OpBuilder &builder, EinsumOp op) {
+  SmallVector<OpFoldResult> sizes =
+      getAsIndexOpFoldResult(op.getContext(), op.getType().getShape());
+  for (auto [input, map] : llvm::zip(op.getInputs(), op.getIndexingMaps())) {
+    for (unsigned dim : llvm::seq(map.getNumResults())) {
+      unsigned loop = map.getDimPosition(dim);
+      if (loop < sizes.size() && op.getType().isDynamicDim(loop) && isa<Attribute>(sizes[loop]))
+        sizes[loop] = builder.createOrFold<tensor::DimOp>(op.getLoc(), input, dim);
+    }
+  }
+  return sizes;
+}
+
 linalg::GenericOp lowerEinsum(RewriterBase &rewriter, EinsumOp op) {
   OpBuilder::InsertionGuard guard(rewriter);
   rewriter.setInsertionPoint(op);
@@ -122,19 +135,7 @@ linalg::GenericOp lowerEinsum(RewriterBase &rewriter, EinsumOp op) {
   Type element = type.getElementType();
   SmallVector<AffineMap> maps = op.getIndexingMaps();
 
-  SmallVector<Value> dynamicSizes;
-  for (unsigned dim : llvm::seq<unsigned>(type.getRank())) {
-    if (!type.isDynamicDim(dim))
-      continue;
-    for (auto [input, map] : llvm::zip(op.getInputs(), maps)) {
-      if (std::optional<unsigned> position =
-              map.getResultPosition(rewriter.getAffineDimExpr(dim))) {
-        dynamicSizes.push_back(rewriter.createOrFold<tensor::DimOp>(loc, input, *position));
-        break;
-      }
-    }
-  }
-  Value empty = tensor::EmptyOp::create(rewriter, loc, type, dynamicSizes);
+  Value empty = tensor::EmptyOp::create(rewriter, loc, getEinsumSizes(rewriter, op), element);
   Value zeros =
       linalg::FillOp::create(rewriter, loc, createZero(rewriter, loc, element), empty).getResult(0);
   SmallVector<utils::IteratorType> iterators(type.getRank(), utils::IteratorType::parallel);

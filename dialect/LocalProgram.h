@@ -32,6 +32,9 @@ Transfer getTransfer(CollectiveOpInterface op);
 /// `linalg.generic` that gathers it. Offsets are `arith` on `strew.axis_index`.
 void expandLocalSlice(RewriterBase &rewriter, LocalSliceOp op);
 
+/// The sizes of the result of `op`, in terms of its operands.
+SmallVector<OpFoldResult> getEinsumSizes(OpBuilder &builder, EinsumOp op);
+
 /// Replaces `op` with a `linalg.generic` that adds into zeros of the result's type, and returns it.
 linalg::GenericOp lowerEinsum(RewriterBase &rewriter, EinsumOp op);
 

@@ -83,6 +83,18 @@ std::optional<Combiner> getAccumulation(linalg::LinalgOp op, OpOperand &init) {
   return isRunning(yielded->get()) ? combiner : std::nullopt;
 }
 
+bool overwritesInit(linalg::LinalgOp op, OpOperand &init) {
+  AffineMap map = op.getMatchingIndexingMap(&init);
+  unsigned loops = 0;
+  for (auto [expr, size] : llvm::zip(map.getResults(), op.getShape(&init))) {
+    if (isa<AffineDimExpr>(expr))
+      ++loops;
+    else if (size != 1)
+      return false;
+  }
+  return loops == map.getNumDims() && map.isProjectedPermutation(/*allowZeroInResults=*/true);
+}
+
 Value getScalarRead(linalg::LinalgOp op, OpOperand &use) {
   if (use.getOwner() != op) {
     auto extract = dyn_cast<tensor::ExtractOp>(use.getOwner());

@@ -15,6 +15,9 @@ namespace mlir::strew {
 /// The combiner with which the body folds terms into `init`, if that is all it does with it.
 std::optional<Combiner> getAccumulation(linalg::LinalgOp op, OpOperand &init);
 
+/// Whether the body runs exactly once for each element of `init`.
+bool overwritesInit(linalg::LinalgOp op, OpOperand &init);
+
 /// The scalar through which the body reads a tensor use: a block argument or a `tensor.extract`.
 Value getScalarRead(linalg::LinalgOp op, OpOperand &use);
 

@@ -126,8 +126,7 @@ namespace {
 class LinalgRuleBuilder {
 public:
   explicit LinalgRuleBuilder(linalg::LinalgOp op)
-      : op(op), uses(getTensorUses(op)), rule(getWholeRule(op)),
-        reduces(op.getNumReductionLoops() > 0) {}
+      : op(op), uses(getTensorUses(op)), rule(getWholeRule(op)) {}
 
   Rule build() {
     SmallVector<AffineMap> maps = op.getIndexingMapsArray();
@@ -169,7 +168,7 @@ private:
       resultOf(*use).combiner = Combiner::Sum;
       // Where the body does not run once for each output element, what the init held stays or
       // counts.
-      if (!reduces && coversOutput(*use))
+      if (overwritesInit(op, *use))
         continue;
       std::optional<Combiner> combiner = getAccumulation(op, *use);
       mayBePartial &= combiner.has_value();
@@ -180,14 +179,6 @@ private:
       for (Factor &factor : rule.factors)
         if (factor.kind == Kind::Reduced)
           factor.kind = Kind::Whole;
-  }
-
-  bool coversOutput(OpOperand &init) {
-    AffineMap map = op.getMatchingIndexingMap(&init);
-    for (auto [expr, size] : llvm::zip(map.getResults(), op.getShape(&init)))
-      if (!isa<AffineDimExpr>(expr) && size != 1)
-        return false;
-    return map.isProjectedPermutation(/*allowZeroInResults=*/true);
   }
 
   /// Traces the given tensors, and with them the accumulators, as partial with `in`.
@@ -271,7 +262,6 @@ private:
   linalg::LinalgOp op;
   SmallVector<OpOperand *> uses;
   Rule rule;
-  bool reduces;
   bool mayBePartial = true;
   std::vector<int> accumulators;
 };

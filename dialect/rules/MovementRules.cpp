@@ -12,6 +12,7 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -39,7 +40,11 @@ static Rule getAlignedRule(Operation *op) {
   // Complex numbers multiply otherwise than their parts do, and have no order.
   if (isa<ViewAsRealOp, ViewAsComplexOp>(op))
     rule.linearities.resize(1);
-  if (isa<tensor::EmptyOp, tensor::BitcastOp>(op))
+  // Partial sums of 16-bit floats may be kept wide, which complex numbers of them are not.
+  if (isa<tensor::EmptyOp, tensor::BitcastOp>(op) ||
+      (isa<ViewAsRealOp, ViewAsComplexOp>(op) &&
+       llvm::any_of(rule.tensors,
+                    [](const TensorRule &t) { return t.type.getElementType().isFloat(16); })))
     rule.linearities.clear();
   return rule;
 }
@@ -51,7 +56,8 @@ static Rule getViewRule(ViewOp op) {
       continue;
     int factor = rule.addFactor(1);
     bool isDynamic = false;
-    for (auto [tensor, dims] : llvm::zip(rule.tensors, ArrayRef({group.input, group.result}))) {
+    std::array sides{group.input, group.result};
+    for (auto [tensor, dims] : llvm::zip(rule.tensors, sides)) {
       ArrayRef<int64_t> shape = tensor.type.getShape().slice(dims.start, dims.size);
       isDynamic |= ShapedType::isDynamicShape(shape);
       rule.factors[factor].size =

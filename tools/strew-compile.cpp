@@ -1,0 +1,3 @@
+#include "driver/Tools.h"
+
+int main(int argc, char **argv) { return mlir::strew::compileMain(argc, argv); }

@@ -1,0 +1,31 @@
+// Brings programs into the few forms that rules and partitioning know.
+
+#ifndef STREW_TRANSFORMS_NORMALIZE_NORMALIZE_H
+#define STREW_TRANSFORMS_NORMALIZE_NORMALIZE_H
+
+#include "dialect/Dialect.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/IR/PatternMatch.h"
+
+namespace mlir::strew {
+
+/// Inlines every call to a function with a body, and erases private callees.
+LogicalResult inlineCalls(ModuleOp module);
+
+/// Inlines calls, and then rewrites the ops of each function that is still to be partitioned.
+LogicalResult normalize(ModuleOp module);
+
+void decomposeMatmul(RewriterBase &rewriter, MatmulOp op);
+
+/// Rewrites a reduction that picks an element and its position as plain max and min reductions,
+/// which can be divided among ranks. Leaves any other op alone.
+void decomposeArgReduction(RewriterBase &rewriter, linalg::LinalgOp op);
+
+/// Undoes the flattening and copying that front ends put around matrix products.
+void foldViewMatmul(func::FuncOp function);
+
+} // namespace mlir::strew
+
+#endif // STREW_TRANSFORMS_NORMALIZE_NORMALIZE_H

@@ -1,0 +1,235 @@
+// The local form of a linalg op: the same op on pieces, with a body that still sees global indices,
+// counts whole terms once, and looks up only the rows that the rank holds.
+
+#include "transforms/partition/LocalOp.h"
+
+#include "dialect/Elements.h"
+#include "dialect/rules/Body.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <cstdint>
+#include <optional>
+
+namespace mlir::strew {
+namespace {
+
+class LinalgLocalizer {
+public:
+  LinalgLocalizer(LocalBuilder &builder, const LocalOp &local)
+      : b(builder), loc(builder.loc), local(local), rule(local.rule), roles(local.strategy.roles),
+        op(cast<linalg::LinalgOp>(local.op)), body(*op.getBlock()),
+        loops(static_cast<int>(op.getNumLoops())) {}
+
+  SmallVector<Value> run() {
+    bool multiplies = rule.productLoops > 0;
+    fetchWindows();
+    matchResults();
+    countWholeTermsOnce();
+    makeIndicesGlobal();
+    maskLookups();
+    if (needsWidening())
+      widenBody(multiplies);
+    if (!bodyChanged)
+      return op->getResults();
+    hoistInvariantIndices(op);
+    if (isa<linalg::GenericOp>(op))
+      return op->getResults();
+    // A named op prints no body, so only a generic one can have another than its own.
+    IRRewriter rewriter(op.getContext());
+    rewriter.setInsertionPoint(op);
+    linalg::GenericOp generic = linalg::generalizeNamedOp(rewriter, op).value();
+    inheritAttributes(local.original, generic);
+    return generic.getResults();
+  }
+
+private:
+  void fetchWindows() {
+    if (local.strategy.shifted.empty())
+      return;
+    for (auto [tensor, use] : llvm::enumerate(local.uses))
+      if (std::optional<Transfer> halo = getShift(rule, local.strategy, static_cast<int>(tensor)))
+        use->set(b.createTransfer(*halo, use->get(), local.sizes[tensor]));
+  }
+
+  void matchResults() {
+    for (auto [index, init, result] : llvm::enumerate(op.getDpsInitsMutable(), op->getResults())) {
+      int tensor = rule.operandCount + static_cast<int>(index);
+      const Sharding &sharding = local.strategy.shardings[tensor];
+      RankedTensorType type = b.localType(rule.tensors[tensor].type, sharding);
+      if (init.get().getType() != type)
+        init.set(init.get().getDefiningOp<tensor::EmptyOp>()
+                     ? b.createEmpty(rule.tensors[tensor].type, sharding, local.sizes[tensor])
+                     : convertFloats(b, loc, init.get(), type.getElementType()));
+      result.setType(type);
+    }
+  }
+
+  /// The operands that are partial on the axis of `role`, other than through a divided loop.
+  SmallVector<int> getPartialOperands(const Placement &role) const {
+    if (role.isPartial())
+      return llvm::to_vector(rule.linearities[role.dim].operands);
+    SmallVector<int> operands;
+    if (role.dim < loops)
+      return operands;
+    for (int tensor : llvm::seq(rule.operandCount))
+      if (rule.tensors[tensor].combiner ||
+          llvm::any_of(rule.tensors[tensor].dims,
+                       [&](const DimRule &d) { return d.factor == role.dim; }))
+        operands.push_back(tensor);
+    return operands;
+  }
+
+  void countWholeTermsOnce() {
+    SmallVector<std::pair<SubAxis, PartialFlow>, 1> flows;
+    for (const Placement &role : roles.placements) {
+      auto sources = llvm::map_to_vector(getPartialOperands(role), [&](int tensor) {
+        return getScalarRead(op, *local.uses[tensor]);
+      });
+      if (!sources.empty())
+        if (auto flow =
+                tracePartials(body, sources, role.isPartial() ? role.combiner : Combiner::Sum))
+          flows.emplace_back(role.axis, std::move(*flow));
+    }
+    for (auto &[axis, flow] : flows) {
+      for (auto [use, combiner] : flow.onceOnly) {
+        b.setInsertionPoint(use->getOwner());
+        use->set(b.keepOnFirst(use->get(), {axis}, combiner));
+        bodyChanged = true;
+      }
+    }
+  }
+
+  OpFoldResult getLoopSize(int loop) const {
+    OpFoldResult size;
+    for (auto [tensor, sizes] : llvm::zip(rule.tensors, local.sizes))
+      for (auto [dim, known] : llvm::zip(tensor.dims, sizes))
+        if (dim.factor == loop && dim.kind == DimRule::Kind::Direct && !size)
+          size = known;
+    return size;
+  }
+
+  /// Whether `use` indexes a dimension of a table that is divided along with that very loop.
+  bool staysLocal(OpOperand &use, int loop) const {
+    for (auto [tensor, table] : llvm::enumerate(local.uses))
+      if (table->getOwner() == use.getOwner() && isa<tensor::ExtractOp>(use.getOwner()))
+        return rule.tensors[tensor].dims[use.getOperandNumber() - 1].factor == loop;
+    return false;
+  }
+
+  void makeIndicesGlobal() {
+    SmallVector<linalg::IndexOp> indices;
+    body.walk([&](linalg::IndexOp index) {
+      if (index->getParentOfType<linalg::LinalgOp>() == op &&
+          roles.cuts(static_cast<int>(index.getDim())))
+        indices.push_back(index);
+    });
+    for (linalg::IndexOp index : indices) {
+      auto loop = static_cast<int>(index.getDim());
+      SmallVector<OpOperand *> uses;
+      for (OpOperand &use : index->getUses())
+        if (!staysLocal(use, loop))
+          uses.push_back(&use);
+      if (uses.empty())
+        continue;
+      b.setInsertionPointAfter(index);
+      Value global = b.at(b.indexing().toGlobal(roles, loop, getLoopSize(loop), index.getResult()))
+                         .materialize();
+      for (OpOperand *use : uses)
+        use->set(global);
+      bodyChanged = true;
+    }
+  }
+
+  void maskLookups() {
+    for (auto [tensor, use] : llvm::enumerate(local.uses)) {
+      auto extract = dyn_cast<tensor::ExtractOp>(use->getOwner());
+      if (!extract)
+        continue;
+      b.setInsertionPoint(extract);
+      const Sharding &held = local.strategy.shardings[tensor];
+      SmallVector<Value> indices = extract.getIndices();
+      SmallVector<Value> mayMiss;
+      for (int dim : llvm::seq(static_cast<int>(indices.size()))) {
+        if (!held.cuts(dim) || rule.tensors[tensor].dims[dim].factor < loops)
+          continue;
+        indices[dim] = b.at(b.indexing().toLocal(held, dim, local.sizes[tensor][dim], indices[dim]))
+                           .materialize();
+        mayMiss.push_back(indices[dim]);
+      }
+      if (mayMiss.empty() && getElementTypeOrSelf(use->get()) == extract.getType())
+        continue;
+      Value element = b.extractOrIdentity(use->get(), indices, mayMiss, Combiner::Sum);
+      if (element.getType() != extract.getType())
+        widened.insert(element);
+      extract.replaceAllUsesWith(element);
+      extract.erase();
+      bodyChanged = true;
+    }
+  }
+
+  bool needsWidening() {
+    for (auto [operand, argument] : llvm::zip(op->getOperands(), body.getArguments())) {
+      if (Type element = getElementTypeOrSelf(operand); element != argument.getType()) {
+        argument.setType(element);
+        widened.insert(argument);
+      }
+    }
+    return !widened.empty();
+  }
+
+  /// Carries on in f32 wherever a partial sum of 16-bit floats goes.
+  void widenBody(bool multiplies) {
+    Type wide = b.getF32Type();
+    auto isNarrow = [](Value value) { return value.getType().isFloat(16); };
+    for (Operation &step : llvm::make_early_inc_range(body.without_terminator())) {
+      bool isReached =
+          llvm::any_of(step.getOperands(), [&](Value v) { return widened.contains(v); });
+      if (!isReached && !(multiplies && isa<arith::MulFOp>(step) && isNarrow(step.getResult(0))))
+        continue;
+      b.setInsertionPoint(&step);
+      if (isa<arith::ExtFOp>(step) && step.getResult(0).getType() == wide) {
+        step.getResult(0).replaceAllUsesWith(step.getOperand(0));
+        step.erase();
+        continue;
+      }
+      for (OpOperand &use : step.getOpOperands())
+        if (isNarrow(use.get()))
+          use.set(widen(b, loc, use.get(), wide));
+      for (Value result : step.getResults()) {
+        if (isNarrow(result)) {
+          result.setType(wide);
+          widened.insert(result);
+        }
+      }
+    }
+    b.setInsertionPoint(body.getTerminator());
+    for (auto [use, result] : llvm::zip(body.getTerminator()->getOpOperands(), op->getResults()))
+      use.set(widen(b, loc, use.get(), getElementTypeOrSelf(result)));
+    bodyChanged = true;
+  }
+
+  LocalBuilder &b;
+  Location loc;
+  const LocalOp &local;
+  const Rule &rule;
+  const Roles &roles;
+  linalg::LinalgOp op;
+  Block &body;
+  int loops;
+  bool bodyChanged = false;
+  DenseSet<Value> widened;
+};
+
+} // namespace
+
+SmallVector<Value> localizeLinalg(LocalBuilder &builder, const LocalOp &local) {
+  return LinalgLocalizer(builder, local).run();
+}
+
+} // namespace mlir::strew

@@ -1,0 +1,37 @@
+// Turns one op into what a rank runs, given its strategy and the rank's pieces of its operands.
+
+#ifndef STREW_TRANSFORMS_PARTITION_LOCALOP_H
+#define STREW_TRANSFORMS_PARTITION_LOCALOP_H
+
+#include "dialect/rules/Rule.h"
+#include "dialect/rules/Strategy.h"
+#include "transforms/partition/LocalBuilder.h"
+
+#include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
+
+namespace mlir::strew {
+
+struct LocalOp {
+  Operation *original;
+  /// A copy of the op in the local program. Its scalar operands are local already, its tensor uses
+  /// are the rank's pieces, and its results still have their global types.
+  Operation *op;
+  SmallVector<OpOperand *> uses;
+  const Rule &rule;
+  const Strategy &strategy;
+  /// For each tensor of the rule. A result's dynamic sizes may be missing where the rule needs
+  /// the dimension whole.
+  ArrayRef<Sizes> sizes;
+
+  int resultIndex() const { return rule.operandCount; }
+  const Sharding &resultSharding() const { return strategy.shardings[resultIndex()]; }
+};
+
+/// Completes or replaces the copy, and gives the values of its results.
+SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local);
+
+SmallVector<Value> localizeLinalg(LocalBuilder &builder, const LocalOp &local);
+
+} // namespace mlir::strew
+
+#endif // STREW_TRANSFORMS_PARTITION_LOCALOP_H

@@ -1,0 +1,357 @@
+// Walks the source function once, and builds the local function beside it.
+
+#include "transforms/partition/Partition.h"
+
+#include "dialect/Elements.h"
+#include "dialect/rules/Sizes.h"
+#include "layout/Ownership.h"
+#include "transforms/partition/GlobalSizes.h"
+#include "transforms/partition/LocalBuilder.h"
+#include "transforms/partition/LocalOp.h"
+#include "transforms/partition/Redistributor.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Iterators.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/CSE.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace mlir::strew {
+
+static bool isTensor(Value value) { return isa<RankedTensorType>(value.getType()); }
+static RankedTensorType typeOf(Value value) { return cast<RankedTensorType>(value.getType()); }
+
+namespace {
+
+class Partitioner {
+public:
+  Partitioner(const Graph &graph, ArrayRef<Strategy> strategies, const CostModel &model)
+      : graph(graph), strategies(strategies), b(graph.meshName, model), sizes(b, scalars),
+        pieces(b) {}
+
+  void run() {
+    func::FuncOp source = graph.function;
+    b.setInsertionPoint(source);
+    b.loc = source.getLoc();
+    func::FuncOp function = b.cloneWithoutRegions(source);
+    function->setAttr(kPartitionedAttr, graph.meshName);
+    Operation *terminator = source.front().getTerminator();
+    emitBlock(source.front(), function.getBody(), /*carriesSizes=*/true);
+    function.setType(b.getFunctionType(function.front().getArgumentTypes(),
+                                       function.front().getTerminator()->getOperandTypes()));
+    SmallVector<DictionaryAttr> attributes;
+    source.getAllArgAttrs(attributes);
+    function.setAllArgAttrs(describe(source.getArguments(), attributes));
+    attributes.clear();
+    source.getAllResultAttrs(attributes);
+    function.setAllResultAttrs(describe(terminator->getOperands(), attributes));
+    source.erase();
+    tidy(function);
+  }
+
+private:
+  const Sharding &shardingAt(Port port) const {
+    return strategies[port.node].shardings[port.tensor];
+  }
+  const Sharding &heldAs(Value tensor) const {
+    return shardingAt(graph.nets[graph.netOf.at(tensor)].source);
+  }
+
+  /// The attributes of the local function's arguments or results.
+  SmallVector<DictionaryAttr> describe(ValueRange values, ArrayRef<DictionaryAttr> given) {
+    SmallVector<DictionaryAttr> all(given);
+    for (auto [index, value] : llvm::enumerate(values)) {
+      if (!isTensor(value))
+        continue;
+      NamedAttrList attributes(given[index]);
+      attributes.set(kGlobalTypeAttr, TypeAttr::get(value.getType()));
+      all[index] = attributes.getDictionary(b.getContext());
+      for (int64_t dim : llvm::seq(typeOf(value).getRank()))
+        if (typeOf(value).isDynamicDim(dim))
+          all.push_back(b.getDictionaryAttr(b.getNamedAttr(
+              kSizeOfAttr, b.getDenseI64ArrayAttr({static_cast<int64_t>(index), dim}))));
+    }
+    return all;
+  }
+
+  /// Each op works out the ranks' offsets and sizes afresh, and some of that goes unused.
+  static void tidy(func::FuncOp function) {
+    bool hasIndexArithmetic = false;
+    function.walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
+      if (op->getNumResults() > 0 && isOpTriviallyDead(op))
+        op->erase();
+      else
+        hasIndexArithmetic |= isa<AxisIndexOp>(op);
+    });
+    if (!hasIndexArithmetic)
+      return;
+    IRRewriter rewriter(function.getContext());
+    DominanceInfo dominance;
+    eliminateCommonSubExpressions(rewriter, dominance, function);
+  }
+
+  void define(Value tensor, Value piece) {
+    const Net &net = graph.nets[graph.netOf.at(tensor)];
+    auto needs = llvm::map_to_vector(net.uses, [&](Port use) { return &shardingAt(use); });
+    pieces.define(tensor, shardingAt(net.source), piece, needs);
+  }
+
+  /// Builds in the block that defines the tensor, so what a loop does not change stays outside it.
+  Value pieceOf(Value tensor, const Sharding &sharding) {
+    OpBuilder::InsertionGuard guard(b);
+    Block *home = scalars.lookup(tensor.getParentBlock());
+    if (b.getInsertionBlock() != home)
+      b.setInsertionPoint(home->findAncestorOpInBlock(*b.getInsertionBlock()->getParentOp()));
+    if (graph.isFactory(tensor))
+      return manufacture(tensor, sharding);
+    return pieces.get(tensor, sharding, sizes.of(tensor));
+  }
+
+  Value pieceFor(OpOperand &use) {
+    return isTensor(use.get()) ? pieceOf(use.get(), shardingAt(graph.portOf.at(&use)))
+                               : scalars.lookup(use.get());
+  }
+
+  /// A strategy in which a factory makes its result as `sharding`, or less divided, with no
+  /// exchange.
+  const Strategy &factoryStrategy(const Rule &rule, const Sharding &sharding) {
+    auto &known = factoryStrategies[&rule];
+    auto [entry, isNew] = known.try_emplace(sharding);
+    if (!isNew)
+      return entry->second;
+    std::vector<Roles> options = induceRoles(rule, rule.operandCount, sharding, {});
+    options.emplace_back();
+    for (Roles &roles : options) {
+      std::optional<Strategy> strategy = applyRoles(rule, std::move(roles));
+      if (strategy && strategy->shifted.empty() &&
+          (strategy->shardings.back() == sharding || strategy->roles.isReplicated()))
+        return entry->second = std::move(*strategy);
+    }
+    return entry->second;
+  }
+
+  Value manufacture(Value tensor, const Sharding &sharding) {
+    for (const auto &[made, piece] : manufactured[tensor])
+      if (made == sharding)
+        return piece;
+    Operation *op = tensor.getDefiningOp();
+    Location user = std::exchange(b.loc, op->getLoc());
+    Value piece;
+    auto fill = dyn_cast<linalg::FillOp>(op);
+    std::optional<Combiner> combiner = sharding.combiner();
+    if (combiner && fill && fill.value().getType() == typeOf(tensor).getElementType()) {
+      Value scalar = scalars.lookup(fill.value());
+      bool isZero = matchPattern(scalar, m_AnyZeroFloat()) || matchPattern(scalar, m_Zero());
+      Value empty = b.createEmpty(typeOf(tensor), sharding, sizes.of(tensor));
+      Type element = typeOf(empty).getElementType();
+      if (isZero && combiner == Combiner::Sum)
+        scalar = createZero(b, b.loc, element);
+      else
+        scalar = b.keepOnFirst(widen(b, b.loc, scalar, element), sharding.partialAxes(), *combiner);
+      piece = linalg::FillOp::create(b, b.loc, scalar, empty).getResult(0);
+    } else {
+      const Rule &rule = *graph.factories.at(op);
+      const Strategy &strategy = factoryStrategy(rule, sharding.withoutPartials());
+      const Sharding &made = strategy.shardings.back();
+      piece = made == sharding ? emitOp(op, rule, strategy).front()
+                               : pieces.convert(manufacture(tensor, made), typeOf(tensor), made,
+                                                sharding, sizes.of(tensor));
+    }
+    b.loc = user;
+    manufactured[tensor].emplace_back(sharding, piece);
+    return piece;
+  }
+
+  /// Copies `op` and settles what in its regions speaks of whole tensors.
+  Operation *copy(Operation *op) {
+    // A mapping of its own, since a factory is copied several times and its results are not
+    // scalars.
+    IRMapping mapping;
+    op->walk([&](Operation *user) {
+      for (Value operand : user->getOperands())
+        if (Value local = scalars.lookupOrNull(operand))
+          mapping.map(operand, local);
+    });
+    Operation *result = b.clone(*op, mapping);
+    result->removeAttr(kOperandShardingsAttr);
+    result->removeAttr(kResultShardingsAttr);
+    result->walk([&](tensor::DimOp dim) {
+      if (result->isAncestor(dim.getSource().getParentRegion()->getParentOp()))
+        return;
+      OpBuilder::InsertionGuard guard(b);
+      b.setInsertionPoint(dim);
+      dim.replaceAllUsesWith(sizes.sizeAt(dim.getSource(), dim.getIndex()));
+      dim.erase();
+    });
+    return result;
+  }
+
+  SmallVector<Value> emitOp(Operation *op, const Rule &rule, const Strategy &strategy) {
+    SmallVector<Value> operands;
+    SmallVector<Sizes, 4> shapes;
+    for (auto [use, sharding] : llvm::zip(getTensorUses(op), strategy.shardings)) {
+      operands.push_back(pieceOf(use->get(), sharding));
+      shapes.push_back(sizes.of(use->get()));
+    }
+    for (Value result : op->getResults())
+      if (isTensor(result))
+        shapes.push_back(sizes.of(result));
+    Operation *local = copy(op);
+    SmallVector<OpOperand *> uses = getTensorUses(local);
+    for (auto [use, piece] : llvm::zip(uses, operands))
+      use->set(piece);
+    // Within an op that has no rule, everything is replicated.
+    if (local->getNumRegions() > 0 && !isa<linalg::LinalgOp>(local))
+      local->walk([](RedistributeOp inner) {
+        inner.replaceAllUsesWith(inner.getInput());
+        inner.erase();
+      });
+    return localize(b, {op, local, std::move(uses), rule, strategy, shapes});
+  }
+
+  /// The local types of `values`, and then an index for each dynamic size if those are carried.
+  SmallVector<Type> typesOf(ValueRange values, bool carriesSizes) {
+    SmallVector<Type> types;
+    size_t dynamic = 0;
+    for (Value value : values) {
+      types.push_back(isTensor(value) ? b.localType(typeOf(value), heldAs(value))
+                                      : value.getType());
+      dynamic += isTensor(value) && carriesSizes ? typeOf(value).getNumDynamicDims() : 0;
+    }
+    types.append(dynamic, b.getIndexType());
+    return types;
+  }
+
+  SmallVector<Value> operandsOf(Operation *op, bool carriesSizes) {
+    auto operands =
+        llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) { return pieceFor(use); });
+    for (Value operand : op->getOperands())
+      if (carriesSizes && isTensor(operand))
+        llvm::append_range(operands, sizes.dynamicOf(operand));
+    return operands;
+  }
+
+  /// The counterpart of `typesOf`.
+  void bind(ValueRange values, ValueRange locals) {
+    ValueRange carried = locals.drop_front(values.size());
+    for (auto [value, local] : llvm::zip(values, locals)) {
+      if (!isTensor(value)) {
+        scalars.map(value, local);
+        continue;
+      }
+      define(value, local);
+      size_t dynamic = std::min(typeOf(value).getNumDynamicDims(), carried.size());
+      sizes.set(value, carried.take_front(dynamic));
+      carried = carried.drop_front(dynamic);
+    }
+  }
+
+  /// Gives the tensors of a loop the sizes of its inits, if no iteration changes them.
+  bool keepsSizes(scf::ForOp loop) {
+    for (auto [init, result] : llvm::zip(loop.getInitArgs(), loop.getResults()))
+      for (int64_t dim : llvm::seq(isTensor(init) ? typeOf(init).getRank() : 0))
+        if (!haveSameSize(init, dim, result, dim))
+          return false;
+    for (auto [init, argument, result] :
+         llvm::zip(loop.getInitArgs(), loop.getRegionIterArgs(), loop.getResults())) {
+      sizes.set(argument, sizes.dynamicOf(init));
+      sizes.set(result, sizes.dynamicOf(init));
+    }
+    return true;
+  }
+
+  void emitControlFlow(Operation *op) {
+    auto loop = dyn_cast<scf::ForOp>(op);
+    bool carriesSizes = !loop || !keepsSizes(loop);
+    OperationState state(op->getLoc(), op->getName(), operandsOf(op, carriesSizes),
+                         typesOf(op->getResults(), carriesSizes));
+    for (size_t count = op->getNumRegions(); count > 0; --count)
+      state.addRegion();
+    Operation *local = b.create(state);
+    inheritAttributes(op, local);
+    for (auto [region, target] : llvm::zip(op->getRegions(), local->getRegions()))
+      if (!region.empty())
+        emitBlock(region.front(), target, carriesSizes);
+    bind(op->getResults(), local->getResults());
+  }
+
+  void emitBarrier(BarrierOp op) {
+    auto inputs =
+        llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) { return pieceFor(use); });
+    auto local = BarrierOp::create(b, b.loc, ValueRange(inputs).getTypes(), inputs);
+    inheritAttributes(op, local);
+    for (auto [input, result] : llvm::zip(op.getInputs(), op.getResults()))
+      sizes.set(result, sizes.dynamicOf(input));
+    bind(op.getResults(), local.getResults());
+  }
+
+  void emitNode(Operation *op, int node) {
+    const Rule &rule = *graph.nodes[node].rule;
+    sizes.infer(op, rule, getTensorUses(op));
+    SmallVector<Value> results = emitOp(op, rule, strategies[node]);
+    for (auto [result, piece] : llvm::zip(op->getResults(), results))
+      sizes.complete(result, piece);
+    bind(op->getResults(), results);
+  }
+
+  void emitBlock(Block &source, Region &region, bool carriesSizes) {
+    OpBuilder::InsertionGuard guard(b);
+    SmallVector<Type> types = typesOf(source.getArguments(), carriesSizes);
+    auto locations = llvm::map_to_vector(source.getArguments(), [](Value v) { return v.getLoc(); });
+    locations.resize(types.size(), b.loc);
+    Block *block = b.createBlock(&region, {}, types, locations);
+    scalars.map(&source, block);
+    bind(source.getArguments(), block->getArguments());
+    for (Operation &op : source) {
+      b.loc = op.getLoc();
+      if (op.hasTrait<OpTrait::IsTerminator>()) {
+        b.create(op.getLoc(), op.getName().getIdentifier(), operandsOf(&op, carriesSizes), {},
+                 op.getAttrs());
+      } else if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op)) {
+        emitControlFlow(&op);
+      } else if (auto redistribute = dyn_cast<RedistributeOp>(op)) {
+        sizes.set(redistribute, sizes.dynamicOf(redistribute.getInput()));
+        define(redistribute, pieceFor(redistribute.getInputMutable()));
+      } else if (auto barrier = dyn_cast<BarrierOp>(op)) {
+        emitBarrier(barrier);
+      } else if (auto dim = dyn_cast<tensor::DimOp>(op)) {
+        scalars.map(dim.getResult(), sizes.sizeAt(dim.getSource(), scalars.lookup(dim.getIndex())));
+      } else if (auto factory = graph.factories.find(&op); factory != graph.factories.end()) {
+        sizes.infer(&op, *factory->second, getTensorUses(&op));
+      } else if (auto node = graph.nodeOf.find(&op); node != graph.nodeOf.end()) {
+        emitNode(&op, node->second);
+      } else {
+        bind(op.getResults(), copy(&op)->getResults());
+      }
+    }
+  }
+
+  const Graph &graph;
+  ArrayRef<Strategy> strategies;
+  LocalBuilder b;
+  IRMapping scalars;
+  GlobalSizes sizes;
+  Redistributor pieces;
+  DenseMap<Value, SmallVector<std::pair<Sharding, Value>, 1>> manufactured;
+  std::map<const Rule *, std::unordered_map<Sharding, Strategy, ::strew::ShardingHash>>
+      factoryStrategies;
+};
+
+} // namespace
+
+void partition(const Graph &graph, ArrayRef<Strategy> strategies, const CostModel &model) {
+  Partitioner(graph, strategies, model).run();
+}
+
+} // namespace mlir::strew

@@ -1,0 +1,140 @@
+#include "transforms/plan/Catalog.h"
+
+#include "transforms/plan/Planner.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <optional>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace mlir::strew {
+
+/// Under the identity rule, the roles that give the site's annotation with its open placements
+/// taken from `roles`.
+static Roles conform(const Node &site, Roles roles) {
+  if (!site.mayBePartial)
+    roles = roles.withoutPartials();
+  if (!site.pin)
+    return roles;
+  llvm::erase_if(roles.placements, [&](const Placement &role) {
+    return llvm::none_of(site.pin->placements, [&](const Placement &open) {
+      return open.isOpen() && open.axis.span() % role.axis.span() == 0 &&
+             role.axis.stride % open.axis.stride == 0;
+    });
+  });
+  for (Placement pinned : site.pin->placements) {
+    if (pinned.isPartial())
+      pinned.dim = static_cast<int>(
+          llvm::find_if(site.rule->linearities,
+                        [&](const Linearity &way) { return way.in == pinned.combiner; }) -
+          site.rule->linearities.begin());
+    if (!pinned.isOpen())
+      roles.add(std::move(pinned));
+  }
+  return roles;
+}
+
+Catalog::Catalog(const Graph &graph, const CostModel &model) : model(model) {
+  DenseMap<std::tuple<const Rule *, ShardingId, int>, int> known;
+  for (const Node &node : graph.nodes) {
+    ShardingId constraint = -1;
+    if (node.pin || node.recorded)
+      constraint = intern(node.pin ? *node.pin : node.recorded->roles);
+    auto [entry, isNew] =
+        known.try_emplace({node.rule, constraint, (node.op ? 2 : 0) + (node.mayBePartial ? 1 : 0)},
+                          static_cast<int>(kinds.size()));
+    kindOf.push_back(entry->second);
+    if (!isNew)
+      continue;
+    kinds.push_back({&node, node.recorded || (node.pin && !node.pin->isOpen())});
+    // Every rule lets its op run replicated, and the verifier has checked the pin.
+    kinds.back().first = node.recorded ? addOption(entry->second, *node.recorded)
+                                       : optionFor(entry->second, {}).value_or(0);
+  }
+}
+
+ShardingId Catalog::intern(const Sharding &sharding) {
+  auto [entry, isNew] = shardingIds.try_emplace(sharding, static_cast<int>(shardings.size()));
+  if (isNew) {
+    shardings.push_back(sharding);
+    unusual.push_back(llvm::any_of(sharding.placements, [&](const Placement &placement) {
+      return !placement.isShard() || placement.isGrouped() || placement.unit != 1 ||
+             placement.axis != model.mesh.axis(placement.axis.axis);
+    }));
+  }
+  return entry->second;
+}
+
+OptionId Catalog::addOption(int kind, Strategy strategy) {
+  Option &option = options.emplace_back();
+  option.seconds = model.opSeconds(*kinds[kind].example->rule, strategy);
+  for (const Sharding &sharding : strategy.shardings)
+    option.shardings.push_back(intern(sharding));
+  option.strategy = std::move(strategy);
+  return static_cast<int>(options.size()) - 1;
+}
+
+std::optional<OptionId> Catalog::optionFor(int kind, Roles roles) {
+  const Node &node = *kinds[kind].example;
+  if (!node.op)
+    roles = conform(node, std::move(roles));
+  std::pair key(kind, intern(roles));
+  if (auto known = optionIds.find(key); known != optionIds.end())
+    return known->second;
+  std::optional<Strategy> strategy = applyRoles(*node.rule, std::move(roles));
+  if (!strategy)
+    return optionIds[key] = std::nullopt;
+  std::pair canonical(kind, intern(strategy->roles));
+  if (!optionIds.contains(canonical)) {
+    // The IR records an op's strategy by its shardings, so they must lead back to it.
+    bool isRecordable =
+        !node.op || !isUnusual(canonical.second) || findStrategy(*node.rule, strategy->shardings);
+    optionIds[canonical] =
+        isRecordable ? std::optional(addOption(kind, std::move(*strategy))) : std::nullopt;
+  }
+  std::optional<OptionId> id = optionIds[canonical];
+  return optionIds[key] = id;
+}
+
+std::vector<OptionId> Catalog::optionsFor(int kind, std::vector<Roles> all) {
+  std::vector<OptionId> ids;
+  for (Roles &roles : all)
+    if (std::optional<OptionId> id = optionFor(kind, std::move(roles)))
+      if (!llvm::is_contained(ids, *id))
+        ids.push_back(*id);
+  return ids;
+}
+
+ArrayRef<OptionId> Catalog::induce(Port port, ShardingId sharding, OptionId base) {
+  auto [entry, isNew] = induced.try_emplace({base, port.tensor, sharding});
+  if (isNew) {
+    int kind = kindOf[port.node];
+    entry->second =
+        optionsFor(kind, induceRoles(*kinds[kind].example->rule, port.tensor, shardings[sharding],
+                                     options[base].strategy.roles));
+  }
+  return entry->second;
+}
+
+ArrayRef<OptionId> Catalog::vary(int node, OptionId base, int axis) {
+  auto [entry, isNew] = varied.try_emplace({base, axis});
+  if (isNew) {
+    int kind = kindOf[node];
+    entry->second = optionsFor(
+        kind, varyRoles(*kinds[kind].example->rule, options[base].strategy, model.mesh.axis(axis)));
+  }
+  return entry->second;
+}
+
+double Catalog::routeSeconds(RankedTensorType type, ShardingId from, ShardingId to) {
+  if (from == to)
+    return 0;
+  auto [entry, isNew] = routes.try_emplace({type, from, to});
+  if (isNew)
+    entry->second = planRoute(model, type, shardings[from], shardings[to]).seconds;
+  return entry->second;
+}
+
+} // namespace mlir::strew

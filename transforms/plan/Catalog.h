@@ -1,0 +1,82 @@
+// Numbers shardings and strategies, and remembers what is worked out about them. Repeated layers
+// ask the same questions, so this is what keeps the search near linear.
+
+#ifndef STREW_TRANSFORMS_PLAN_CATALOG_H
+#define STREW_TRANSFORMS_PLAN_CATALOG_H
+
+#include "transforms/plan/CostModel.h"
+#include "transforms/plan/Graph.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+namespace mlir::strew {
+
+using ShardingId = int;
+using OptionId = int;
+
+/// A strategy that a node may take.
+struct Option {
+  Strategy strategy;
+  SmallVector<ShardingId, 4> shardings;
+  double seconds = 0;
+};
+
+class Catalog {
+public:
+  Catalog(const Graph &graph, const CostModel &model);
+
+  const Option &option(OptionId id) const { return options[id]; }
+  const Sharding &sharding(ShardingId id) const { return shardings[id]; }
+  ShardingId intern(const Sharding &sharding);
+
+  /// Whether `varyRoles` alone would not come up with it.
+  bool isUnusual(ShardingId id) const { return unusual[id]; }
+
+  /// The node's option that replicates all that it is free to.
+  OptionId first(int node) const { return kinds[kindOf[node]].first; }
+  bool isFixed(int node) const { return kinds[kindOf[node]].isFixed; }
+
+  /// The node's options for `induceRoles` and `varyRoles`. The lists stay valid.
+  ArrayRef<OptionId> induce(Port port, ShardingId sharding, OptionId base);
+  ArrayRef<OptionId> vary(int node, OptionId base, int axis);
+
+  double routeSeconds(RankedTensorType type, ShardingId from, ShardingId to);
+  /// A measure of the work done so far that does not depend on the clock.
+  size_t routesPlanned() const { return routes.size(); }
+
+private:
+  /// What nodes with the same options share.
+  struct Kind {
+    const Node *example = nullptr;
+    bool isFixed = false;
+    OptionId first = 0;
+  };
+
+  std::optional<OptionId> optionFor(int kind, Roles roles);
+  OptionId addOption(int kind, Strategy strategy);
+  std::vector<OptionId> optionsFor(int kind, std::vector<Roles> all);
+
+  const CostModel &model;
+  std::vector<Kind> kinds;
+  std::vector<int> kindOf;
+  std::deque<Option> options;
+  std::deque<Sharding> shardings;
+  std::vector<bool> unusual;
+  std::unordered_map<Sharding, ShardingId, ::strew::ShardingHash> shardingIds;
+  /// By kind and roles.
+  DenseMap<std::pair<int, ShardingId>, std::optional<OptionId>> optionIds;
+  DenseMap<std::tuple<OptionId, int, ShardingId>, std::vector<OptionId>> induced;
+  DenseMap<std::pair<OptionId, int>, std::vector<OptionId>> varied;
+  DenseMap<std::tuple<Type, ShardingId, ShardingId>, double> routes;
+};
+
+} // namespace mlir::strew
+
+#endif // STREW_TRANSFORMS_PLAN_CATALOG_H

@@ -1,0 +1,175 @@
+#include "transforms/plan/CostModel.h"
+
+#include "dialect/Elements.h"
+#include "layout/Ownership.h"
+#include "layout/Refine.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace mlir::strew {
+
+using ::strew::Digit;
+
+static int64_t nominal(int64_t size) { return ShapedType::isDynamic(size) ? kNominalSize : size; }
+
+double localElements(const Sharding &sharding, ArrayRef<int64_t> shape) {
+  double count = 1;
+  for (auto [dim, size] : llvm::enumerate(shape))
+    count *= static_cast<double>(localSize(sharding, static_cast<int>(dim), nominal(size), 0));
+  return count;
+}
+
+Type CostModel::localElement(Type element, const Sharding &sharding) const {
+  bool isNarrow = element.isF16() || (widenReductions && element.isBF16());
+  return isNarrow && sharding.combiner() == Combiner::Sum ? Float32Type::get(element.getContext())
+                                                          : element;
+}
+
+double CostModel::wireSeconds(CollectiveKind kind, const Axes &axes, double bytes) const {
+  double share = 1 - 1 / static_cast<double>(groupSize(axes));
+  if (kind == CollectiveKind::AllReduce)
+    share *= 2;
+  else if (kind == CollectiveKind::Exchange)
+    share = 1;
+  Link link = hardware.linkOver(mesh, axes);
+  return link.latency + share * bytes / link.bandwidth;
+}
+
+/// The busiest rank's traffic in closed form, where all cuts are digits that nest.
+static std::optional<double> evenExchangeElements(Transfer transfer) {
+  splitLike(transfer.from, transfer.shape, transfer.to);
+  splitLike(transfer.to, transfer.shape, transfer.from);
+  double held = localElements(transfer.from, transfer.shape);
+  double kept = held;
+  double sent = held * static_cast<double>(groupSize(transfer.axes));
+  for (auto [dim, size] : llvm::enumerate(transfer.shape)) {
+    Cuts from = transfer.from.cutsOf(static_cast<int>(dim));
+    Cuts to = transfer.to.cutsOf(static_cast<int>(dim));
+    if (from == to)
+      continue;
+    std::optional<std::vector<Digit>> before = digitsOf(from, size);
+    std::optional<std::vector<Digit>> after = digitsOf(to, size);
+    if (!before || !after)
+      return std::nullopt;
+    for (const Digit &digit : *after) {
+      if (llvm::is_contained(*before, digit))
+        continue;
+      bool clashes = false;
+      for (const Digit &other : *before) {
+        if (std::max(digit.stride, other.stride) % std::min(digit.stride, other.stride) != 0)
+          return std::nullopt;
+        clashes |= digit.stride < other.span() && other.stride < digit.span();
+      }
+      auto ways = static_cast<double>(digit.axis.size);
+      kept = clashes ? 0 : kept / ways;
+      if (!clashes || transfer.from.uses(digit.axis))
+        sent /= ways;
+    }
+  }
+  return std::max(sent, localElements(transfer.to, transfer.shape)) - kept;
+}
+
+/// Exact where that is quick, and otherwise as if no rank kept anything.
+static double exchangeElements(const Transfer &transfer) {
+  constexpr int64_t kMostRunsToCount = 256;
+  if (transfer.isRedistribution())
+    if (std::optional<double> elements = evenExchangeElements(transfer))
+      return *elements;
+  Axes involved;
+  int64_t runs = 1;
+  double copies = static_cast<double>(groupSize(transfer.axes));
+  for (const Placement &cut :
+       llvm::concat<const Placement>(transfer.from.placements, transfer.to.placements)) {
+    if (cut.isShard())
+      involved.push_back(cut.axis);
+    runs = std::max({runs, cut.groups, static_cast<int64_t>(cut.groupSizes.size())});
+  }
+  if (groupSize(spanningAxes(involved)) * runs <= kMostRunsToCount || !transfer.isRedistribution())
+    return static_cast<double>(countedElements(transfer));
+  for (const SubAxis &axis : transfer.to.shardAxes())
+    if (llvm::any_of(transfer.axes, [&](const SubAxis &other) { return other.overlaps(axis); }))
+      copies /= static_cast<double>(axis.size);
+  return std::max(localElements(transfer.from, transfer.shape) * copies,
+                  localElements(transfer.to, transfer.shape));
+}
+
+/// Whether the pieces under `fine` lie one after the other, in rank order, within those of
+/// `coarse`.
+static bool isContiguous(const Sharding &fine, const Sharding &coarse, ArrayRef<int64_t> shape) {
+  std::optional<int> outermost;
+  for (auto [dim, size] : llvm::enumerate(shape))
+    if (!outermost && localSize(coarse, static_cast<int>(dim), size, 0) != 1)
+      outermost = static_cast<int>(dim);
+  return llvm::all_of(fine.placements, [&](const Placement &cut) {
+    return !cut.isShard() || llvm::is_contained(coarse.placements, cut) ||
+           (cut.dim == outermost && !cut.isGrouped());
+  });
+}
+
+double CostModel::transferSeconds(const Transfer &transfer, Type element) const {
+  auto size = static_cast<double>(getElementBytes(localElement(element, transfer.from)));
+  double in = size * localElements(transfer.from, transfer.shape);
+  double out = size * localElements(transfer.to, transfer.shape);
+  if (transfer.axes.empty()) {
+    bool isView = transfer.isRedistribution() &&
+                  llvm::all_of(transfer.to.placements, [&](const Placement &cut) {
+                    return !cut.isGrouped() || llvm::is_contained(transfer.from.placements, cut);
+                  });
+    return kStepSeconds + (isView ? 0 : copySeconds(out));
+  }
+  double bytes = std::max(in, out);
+  double packed = 0;
+  switch (transfer.kind) {
+  case CollectiveKind::AllReduce:
+    break;
+  case CollectiveKind::AllGather:
+    packed = isContiguous(transfer.from, transfer.to, transfer.shape) ? 0 : out;
+    break;
+  case CollectiveKind::ReduceScatter:
+    packed = isContiguous(transfer.to, transfer.from, transfer.shape) ? 0 : in;
+    break;
+  case CollectiveKind::AllToAll:
+    packed = out;
+    break;
+  case CollectiveKind::Exchange:
+    bytes = size * exchangeElements(
+                       transfer.withSizes(::strew::Shape(transfer.shape.size(), kNominalSize)));
+    packed = out;
+    break;
+  }
+  // On a tie, a collective that libraries have a tuned algorithm for wins.
+  double steps = transfer.kind == CollectiveKind::Exchange ? 8 : 4;
+  return steps * kStepSeconds + wireSeconds(transfer.kind, transfer.axes, bytes) +
+         copySeconds(packed);
+}
+
+double CostModel::opSeconds(const Rule &rule, const Strategy &strategy) const {
+  double bytes = 0;
+  double seconds = 0;
+  for (auto [index, tensor, sharding] : llvm::enumerate(rule.tensors, strategy.shardings)) {
+    Type element = tensor.type.getElementType();
+    bytes += tensor.traffic * localElements(sharding, tensor.type.getShape()) *
+             static_cast<double>(getElementBytes(localElement(element, sharding)));
+    if (!strategy.shifted.empty())
+      if (std::optional<Transfer> shift = getShift(rule, strategy, static_cast<int>(index)))
+        seconds += transferSeconds(*shift, element);
+    for (const Placement &placement : sharding.placements)
+      if (!placement.isShard() || placement.isGrouped() || placement.unit != 1)
+        seconds += kStepSeconds / 16;
+  }
+  double compute = 0;
+  if (rule.productLoops > 0) {
+    auto loops = llvm::map_to_vector(ArrayRef(rule.factors).take_front(rule.productLoops),
+                                     [](const Factor &factor) { return factor.size; });
+    compute = 2 * localElements(strategy.roles, loops) /
+              hardware.flopsFor(rule.tensors.front().type.getElementType());
+  }
+  return seconds + std::max(compute, bytes / hardware.memoryBandwidth);
+}
+
+} // namespace mlir::strew

@@ -1,0 +1,101 @@
+// A normalised function as the things that have a sharding to choose, and the tensors between them.
+
+#ifndef STREW_TRANSFORMS_PLAN_GRAPH_H
+#define STREW_TRANSFORMS_PLAN_GRAPH_H
+
+#include "dialect/Dialect.h"
+#include "dialect/rules/Rule.h"
+#include "dialect/rules/Strategy.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/DenseMap.h"
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+namespace mlir::strew {
+
+/// Where the IR records the sharding of a site.
+struct Slot {
+  enum class Kind : uint8_t { Argument, Result, Redistribute, OperandList, ResultList };
+
+  Kind kind;
+  Operation *op;
+  unsigned index = 0;
+
+  /// Null if nothing is recorded.
+  ShardingAttr read() const;
+};
+
+/// An op with its rule, or a site: a place where values must share one sharding, such as an
+/// argument, a redistribution or what a loop carries. A site has the identity rule.
+struct Node {
+  const Rule *rule = nullptr;
+  /// Null for a site.
+  Operation *op = nullptr;
+  /// How often it runs.
+  double weight = 1;
+  SmallVector<Slot, 1> slots;
+  /// What a site's annotation asks for. It may have open placements.
+  std::optional<Sharding> pin;
+  /// Whether open placements may become partial, which those of the signature may not.
+  bool mayBePartial = true;
+  /// The strategy that the IR records for an op.
+  std::optional<Strategy> recorded;
+};
+
+/// A tensor of a node's rule.
+struct Port {
+  int node;
+  int tensor;
+};
+
+/// A tensor value, which is redistributed where it is defined, once for all uses that agree.
+struct Net {
+  Value value;
+  Port source;
+  SmallVector<Port, 2> uses;
+  double weight = 1;
+};
+
+class Graph {
+public:
+  /// Reports what in the function cannot be sharded.
+  static FailureOr<Graph> build(func::FuncOp function);
+
+  Graph() = default;
+  Graph(Graph &&) = default;
+
+  func::FuncOp function;
+  FlatSymbolRefAttr meshName;
+  Mesh mesh;
+  /// Producers come before their users, except around loops.
+  std::vector<Node> nodes;
+  std::vector<Net> nets;
+  DenseMap<Value, int> netOf;
+  DenseMap<OpOperand *, Port> portOf;
+  DenseMap<Operation *, int> nodeOf;
+  /// Ops whose results depend on no tensor but constants. They are no nodes: each user gets its
+  /// own, made with the sharding it needs, so they tie nothing together.
+  DenseMap<Operation *, const Rule *> factories;
+  std::vector<Operation *> opsWithoutRule;
+
+  bool isFactory(Value value) const { return factories.contains(value.getDefiningOp()); }
+
+  /// Equal rules get one address.
+  const Rule *intern(Rule rule);
+
+private:
+  std::deque<Rule> rules;
+  std::unordered_multimap<size_t, const Rule *> rulesByHash;
+};
+
+/// Whether strew partitions `function`: it has a body, is no local program yet, and is an entry.
+bool isToBePartitioned(func::FuncOp function);
+
+} // namespace mlir::strew
+
+#endif // STREW_TRANSFORMS_PLAN_GRAPH_H

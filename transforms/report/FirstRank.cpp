@@ -1,0 +1,190 @@
+#include "transforms/report/FirstRank.h"
+
+#include "dialect/Elements.h"
+#include "dialect/LocalProgram.h"
+#include "layout/Ownership.h"
+#include "transforms/plan/CostModel.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+namespace mlir::strew {
+
+using ::strew::Shape;
+
+static RankedTensorType typeOf(Value value) { return cast<RankedTensorType>(value.getType()); }
+
+static bool isDynamicTensor(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type && !type.hasStaticShape();
+}
+
+FirstRank::FirstRank(func::FuncOp local) : mesh(getMesh(local)) {
+  for (BlockArgument argument : local.getArguments()) {
+    unsigned index = argument.getArgNumber();
+    if (local.getArgAttr(index, kSizeOfAttr)) {
+      scalars[argument] = IntegerAttr::get(argument.getType(), kNominalSize);
+      assumes = true;
+    }
+    auto global = local.getArgAttrOfType<TypeAttr>(index, kGlobalTypeAttr);
+    auto sharding = local.getArgAttrOfType<ShardingAttr>(index, kShardingAttr);
+    if (!isDynamicTensor(argument) || !global || !sharding)
+      continue;
+    ArrayRef<int64_t> shape = cast<RankedTensorType>(global.getValue()).getShape();
+    Shape sized = shape.vec();
+    std::ranges::replace(sized, ShapedType::kDynamic, kNominalSize);
+    shapes[argument] = localShape(sharding.resolve(mesh, shape), sized, 0);
+  }
+  evaluate(local.front());
+}
+
+Shape FirstRank::shapeOf(Value tensor) const {
+  if (auto known = shapes.find(tensor); known != shapes.end())
+    return known->second;
+  Shape shape = typeOf(tensor).getShape().vec();
+  assumes |= ShapedType::isDynamicShape(shape);
+  std::ranges::replace(shape, ShapedType::kDynamic, kNominalSize);
+  return shape;
+}
+
+int64_t FirstRank::bytesOf(Value tensor) const {
+  return ShapedType::getNumElements(shapeOf(tensor)) *
+         getElementBytes(getElementTypeOrSelf(tensor));
+}
+
+int64_t FirstRank::sizeOf(OpFoldResult index) const {
+  auto value = dyn_cast<Value>(index);
+  if (auto number =
+          dyn_cast_if_present<IntegerAttr>(value ? scalars.lookup(value) : cast<Attribute>(index)))
+    return number.getValue().getSExtValue();
+  assumes = true;
+  return kNominalSize;
+}
+
+Shape FirstRank::sizesOf(ArrayRef<int64_t> shape, ValueRange dynamic) const {
+  Shape sized = shape.vec();
+  auto next = dynamic.begin();
+  for (int64_t &size : sized)
+    if (ShapedType::isDynamic(size))
+      size = next == dynamic.end() ? kNominalSize : sizeOf(*next++);
+  return sized;
+}
+
+Transfer FirstRank::transferOf(CollectiveOpInterface op) const {
+  return getTransfer(op).withSizes(
+      sizesOf(Shape(op.getSizes().size(), ShapedType::kDynamic), op.getSizes()));
+}
+
+std::optional<int64_t> FirstRank::tripsOf(Operation *op) const {
+  auto loop = dyn_cast<scf::ForOp>(op);
+  if (!loop ||
+      !llvm::all_of(op->getOperands().take_front(3), [&](Value v) { return scalars.contains(v); }))
+    return std::nullopt;
+  int64_t span = sizeOf(loop.getUpperBound()) - sizeOf(loop.getLowerBound());
+  return span <= 0 ? 0 : llvm::divideCeilSigned(span, std::max<int64_t>(sizeOf(loop.getStep()), 1));
+}
+
+Shape FirstRank::inferShape(OpResult result) {
+  Operation *op = result.getOwner();
+  ArrayRef<int64_t> declared = typeOf(result).getShape();
+  if (auto collective = dyn_cast<CollectiveOpInterface>(op))
+    return targetShape(transferOf(collective), 0);
+  if (auto slice = dyn_cast<LocalSliceOp>(op))
+    return localShape(slice.getTo().resolve(mesh, slice.getShape()),
+                      sizesOf(slice.getShape(), slice.getSizes()), 0);
+  if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
+    return shapeOf(destinationStyle.getTiedOpOperand(result)->get());
+  if (isa<tensor::EmptyOp, ViewOp>(op))
+    return sizesOf(declared, op->getOperands().drop_front(isa<ViewOp>(op) ? 1 : 0));
+  if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
+    return sizesOf(declared, slice.getSizes());
+  if (auto loop = dyn_cast<scf::ForOp>(op))
+    return shapeOf(loop.getTiedLoopInit(result)->get());
+  if (isa<scf::IfOp, scf::WhileOp>(op))
+    return shapeOf(op->getRegion(0).front().getTerminator()->getOperands().take_back(
+        op->getNumResults())[result.getResultNumber()]);
+
+  Shape shape = sizesOf(declared, {});
+  if (auto einsum = dyn_cast<EinsumOp>(op)) {
+    for (auto [input, map] : llvm::zip(einsum.getInputs(), einsum.getIndexingMaps()))
+      for (auto [dim, size] : llvm::enumerate(shapeOf(input)))
+        if (map.getDimPosition(dim) < shape.size())
+          shape[map.getDimPosition(dim)] = size;
+    return shape;
+  }
+  if (!isa<tensor::ConcatOp, tensor::PadOp, tensor::CastOp, tensor::BitcastOp, StrideOrderOp,
+           BarrierOp, ViewAsRealOp, ViewAsComplexOp>(op)) {
+    assumes = true;
+    return shape;
+  }
+  for (auto [size, given] : llvm::zip(shape, shapeOf(op->getOperand(result.getResultNumber()))))
+    size = given;
+  if (auto concat = dyn_cast<tensor::ConcatOp>(op))
+    for (Value input : concat.getInputs().drop_front())
+      shape[concat.getDim()] += shapeOf(input)[concat.getDim()];
+  if (auto pad = dyn_cast<tensor::PadOp>(op))
+    for (auto [size, low, high] : llvm::zip(shape, pad.getMixedLowPad(), pad.getMixedHighPad()))
+      size += sizeOf(low) + sizeOf(high);
+  return shape;
+}
+
+void FirstRank::evaluate(Operation *op) {
+  if (isa<AxisIndexOp>(op)) {
+    scalars[op->getResult(0)] = IntegerAttr::get(op->getResult(0).getType(), 0);
+    return;
+  }
+  if (auto dim = dyn_cast<tensor::DimOp>(op)) {
+    Shape shape = shapeOf(dim.getSource());
+    if (auto index = static_cast<size_t>(sizeOf(dim.getIndex())); index < shape.size())
+      scalars[dim] = IntegerAttr::get(dim.getType(), shape[index]);
+    return;
+  }
+  if (op->getNumResults() != 1 || !op->getResult(0).getType().isIntOrIndex() ||
+      op->getNumRegions() > 0)
+    return;
+  auto operands =
+      llvm::map_to_vector(op->getOperands(), [&](Value v) { return scalars.lookup(v); });
+  if (llvm::is_contained(operands, nullptr))
+    return;
+  // Folding may change the op that it is given.
+  OwningOpRef<Operation *> copy = op->clone();
+  SmallVector<OpFoldResult> folded;
+  if (failed(copy.get()->fold(operands, folded)) || folded.empty())
+    return;
+  auto same = dyn_cast<Value>(folded.front());
+  if (auto number = dyn_cast_if_present<IntegerAttr>(same ? scalars.lookup(same)
+                                                          : cast<Attribute>(folded.front())))
+    scalars[op->getResult(0)] = number;
+}
+
+void FirstRank::evaluate(Block &block) {
+  for (Operation &op : block) {
+    evaluate(&op);
+    if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op)) {
+      // A region's tensors are as large as when they enter it first.
+      ValueRange entering = op.getOperands();
+      for (Region &region : op.getRegions()) {
+        if (region.empty())
+          continue;
+        for (BlockArgument argument : region.getArguments())
+          if (isDynamicTensor(argument))
+            shapes.try_emplace(argument, shapeOf(entering.take_back(
+                                             region.getNumArguments())[argument.getArgNumber()]));
+        evaluate(region.front());
+        entering = region.front().getTerminator()->getOperands();
+      }
+    }
+    for (OpResult result : op.getResults())
+      if (isDynamicTensor(result))
+        shapes.try_emplace(result, inferShape(result));
+  }
+}
+
+} // namespace mlir::strew

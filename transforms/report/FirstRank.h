@@ -1,0 +1,46 @@
+#ifndef STREW_TRANSFORMS_REPORT_FIRSTRANK_H
+#define STREW_TRANSFORMS_REPORT_FIRSTRANK_H
+
+#include "dialect/Dialect.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+#include <cstdint>
+#include <optional>
+
+namespace mlir::strew {
+
+/// The shapes in a local program on rank 0, which has the largest piece of every tensor.
+class FirstRank {
+public:
+  explicit FirstRank(func::FuncOp local);
+
+  ::strew::Shape shapeOf(Value tensor) const;
+  int64_t bytesOf(Value tensor) const;
+
+  /// With its dynamic sizes filled in.
+  Transfer transferOf(CollectiveOpInterface op) const;
+
+  /// How often one run of `op` runs its regions, if that is known.
+  std::optional<int64_t> tripsOf(Operation *op) const;
+
+  /// Whether a size had to be taken as `kNominalSize`.
+  bool assumesSizes() const { return assumes; }
+
+private:
+  void evaluate(Block &block);
+  void evaluate(Operation *op);
+  ::strew::Shape inferShape(OpResult result);
+  int64_t sizeOf(OpFoldResult index) const;
+  ::strew::Shape sizesOf(ArrayRef<int64_t> shape, ValueRange dynamic) const;
+
+  Mesh mesh;
+  DenseMap<Value, Attribute> scalars;
+  /// Only for tensors with dynamic sizes.
+  DenseMap<Value, ::strew::Shape> shapes;
+  mutable bool assumes = false;
+};
+
+} // namespace mlir::strew
+
+#endif // STREW_TRANSFORMS_REPORT_FIRSTRANK_H

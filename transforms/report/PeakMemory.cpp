@@ -1,0 +1,173 @@
+#include "transforms/report/PeakMemory.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Interfaces/DestinationStyleOpInterface.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace mlir::strew {
+
+static bool isTensor(Value value) { return isa<RankedTensorType>(value.getType()); }
+
+namespace {
+
+class Liveness {
+public:
+  explicit Liveness(const FirstRank &rank) : rank(rank) {}
+
+  int64_t run(func::FuncOp local) {
+    int64_t lasting = 0;
+    for (Value argument : local.getArguments())
+      if (isTensor(argument))
+        buffers[add(argument)].lasts = true;
+    scan(local.front());
+    for (auto [index, result] : llvm::enumerate(local.front().getTerminator()->getOperands())) {
+      if (!isTensor(result))
+        continue;
+      Buffer &buffer = buffers[earliest(bufferOf.at(result))];
+      if (auto alias = local.getResultAttrOfType<IntegerAttr>(index, kAliasAttr)) {
+        // An update that was made in the argument's buffer needs no other.
+        Value argument = local.getArgument(alias.getValue().getZExtValue());
+        if (!buffer.lasts && (buffer.destination == bufferOf.at(argument) ||
+                              buffers[bufferOf.at(argument)].last <= buffer.first))
+          buffer.bytes = 0;
+      } else if (buffer.lasts || buffer.bytes != rank.bytesOf(result)) {
+        lasting += rank.bytesOf(result);
+      } else {
+        buffer.lasts = true;
+      }
+    }
+
+    std::vector<int64_t> changes(now + 2);
+    for (auto [index, buffer] : llvm::enumerate(buffers))
+      buffers[earliest(index)].last = std::max(buffers[earliest(index)].last, buffer.last);
+    for (auto [index, buffer] : llvm::enumerate(buffers)) {
+      if (earliest(index) != index)
+        continue;
+      changes[buffer.lasts ? 0 : buffer.first] += buffer.bytes;
+      changes[buffer.lasts ? now + 1 : buffer.last + 1] -= buffer.bytes;
+    }
+    int64_t live = 0;
+    int64_t peak = 0;
+    for (int64_t change : changes)
+      peak = std::max(peak, live += change);
+    return lasting + peak;
+  }
+
+private:
+  struct Buffer {
+    int64_t bytes = 0;
+    size_t first = 0;
+    size_t last = 0;
+    Block *block = nullptr;
+    bool lasts = false;
+    /// The buffer of the `outs` that its op was given.
+    std::optional<size_t> destination;
+  };
+
+  size_t add(Value value) {
+    bool isFree = value.getDefiningOp<tensor::EmptyOp>() != nullptr;
+    buffers.push_back({isFree ? 0 : rank.bytesOf(value), now, now, value.getParentBlock()});
+    return bufferOf[value] = buffers.size() - 1;
+  }
+
+  /// The first of a chain of buffers, each of which an op wrote into the one before as that died.
+  size_t earliest(size_t index) {
+    const Buffer &buffer = buffers[index];
+    if (!buffer.destination)
+      return index;
+    auto [entry, isNew] = chainStarts.try_emplace(index, index);
+    const Buffer &destination = buffers[*buffer.destination];
+    if (!isNew || destination.last != buffer.first || destination.bytes != buffer.bytes ||
+        destination.lasts)
+      return entry->second;
+    size_t start = earliest(*buffer.destination);
+    return chainStarts[index] = start;
+  }
+
+  /// A tensor from outside a loop lives until the loop ends.
+  void use(Value value, Operation *user) {
+    auto found = bufferOf.find(value);
+    if (found == bufferOf.end())
+      return;
+    if (buffers[found->second].block == user->getBlock())
+      buffers[found->second].last = now;
+    else
+      outerUses.push_back(found->second);
+  }
+
+  void scan(Block &block) {
+    for (Operation &op : block) {
+      ++now;
+      if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op)) {
+        scanControlFlow(&op);
+        continue;
+      }
+      op.walk([&](Operation *user) {
+        for (Value operand : user->getOperands())
+          if (!isa<tensor::DimOp>(user))
+            use(operand, &op);
+      });
+      for (OpResult result : op.getResults())
+        if (isTensor(result))
+          define(result);
+    }
+  }
+
+  void scanControlFlow(Operation *op) {
+    size_t earlier = outerUses.size();
+    for (Value operand : op->getOperands())
+      use(operand, op);
+    for (Value result : op->getResults())
+      if (isTensor(result))
+        add(result);
+    for (Region &region : op->getRegions())
+      for (Block &block : region)
+        scan(block);
+    for (Value result : op->getResults())
+      use(result, op);
+    for (size_t index : llvm::drop_begin(outerUses, earlier))
+      buffers[index].last = now;
+  }
+
+  void define(OpResult result) {
+    Operation *op = result.getOwner();
+    if (isa<ViewOp, ViewAsRealOp, ViewAsComplexOp, LocalSliceOp, BarrierOp, tensor::ExtractSliceOp,
+            tensor::CastOp, tensor::BitcastOp>(op)) {
+      if (auto source = bufferOf.find(op->getOperand(result.getResultNumber()));
+          source != bufferOf.end()) {
+        size_t shared = source->second;
+        bufferOf[result] = shared;
+      }
+      return;
+    }
+    Buffer &buffer = buffers[add(result)];
+    buffer.lasts = isa<arith::ConstantOp>(op);
+    if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
+      if (auto found = bufferOf.find(destinationStyle.getTiedOpOperand(result)->get());
+          found != bufferOf.end())
+        buffer.destination = found->second;
+  }
+
+  const FirstRank &rank;
+  size_t now = 0;
+  std::vector<Buffer> buffers;
+  /// What a loop carries has no entry: it lies in the buffers of the loop's results.
+  DenseMap<Value, size_t> bufferOf;
+  DenseMap<size_t, size_t> chainStarts;
+  std::vector<size_t> outerUses;
+};
+
+} // namespace
+
+int64_t getPeakBytes(func::FuncOp local, const FirstRank &rank) {
+  return Liveness(rank).run(local);
+}
+
+} // namespace mlir::strew
