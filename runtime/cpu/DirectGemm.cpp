@@ -31,18 +31,65 @@ DataType dataTypeOf(abi::ElementType type) {
   return type == abi::kF16 ? DataType::f16 : DataType::undef;
 }
 
+/// A matrix as BLAS sees it.
+struct Layout {
+  bool isTransposed = false;
+  int64_t leading = 0;
+};
+
 /// Gives nothing unless the matrix is row-major or column-major, with any leading dimension.
-std::optional<dnnl::memory::desc> describe(const Matrix &matrix, int64_t rows, int64_t columns) {
-  // Its kernels hold offsets in 32 bits.
-  if (((rows - 1) * matrix.rowStride + (columns - 1) * matrix.columnStride) * matrix.type.bytes() >
-      std::numeric_limits<int32_t>::max())
-    return std::nullopt;
-  const DataType type = dataTypeOf(matrix.type);
+std::optional<Layout> layoutOf(const Matrix &matrix, int64_t rows, int64_t columns) {
   if ((columns == 1 || matrix.columnStride == 1) && (rows == 1 || matrix.rowStride >= columns))
-    return {{{rows, columns}, type, {rows == 1 ? columns : matrix.rowStride, 1}}};
+    return Layout{false, rows == 1 ? columns : matrix.rowStride};
   if (rows > 1 && matrix.rowStride == 1 && matrix.columnStride >= rows)
-    return {{{rows, columns}, type, {1, matrix.columnStride}}};
+    return Layout{true, matrix.columnStride};
   return std::nullopt;
+}
+
+std::optional<dnnl::memory::desc> describe(const Matrix &matrix, int64_t rows, int64_t columns) {
+  const std::optional<Layout> layout = layoutOf(matrix, rows, columns);
+  const int64_t extent = (rows - 1) * matrix.rowStride + (columns - 1) * matrix.columnStride;
+  // Some of the primitive's kernels hold offsets in 32 bits.
+  if (!layout || extent * matrix.type.bytes() > std::numeric_limits<int32_t>::max())
+    return std::nullopt;
+  using Strides = dnnl::memory::dims;
+  return {{{rows, columns},
+           dataTypeOf(matrix.type),
+           layout->isTransposed ? Strides{1, layout->leading} : Strides{layout->leading, 1}}};
+}
+
+enum class Route : uint8_t { Sgemm, Primitive, Tiles };
+
+/// The matmul primitive is tuned for AVX-512; without that, oneDNN's sgemm is up to a third faster.
+/// But sgemm reads the rhs of a smallish product unpacked, and halves its speed if the rows all
+/// fall in the same few cache sets.
+Route routeOf(const Gemm &gemm) {
+  constexpr int64_t kConflictingStride = 512;
+  constexpr int64_t kPackedFrom = 264;
+  const bool isTuned = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) &
+                        dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
+  if (isTuned || gemm.lhs.type != abi::kF32 || gemm.product->hasBias)
+    return Route::Primitive;
+  const bool isUnpacked = gemm.m * gemm.n < kPackedFrom * (gemm.m + gemm.n);
+  if (!isUnpacked || gemm.m <= 8 || gemm.rhs.rowStride % kConflictingStride != 0)
+    return Route::Sgemm;
+  return gemm.k >= 128 ? Route::Tiles : Route::Primitive;
+}
+
+bool trySgemm(const Gemm &gemm) {
+  const auto lhs = layoutOf(gemm.lhs, gemm.m, gemm.k);
+  const auto rhs = layoutOf(gemm.rhs, gemm.k, gemm.n);
+  const auto result = layoutOf(gemm.result, gemm.m, gemm.n);
+  if (!lhs || !rhs || !result || result->isTransposed)
+    return false;
+  auto floats = [](const Matrix &matrix) { return reinterpret_cast<float *>(matrix.data); };
+  dnnl::error::wrap_c_api(
+      dnnl_sgemm(lhs->isTransposed ? 'T' : 'N', rhs->isTransposed ? 'T' : 'N', gemm.m, gemm.n,
+                 gemm.k, static_cast<float>(gemm.product->scale), floats(gemm.lhs), lhs->leading,
+                 floats(gemm.rhs), rhs->leading, gemm.product->accumulates ? 1 : 0,
+                 floats(gemm.result), result->leading),
+      "oneDNN's sgemm failed");
+  return true;
 }
 
 dnnl::primitive_attr attributesOf(const abi::Product &product) {
@@ -155,10 +202,13 @@ DirectGemm::DirectGemm() = default;
 DirectGemm::~DirectGemm() = default;
 
 bool DirectGemm::tryToRun(const Gemm &gemm) {
+  // BLAS skips a product that is scaled by 0, and so its NaNs.
   if (gemm.lhs.type != gemm.rhs.type || dataTypeOf(gemm.lhs.type) == DataType::undef ||
       (gemm.result.type != gemm.lhs.type && gemm.result.type != abi::kF32) ||
-      gemm.product->activation != Activation::None)
+      gemm.product->activation != Activation::None || gemm.product->scale == 0)
     return false;
+  if (const Route route = routeOf(gemm); route != Route::Primitive)
+    return route == Route::Sgemm && trySgemm(gemm);
   if (!state)
     state = std::make_unique<State>();
   const Key key = keyOf(gemm);

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdio>
 #include <fstream>
 
 namespace strew::test {
@@ -67,6 +68,7 @@ TEST(Loading, ChecksTheLibrary) {
 
 TEST(Loading, NamesAFileThatIsNoLibrary) {
   const std::string path = testing::TempDir() + "model.so";
+  std::remove(path.c_str());
   strew_program *program = nullptr;
   EXPECT_TRUE(fails(strew_program_load(path.c_str(), &program), STREW_NOT_FOUND, path));
   std::ofstream(path) << "func.func";

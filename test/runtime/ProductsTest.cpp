@@ -143,6 +143,18 @@ TEST(Products, F32) {
     check(randomCases({abi::kF32, abi::kF32, abi::kF32}, 250, random), mode);
 }
 
+TEST(Products, F32WithPowerOfTwoStrides) {
+  Random random(5);
+  std::vector<Case> cases;
+  for (int64_t k : {16, 130}) {
+    Case &each = cases.emplace_back(abi::Product{}, Shape{}, 9, 512, k, random);
+    each.rhs = Array(abi::kF32, each.rhs.shape);
+    each.result = Array(abi::kF32, each.result.shape);
+    forEachIndex(each.rhs.shape, [&](const Shape &at) { each.rhs.set(at, draw(random, -7, 7)); });
+  }
+  check(cases, Mode::OneThread);
+}
+
 TEST(Products, SixteenBitFloatsAreSummedInF32) {
   Random random(2);
   for (abi::ElementType type : {abi::kBF16, abi::kF16})
@@ -180,6 +192,10 @@ TEST(Products, NanPropagatesButAnOverwrittenResultIsIgnored) {
       each.rhs.set({0, 0}, HUGE_VAL);
       each.result.set({1, 1}, kNan);
     }
+    Case &vector = cases.emplace_back(abi::Product{type, type, type}, Shape{}, 1, 40, 40, random);
+    vector.lhs.set({0, 1}, 0);
+    vector.rhs.set({1, 1}, kNan);
+    vector.result.set({0, 2}, kNan);
   }
   check(cases, Mode::OneThread);
 }
