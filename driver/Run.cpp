@@ -43,7 +43,7 @@ struct RunFlags : ProgramFlags {
                           Help("The dynamic sizes of random inputs: one for all, or one each"),
                           own};
   Flag<double> timeout{"timeout", Named("seconds"), Help("How long a rank waits for another"), own};
-  Flag<int64_t> threads{"threads", Named("N"),
+  Flag<int64_t> threads{"rank-threads", Named("N"),
                         Help("For each rank; by default its share of the cores"), own};
 
   ::strew::run::Options toOptions() const {
