@@ -58,7 +58,7 @@ LogicalResult Frontend::readTarget() {
   std::string lower = StringRef(flags.target).trim().lower();
   auto [device, chip] = StringRef(lower).split(':');
   if (device == "cuda")
-    backendOptions = {Target::Cuda, chip.str()};
+    backendOptions = {Target::Cuda, chip.str(), flags.tf32};
   else if (lower != "cpu")
     return error() << "--target=" << flags.target.getValue() << ": expected cpu, cuda or cuda:CHIP";
   hardwareName = flags.hardware;

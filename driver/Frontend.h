@@ -45,6 +45,8 @@ struct ProgramFlags {
       shared};
   Flag<bool> widenReductions{"widen-reductions", Help("Keep and send partial sums of bf16 as f32"),
                              shared};
+  Flag<bool> tf32{"tf32", Help("On CUDA, let products of f32 round their operands to TF32"),
+                  shared};
   Flag<bool> noFoldViewMatmul{"no-fold-view-matmul",
                               Help("Leave view -> matmul -> view as it is written"), shared};
 
