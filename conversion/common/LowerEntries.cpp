@@ -46,6 +46,21 @@ SmallVector<Value> isolate(Region &region) {
   return captured;
 }
 
+/// Thousands of pointers that live from the start would make register allocation quadratic.
+void sinkBuffers(host::EntryOp entry) {
+  DenseSet<Operation *> placed;
+  for (Operation &op : *entry.getBody()) {
+    op.walk([&](Operation *user) {
+      for (Value operand : user->getOperands()) {
+        Operation *buffer = operand.getDefiningOp();
+        if (isa_and_nonnull<host::ArgumentOp, host::ResultOp>(buffer) &&
+            placed.insert(buffer).second)
+          buffer->moveBefore(&op);
+      }
+    });
+  }
+}
+
 class EntryLowering {
 public:
   EntryLowering(host::EntryOp entry, abi::Entry described, AbiBuilder &builder, LowerOp lowerOp)
@@ -67,6 +82,7 @@ public:
     func::FuncOp workspaceSize = createQuery("workspace_size", bytes);
 
     terminator.erase();
+    sinkBuffers(entry);
     func::FuncOp body = createFunction("run", SmallVector<Type>(5, pointer));
     body.front().getOperations().splice(body.front().begin(), entry.getBody()->getOperations());
     code.append({body, resultSizes, workspaceSize});

@@ -173,15 +173,50 @@ void freeAfterLastUse(const Buffer &buffer) {
   builder.create<host::FreeOp>(op.getLoc(), op);
 }
 
+/// Gives the first of all sizes that are computed in the same way, as those of repeated layers are.
+class SharedSizes {
+public:
+  /// All sizes are to be built before the block's present ops.
+  explicit SharedSizes(Block &block) : block(block), end(block.begin()) {}
+
+  OpFoldResult operator()(OpFoldResult size) {
+    for (Operation &op :
+         llvm::make_range(last ? std::next(last->getIterator()) : block.begin(), end))
+      add(last = &op);
+    return getConstantIntValue(size) ? size
+                                     : OpFoldResult(firsts.lookupOrDefault(cast<Value>(size)));
+  }
+
+private:
+  void add(Operation *op) {
+    for (OpOperand &operand : op->getOpOperands())
+      operand.set(firsts.lookupOrDefault(operand.get()));
+    using Equivalence = OperationEquivalence;
+    llvm::hash_code hash =
+        Equivalence::computeHash(op, Equivalence::directHashValue, Equivalence::ignoreHashValue,
+                                 Equivalence::IgnoreLocations);
+    Operation *first = ops.try_emplace(hash, op).first->second;
+    if (Equivalence::isEquivalentTo(op, first, Equivalence::exactValueMatch, nullptr,
+                                    Equivalence::IgnoreLocations))
+      firsts.map(op->getResults(), first->getResults());
+  }
+
+  Block &block;
+  Block::iterator end;
+  Operation *last = nullptr;
+  IRMapping firsts;
+  DenseMap<llvm::hash_code, Operation *> ops;
+};
+
 void plan(host::EntryOp entry, int64_t alignment) {
   Timeline timeline(entry);
   std::vector<Buffer> buffers;
   entry.walk([&](host::AllocOp op) { extendLife(buffers.emplace_back(Buffer{op}), op, timeline); });
 
-  // Before the first op, which stays the first of the original ones.
   auto builder = ImplicitLocOpBuilder::atBlockBegin(entry.getLoc(), entry.getBody());
   SizeHoister hoister(builder, /*usesArguments=*/false);
   Guesser guess;
+  SharedSizes shared(*entry.getBody());
   SmallVector<Buffer *> planned;
   for (Buffer &buffer : buffers) {
     Value bytes = buffer.op.getBytes();
@@ -190,7 +225,7 @@ void plan(host::EntryOp entry, int64_t alignment) {
       freeAfterLastUse(buffer);
       continue;
     }
-    buffer.bytes = getAsOpFoldResult(bound);
+    buffer.bytes = shared(getAsOpFoldResult(bound));
     buffer.alignment = alignmentOf(bytes, alignment);
     buffer.guessedBytes = std::max<int64_t>(guess(bound), 1);
     planned.push_back(&buffer);
@@ -208,8 +243,8 @@ void plan(host::EntryOp entry, int64_t alignment) {
     for (const Buffer *other : buffer->conflicts)
       if (liesLower(other, buffer))
         start.add(other->end);
-    offsets.push_back(start.alignedTo(buffer->alignment, builder));
-    buffer->end = host::add(builder, entry.getLoc(), offsets.back(), buffer->bytes);
+    offsets.push_back(shared(start.alignedTo(buffer->alignment, builder)));
+    buffer->end = shared(host::add(builder, entry.getLoc(), offsets.back(), buffer->bytes));
     total.add(buffer->end);
   }
   Value workspace = builder.create<host::WorkspaceOp>(

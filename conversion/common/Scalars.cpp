@@ -80,9 +80,14 @@ public:
     Value r = multiplyAdd(n, f32(-kLn2High), x);
     r = multiplyAdd(n, f32(kLn2High - std::numbers::ln2), r);
 
-    Value series = f32(1.0 / 5040);
-    for (double factorial : {720, 120, 24, 6, 2, 1, 1})
-      series = multiplyAdd(series, r, f32(1 / factorial));
+    // Terms are paired, which shortens the chain of operations that wait for one another.
+    auto pair = [&](double factorial, double next) {
+      return multiplyAdd(f32(1 / next), r, f32(1 / factorial));
+    };
+    Value square = create<arith::MulFOp>(r, r), tail = pair(720, 5040);
+    tail = multiplyAdd(tail, square, pair(24, 120));
+    tail = multiplyAdd(tail, square, pair(2, 6));
+    Value series = create<arith::AddFOp>(multiplyAdd(tail, square, r), f32(1));
 
     // 2^n as two factors, since it may be out of range alone. The shifts drop the shifter's bits.
     Value biased = create<arith::AddIOp>(bitsOf(shifted), i32(2 * 127));

@@ -2,6 +2,7 @@
 
 #include "conversion/common/Passes.h"
 #include "conversion/common/Strides.h"
+#include "conversion/cpu/Masks.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -131,16 +132,30 @@ private:
   Values nest(ArrayRef<unsigned> loops, ValueRange carried, function_ref<Values(ValueRange)> body) {
     if (loops.empty())
       return body(carried);
-    Value zero = constant(0), end = value(sizes[loops.front()]), one = constant(1);
-    auto loop = builder.create<scf::ForOp>(zero, end, one, carried,
-                                           [](OpBuilder &, Location, Value, ValueRange) {});
-    builder.setInsertionPointToEnd(loop.getBody());
-    indices[loops.front()] = loop.getInductionVar();
-    Values next = nest(loops.drop_front(), loop.getRegionIterArgs(), body);
-    builder.setInsertionPointToEnd(loop.getBody());
-    builder.create<scf::YieldOp>(next);
-    builder.setInsertionPointAfter(loop);
-    return loop.getResults();
+    auto run = [&](Value begin, Value end, ValueRange inits) -> Values {
+      auto loop = builder.create<scf::ForOp>(begin, end, constant(1), inits,
+                                             [](OpBuilder &, Location, Value, ValueRange) {});
+      builder.setInsertionPointToEnd(loop.getBody());
+      indices[loops.front()] = loop.getInductionVar();
+      Values next = nest(loops.drop_front(), loop.getRegionIterArgs(), body);
+      builder.setInsertionPointToEnd(loop.getBody());
+      builder.create<scf::YieldOp>(next);
+      builder.setInsertionPointAfter(loop);
+      indices[loops.front()] = {};
+      return loop.getResults();
+    };
+    Value zero = constant(0), end = value(sizes[loops.front()]);
+    bool isInnermost = loops.front() + 1 == sizes.size() && llvm::count(indices, Value()) == 1;
+    if (!mask || !isInnermost)
+      return run(zero, end, carried);
+
+    Value middle = mask->turningPoint(builder, indices, end);
+    maskHolds = mask->holdsFirst();
+    Values halfway = run(zero, middle, carried);
+    maskHolds = !*maskHolds;
+    Values results = run(middle, end, halfway);
+    maskHolds.reset();
+    return results;
   }
 
   void forEach(ArrayRef<unsigned> loops, function_ref<void()> body) {
@@ -174,8 +189,12 @@ private:
     mapping.map(stage.getIndices(), indices);
     mapping.map(stage.getElements(), load(inputs));
     mapping.map(stage.getAccumulators(), accumulators);
-    for (Operation &op : stage.getBody()->without_terminator())
-      builder.clone(op, mapping);
+    for (Operation &op : stage.getBody()->without_terminator()) {
+      if (maskHolds && &op == mask->comparison)
+        mapping.map(op.getResult(0), Value(builder.create<arith::ConstantIntOp>(*maskHolds, 1)));
+      else
+        builder.clone(op, mapping);
+    }
     Values results;
     for (Value yielded : stage.getBody()->back().getOperands())
       results.push_back(mapping.lookupOrDefault(yielded));
@@ -189,6 +208,9 @@ private:
   Values indices;
   /// The loops within a row.
   SmallVector<unsigned> parallel, reductions;
+  std::optional<Mask> mask = findMask(stage);
+  /// Set within either part of a loop that the mask splits.
+  std::optional<bool> maskHolds;
 };
 
 void emitLoops(host::KernelOp kernel, AbiBuilder &builder) {

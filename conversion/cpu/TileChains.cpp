@@ -85,7 +85,7 @@ private:
 
   bool isWorthTiling() {
     double head = estimate(View::of(last.getTarget()).sizes.back());
-    return head <= kWidestHead && head <= estimate(scores.sizes.back()) &&
+    return head <= kWidestHead && 2 * head <= estimate(scores.sizes.back()) &&
            estimate(rows) >= 4 * kFewestRows && estimate(rows) * rowBytes() >= 4 * kTileBytes;
   }
 

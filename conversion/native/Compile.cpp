@@ -25,8 +25,9 @@ std::vector<std::string> hostCpuFeatures() {
 namespace {
 
 /// Kernels are plain loop nests, so a small part of -O3 gives the same code much sooner.
+/// Combining instructions before vectorising would hide a masked reduction.
 constexpr StringLiteral kKernelPasses =
-    "sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "sroa,early-cse,simplifycfg,"
     "loop-mssa(licm,loop-rotate,licm,simple-loop-unswitch),simplifycfg,"
     "loop(indvars,loop-deletion),inject-tli-mappings,loop-vectorize,"
     "instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm)";
