@@ -1,0 +1,318 @@
+// Streams, graphs, communicators and failures, with the compiled step.mlir.
+
+#include "conversion/Backend.h"
+#include "test/gpu/Gpus.h"
+
+#include "mlir/Parser/Parser.h"
+
+#include <cuda_runtime_api.h>
+#include <nccl.h>
+
+#include <array>
+#include <latch>
+#include <thread>
+
+namespace strew::test {
+namespace {
+
+using testing::AnyOf;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Key;
+using testing::Not;
+using Result = std::array<float, 4>;
+
+/// The tables sum to rows (3, 6), (9, 12) and (15, 18), and the weights are (1, 2) and (0, 1).
+constexpr Result kForTokens0And2 = {3, 12, 15, 48};
+constexpr Result kForTokens1And1 = {9, 30, 9, 30};
+
+const strew_program *step() {
+  static const strew_program *program = [] {
+    mlir::DialectRegistry registry;
+    mlir::strew::registerConversionDialects(registry);
+    mlir::MLIRContext context(registry, mlir::MLIRContext::Threading::DISABLED);
+    auto module = mlir::parseSourceFile<mlir::ModuleOp>("test/gpu/step.mlir", &context);
+    auto [library, release, owner] =
+        mlir::strew::compileToMemory(*module, {mlir::strew::Target::Cuda}).value();
+    strew_program *adopted = nullptr;
+    EXPECT_EQ(strew_program_adopt(library, release, owner, &adopted), nullptr);
+    return adopted;
+  }();
+  return program;
+}
+
+/// A call of the step, with buffers on the context's local ranks.
+class Step {
+public:
+  explicit Step(strew_context *context) : context(context) { prepare(); }
+  Step(const Step &) = delete;
+  ~Step() {
+    strew_call_destroy(call);
+    for (const auto &[rank, memory] : buffers)
+      for (void *each : memory)
+        strew_memory_free(context, rank, each);
+  }
+
+  void setTokens(std::array<int32_t, 2> ids) {
+    for (const auto &[rank, memory] : buffers)
+      ASSERT_SUCCEEDS(strew_memory_write(context, rank, memory[0], ids.data(), sizeof ids));
+  }
+
+  void expectResult(const Result &expected) {
+    ASSERT_SUCCEEDS(strew_call_wait(call));
+    for (const auto &[rank, memory] : buffers) {
+      Result result{};
+      ASSERT_SUCCEEDS(strew_memory_read(context, rank, memory[3], result.data(), sizeof result));
+      EXPECT_EQ(result, expected) << "rank " << rank;
+    }
+  }
+
+  void expectToRun() {
+    setTokens({0, 2});
+    ASSERT_SUCCEEDS(strew_call_launch(call));
+    expectResult(kForTokens0And2);
+  }
+
+  strew_context *context;
+  strew_call *call = nullptr;
+  /// For each rank: the three arguments, the result and the workspace.
+  std::map<int64_t, std::array<void *, 5>> buffers;
+
+private:
+  void prepare() {
+    constexpr size_t kBytes = 1024;
+    ASSERT_SUCCEEDS(strew_call_create(context, step(), 0, nullptr, 0, &call));
+    strew_context_info info{sizeof info};
+    ASSERT_SUCCEEDS(strew_context_describe(context, &info));
+    for (int64_t rank = info.first_local_rank; std::ssize(buffers) < info.local_rank_count;
+         ++rank) {
+      auto &memory = buffers[rank];
+      for (void *&each : memory)
+        ASSERT_SUCCEEDS(strew_memory_allocate(context, rank, kBytes, &each));
+      const auto scale = static_cast<float>(rank + 1);
+      const float table[] = {scale, 2 * scale, 3 * scale, 4 * scale, 5 * scale, 6 * scale};
+      const float weights[2][2] = {{1, 2}, {0, 1}};
+      ASSERT_SUCCEEDS(strew_memory_write(context, rank, memory[1], table, sizeof table));
+      ASSERT_SUCCEEDS(strew_memory_write(context, rank, memory[2], weights[rank], sizeof *weights));
+      for (int index = 0; index < 3; ++index)
+        ASSERT_SUCCEEDS(strew_call_set_buffer(call, rank, STREW_ARGUMENT, index, memory[index]));
+      ASSERT_SUCCEEDS(strew_call_set_buffer(call, rank, STREW_RESULT, 0, memory[3]));
+      ASSERT_SUCCEEDS(strew_call_set_workspace(call, rank, memory[4], kBytes));
+    }
+  }
+};
+
+void onBothRanks(const std::function<void(int)> &work) {
+  const std::jthread other(work, 1);
+  work(0);
+}
+
+using RuntimeTest = GpuTest;
+
+TEST_F(RuntimeTest, SaysWhatTheMachineLacks) {
+  strew_context *context = nullptr;
+  strew_context_options options = optionsFor(4);
+  sim::setDeviceCount(-1);
+  EXPECT_TRUE(
+      fails(strew_context_create(&options, &context), STREW_UNAVAILABLE, "no NVIDIA driver"));
+  sim::setDeviceCount(2);
+  EXPECT_TRUE(fails(strew_context_create(&options, &context), STREW_UNAVAILABLE,
+                    "a GPU for each of 4 rank(s), and this machine has 2"));
+  const int32_t devices[] = {1, 1, 2};
+  options = optionsFor(2);
+  options.devices = devices;
+  EXPECT_TRUE(
+      fails(strew_context_create(&options, &context), STREW_INVALID_ARGUMENT, "share a GPU"));
+  options.devices = devices + 1;
+  EXPECT_TRUE(fails(strew_context_create(&options, &context), STREW_UNAVAILABLE, "no GPU 2"));
+}
+
+TEST_F(RuntimeTest, AFailedCallIsNamed) {
+  const ContextHandle context = open(optionsFor(2));
+  void *memory = nullptr;
+  EXPECT_TRUE(fails(strew_memory_allocate(context.get(), 1, size_t{1} << 40, &memory),
+                    STREW_OUT_OF_MEMORY, "rank 1: cudaMalloc failed: out of memory"));
+  EXPECT_THAT(sim::takeFaults(), ElementsAre(HasSubstr("out of memory")));
+}
+
+TEST_F(RuntimeTest, UsesTheChosenDevicesAndRestoresTheCallers) {
+  const int32_t devices[] = {5, 3};
+  strew_context_options options = optionsFor(2);
+  options.devices = devices;
+  cudaSetDevice(7);
+  Step(open(options).get()).expectToRun();
+  int current = 0;
+  cudaGetDevice(&current);
+  EXPECT_EQ(current, 7);
+  cudaSetDevice(0);
+}
+
+TEST_F(RuntimeTest, AStepOnlyEnqueues) {
+  const ContextHandle context = open(optionsFor(2));
+  Step first(context.get());
+  sim::takeCallCounts();
+  Step second(context.get());
+  EXPECT_THAT(sim::takeCallCounts(), Not(Contains(Key("ncclCommSplit"))));
+  second.setTokens({1, 1});
+  sim::takeCallCounts();
+  ASSERT_SUCCEEDS(strew_call_launch(second.call));
+  EXPECT_THAT(sim::takeCallCounts(),
+              Not(Contains(Key(AnyOf(HasSubstr("alloc"), HasSubstr("Alloc"), HasSubstr("Create"),
+                                     HasSubstr("Synchronize"), HasSubstr("Query"),
+                                     HasSubstr("Memcpy"), HasSubstr("Split"))))));
+  second.expectResult(kForTokens1And1);
+}
+
+TEST_F(RuntimeTest, StatisticsKeepTheProgramsOrder) {
+  const ContextHandle context = open(optionsFor(2));
+  Step step(context.get());
+  step.expectToRun();
+  strew_statistics statistics{sizeof statistics};
+  ASSERT_SUCCEEDS(strew_call_statistics(step.call, &statistics));
+  ASSERT_EQ(statistics.collective_count, 2);
+  EXPECT_STREQ(statistics.collectives[0]->kind, "all_reduce");
+  EXPECT_STREQ(statistics.collectives[1]->kind, "all_gather");
+}
+
+TEST_F(RuntimeTest, CallsOnDifferentStreamsDoNotRace) {
+  const ContextHandle context = open(optionsFor(2));
+  Step first(context.get()), second(context.get());
+  std::array<cudaStream_t, 2> streams{};
+  for (int rank : {1, 0}) {
+    cudaSetDevice(rank);
+    cudaStreamCreateWithPriority(&streams[rank], cudaStreamNonBlocking, 0);
+    ASSERT_SUCCEEDS(strew_call_set_stream(second.call, rank, streams[rank]));
+  }
+  first.setTokens({0, 2});
+  second.setTokens({1, 1});
+  ASSERT_SUCCEEDS(strew_call_launch(first.call));
+  ASSERT_SUCCEEDS(strew_call_launch(second.call));
+  second.expectResult(kForTokens1And1);
+  first.expectResult(kForTokens0And2);
+}
+
+TEST_F(RuntimeTest, AStepCanBeCapturedAndReplayed) {
+  const ContextHandle context = open(optionsFor(2));
+  Step step(context.get());
+  std::array<cudaStream_t, 2> streams{};
+  std::array<cudaGraphExec_t, 2> graphs{};
+  auto onEach = [](const std::function<void(int)> &work) {
+    for (int rank : {1, 0}) {
+      cudaSetDevice(rank);
+      work(rank);
+    }
+  };
+  onEach([&](int rank) {
+    cudaStreamCreateWithPriority(&streams[rank], cudaStreamNonBlocking, 0);
+    ASSERT_SUCCEEDS(strew_call_set_stream(step.call, rank, streams[rank]));
+    cudaStreamBeginCapture(streams[rank], cudaStreamCaptureModeGlobal);
+  });
+  ASSERT_SUCCEEDS(strew_call_launch(step.call));
+  onEach([&](int rank) {
+    cudaGraph_t graph = nullptr;
+    ASSERT_EQ(cudaStreamEndCapture(streams[rank], &graph), cudaSuccess);
+    cudaGraphInstantiate(&graphs[rank], graph, 0);
+    cudaGraphDestroy(graph);
+  });
+  auto replay = [&](std::array<int32_t, 2> ids) {
+    step.setTokens(ids);
+    onEach([&](int rank) { cudaGraphLaunch(graphs[rank], streams[rank]); });
+  };
+  replay({0, 2});
+  step.expectResult(kForTokens0And2);
+  replay({0, 3});
+  EXPECT_TRUE(fails(strew_call_wait(step.call), STREW_PROGRAM_FAILED, "no such token"));
+  replay({1, 1});
+  step.expectResult(kForTokens1And1);
+  onEach([&](int rank) { cudaGraphExecDestroy(graphs[rank]); });
+}
+
+TEST_F(RuntimeTest, AFailedAssertionTouchesNoMemoryAndTheCallRunsAgain) {
+  const ContextHandle context = open(optionsFor(2));
+  Step step(context.get());
+  step.setTokens({1, 1 << 30});
+  ASSERT_SUCCEEDS(strew_call_launch(step.call));
+  EXPECT_TRUE(fails(strew_call_wait(step.call), STREW_PROGRAM_FAILED,
+                    "rank 0: test/gpu/step.mlir:22:5: no such token"));
+  step.expectToRun();
+}
+
+TEST_F(RuntimeTest, RefusesBuffersOutsideTheRanksGpu) {
+  const ContextHandle context = open(optionsFor(2));
+  Step step(context.get());
+  alignas(16) float host[2] = {};
+  for (void *wrong : {static_cast<void *>(host), step.buffers[0][2]}) {
+    ASSERT_SUCCEEDS(strew_call_set_buffer(step.call, 1, STREW_ARGUMENT, 2, wrong));
+    EXPECT_TRUE(fails(strew_call_launch(step.call), STREW_INVALID_ARGUMENT,
+                      "rank 1: argument 2 is not in the memory of GPU 1"));
+  }
+  ASSERT_SUCCEEDS(strew_call_set_buffer(step.call, 1, STREW_ARGUMENT, 2, step.buffers[1][2]));
+  step.expectToRun();
+}
+
+class ProcessesTest : public GpuTest {
+protected:
+  void SetUp() override {
+    GpuTest::SetUp();
+    step();
+    ncclGetUniqueId(&id);
+  }
+
+  /// Each thread stands for a process.
+  ContextHandle join(int rank, double timeout) const {
+    strew_context_options options = optionsFor(2, timeout);
+    options.launch = STREW_NCCL_ID;
+    options.rank = rank;
+    options.communicator = &id;
+    return open(options);
+  }
+
+  ncclUniqueId id{};
+};
+
+TEST_F(ProcessesTest, JoinByAnId) {
+  onBothRanks([&](int rank) { Step(join(rank, 60).get()).expectToRun(); });
+}
+
+TEST_F(ProcessesTest, LendTheirCommunicatorAndKeepIt) {
+  onBothRanks([&](int rank) {
+    ncclComm_t communicator = nullptr;
+    cudaSetDevice(rank + 2);
+    ASSERT_EQ(ncclCommInitRankConfig(&communicator, 2, id, rank, nullptr), ncclSuccess);
+    cudaSetDevice(0);
+    strew_context_options options = optionsFor(2);
+    options.launch = STREW_NCCL_COMMUNICATOR;
+    options.communicator = &communicator;
+    for (int round = 0; round < 2; ++round)
+      Step(open(options).get()).expectToRun();
+    EXPECT_EQ(ncclCommDestroy(communicator), ncclSuccess);
+  });
+}
+
+TEST_F(ProcessesTest, OneThatNeverArrivesEndsAtTheDeadline) {
+  strew_call *call = nullptr;
+  EXPECT_TRUE(fails(strew_call_create(join(0, 0.05).get(), step(), 0, nullptr, 0, &call),
+                    STREW_DEADLINE_EXCEEDED, "rank 0: ncclCommInitRankConfig did not end within"));
+}
+
+TEST_F(ProcessesTest, AStuckCollectiveEndsAtTheDeadline) {
+  std::latch ended(2);
+  onBothRanks([&](int rank) {
+    const ContextHandle context = join(rank, 2);
+    Step step(context.get());
+    step.setTokens({0, 2});
+    if (rank == 1) {
+      EXPECT_EQ(strew_call_launch(step.call), nullptr);
+      int32_t done = 1;
+      EXPECT_EQ(strew_call_poll(step.call, &done), nullptr);
+      EXPECT_FALSE(done);
+      EXPECT_TRUE(fails(strew_call_wait(step.call), STREW_DEADLINE_EXCEEDED,
+                        "rank 1: a collective did not end within 2 s"));
+    }
+    ended.arrive_and_wait();
+  });
+}
+
+} // namespace
+} // namespace strew::test

@@ -1,0 +1,68 @@
+"""Runs a GPU kit, with the simulated device loaded before NVIDIA's libraries."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import build_kit
+import numpy as np
+import pytest
+
+from bench.models import Sizes
+
+CASES = ["pointwise_i8", "other_reductions", "matrix_layouts_complexf32", "moves_2", "moves_4"]
+SIMULATOR = Path("test/gpu/simulator/libsimulator.so").resolve()
+
+
+@pytest.fixture(scope="module")
+def kit(tmp_path_factory):
+    built = tmp_path_factory.mktemp("built")
+    compiler, runner = Path("test/gpu/tools/strew-compile"), Path("test/gpu/kit/strew-kit")
+    build_kit.fill(built, compiler, runner, CASES, Sizes(1, 8, 16, 32, 4, 2, 0))
+    return built.rename(built.with_name("moved"))
+
+
+def run(kit, **environment):
+    environment = os.environ | {"LD_PRELOAD": str(SIMULATOR), "PYTHON": "false"} | environment
+    done = subprocess.run(
+        [kit / "run.sh"],
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    return done.returncode, done.stdout
+
+
+def test_checks_what_fits_and_times_llama(kit):
+    status, output = run(kit, STREW_SIMULATED_GPUS="2")
+    assert status == 0 and "simulated device" not in output, output
+    assert "ok    one_rank_communicators" in output
+    assert "skip  moves_4: it needs 4 GPUs" in output
+    assert "5 passed, 0 failed, 1 skipped, on 2 GPU(s)" in output
+    assert "ran @main on 2 ranks (tp=2) in" in output
+
+
+def test_reports_a_wrong_result(kit):
+    path = kit / "cases/matrix_layouts_complexf32/expected3.npy"
+    stored = np.load(path)
+    np.save(path, stored.conj())
+    status, output = run(kit, STREW_SIMULATED_GPUS="1")
+    np.save(path, stored)
+    assert status == 1 and "FAIL  matrix_layouts_complexf32: element 0 of expected3.npy" in output
+
+
+def test_says_that_there_is_no_driver(kit):
+    status, output = run(kit, STREW_SIMULATED_GPUS="-1")
+    assert status == 1 and "no GPU can be used: CUDA driver version is insufficient" in output
+
+
+def test_needs_nothing_of_the_toolchain(kit):
+    for path in build_kit.shared_libraries(kit / "strew-kit", LD_LIBRARY_PATH=str(kit / "lib")):
+        assert not path.resolve().is_relative_to(build_kit.TOOLCHAIN), path
+        assert "LLVM" not in path.name
+
+
+if __name__ == "__main__":
+    sys.exit(pytest.main([__file__, "-q", "-p", "no:cacheprovider", *sys.argv[1:]]))

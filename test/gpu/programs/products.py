@@ -1,0 +1,70 @@
+"""Every layout and type of matrix product, on one rank."""
+
+import itertools
+
+from programs.kernels import TOLERANCE
+from programs.program import case
+
+
+@case("f16", "bf16", "f32", "f64", "complex<f32>", "complex<f64>")
+def matrix_layouts(p, element):
+    p.tolerance = TOLERANCE.get(element, p.tolerance)
+    for a, b, c in itertools.product([(1, 0), (0, 1)], repeat=3):
+        left, right = p.input((5, 24), element, order=a), p.input((24, 9), element, order=b)
+        p.output(p.einsum("mk,kn->mn", left, right), order=c)
+
+
+@case("f16", "bf16")
+def wide_results(p, element):
+    p.output(p.einsum("mk,kn->mn", p.input((16, 40), element), p.input((40, 8), element), "f32"))
+
+
+@case()
+def batch_layouts(p):
+    """Among them, results whose batches interleave, and those that cuBLAS cannot write."""
+    for order in itertools.permutations(range(3)):
+        left, right = p.input((3, 5, 7), order=order), p.input((3, 7, 4), order=order[::-1])
+        p.output(p.einsum("bmk,bkn->bmn", left, right), order=order)
+
+
+@case()
+def broadcast_batches(p):
+    p.output(p.einsum("amk,bkn->abmn", p.input((2, 5, 7)), p.input((3, 7, 4))))
+    p.output(p.einsum("mk,bkn->bmn", p.input((5, 7)), p.input((3, 7, 4))))
+    p.output(p.einsum("bsghd,btgd->bghst", p.input((2, 6, 2, 3, 8)), p.input((2, 5, 2, 8))))
+
+
+@case()
+def thin_products(p):
+    for spec, left, right in [
+        ("k,k->", (30,), (30,)),
+        ("mk,k->m", (5, 30), (30,)),
+        ("k,kn->n", (30,), (30, 5)),
+        ("m,n->mn", (6,), (5,)),
+        ("mk,kn->mn", (1, 6), (6, 1)),
+        ("mk,kn->mn", (4, 0), (0, 3)),
+        ("mk,kn->mn", (0, 4), (4, 3)),
+    ]:
+        p.output(p.einsum(spec, p.input(left), p.input(right)))
+
+
+@case()
+def accumulated_products(p):
+    body = "%m = arith.mulf %a, %b : f32; %r = arith.addf %m, %out : f32"
+    for depth in 12, 0:
+        a, b = p.input((2, 5, depth), dynamic=(2,)), p.input((2, depth, 7), dynamic=(1,))
+        c = p.input((2, 5, 7))
+        p.output(p.generic("bmk,bkn->bmn", [a, b], body, a.value @ b.value + c.value, init=c))
+        p.output(p.generic("bmk,bkn->bmn", [a, b], body, a.value @ b.value, init="0.0"))
+
+
+@case()
+def integer_products(p):
+    a, b = p.input((5, 70), "i32"), p.input((70, 40), "i32")
+    p.output(p.einsum("mk,kn->mn", a, b))
+
+
+@case(tolerance=5e-3)
+def tf32_products(p):
+    p.flags.append("--tf32")
+    p.output(p.einsum("mk,kn->mn", p.input((32, 64)), p.input((64, 16))))

@@ -1,0 +1,52 @@
+"""Runs each program on the simulated device, and compares its results with NumPy's."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from programs import CASES
+from programs.program import TYPES, widened
+
+RUN = os.path.join(os.environ.get("STREW_SIMULATED_BIN", "test/gpu/tools"), "strew-run")
+SHARDED = [name for name, build in CASES.items() if build().ranks > 1]
+
+
+def run(program, folder, *flags, **environment):
+    program.save(folder)
+    command = [RUN, folder / "program.mlir", "--target=cuda", *program.flags, *flags]
+    command += [f"--input={folder}/in{i}.npy" for i in range(len(program.arguments))]
+    command += [f"--output={folder}/out{i}.npy" for i in range(len(program.results))]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+def check(program, folder, **environment):
+    done = run(program, folder, "--timeout=20", **environment)
+    assert done.returncode == 0 and "simulated device" not in done.stderr, done.stderr
+    for i, (tensor, _) in enumerate(program.results):
+        actual, expected = (
+            widened(np.load(folder / f"{name}{i}.npy").view(TYPES[tensor.element]))
+            for name in ("out", "expected")
+        )
+        if expected.dtype.kind in "bi":
+            np.testing.assert_array_equal(actual, expected, f"result {i}", strict=True)
+        else:
+            limit = program.tolerance * np.nanmax(np.abs(expected), initial=0)
+            np.testing.assert_allclose(
+                actual, expected, 0, limit, err_msg=f"result {i}", strict=True
+            )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_results(name, tmp_path):
+    check(CASES[name](), tmp_path)
+
+
+@pytest.mark.parametrize("name", [name for name in SHARDED if not name.endswith(("_2", "_8"))])
+def test_collectives_in_many_rounds(name, tmp_path):
+    check(CASES[name](), tmp_path, STREW_CUDA_STAGING_BYTES="1")
+
+
+if __name__ == "__main__":
+    sys.exit(pytest.main([__file__, "-q", "-p", "no:cacheprovider", *sys.argv[1:]]))
