@@ -20,25 +20,29 @@ install_with_rattler() {
   PIP_ROOT_USER_ACTION=ignore \
     "$python" -m pip install --quiet --target "$scratch/site" 'py-rattler<0.31'
   PYTHONPATH=$scratch/site "$python" "$STREW_ROOT/scripts/install_with_rattler.py" \
-    "$STREW_PREFIX" "$STREW_CACHE/packages" "$@"
+    "$1" "$STREW_CACHE/packages" "${@:2}"
   rm -rf "$scratch"
 }
 
-# Solves and installs environment.yml in $STREW_PREFIX.
+# install_packages PREFIX SPECS...: makes an environment of conda-forge's packages.
 install_packages() {
-  say "installing the toolchain in $STREW_PREFIX (once; about 5 GB)"
-  # The file is one flat list. It is not handed to `env create`, whose flags and reading of
-  # `nodefaults` differ between clients.
-  local client specs
-  mapfile -t specs < <(sed -n 's/^ *- *\([^ #]*\).*/\1/p' "$STREW_ROOT/environment.yml")
+  local client
   for client in micromamba mamba conda; do
     if command -v "$client" >/dev/null; then
-      "$client" create --yes --prefix "$STREW_PREFIX" \
-        --override-channels --channel conda-forge "${specs[@]}"
+      "$client" create --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
       return
     fi
   done
-  install_with_rattler "${specs[@]}"
+  install_with_rattler "$@"
+}
+
+install_toolchain() {
+  say "installing the toolchain in $STREW_PREFIX (once; about 5 GB)"
+  # The file is one flat list. It is not handed to `env create`, whose flags and reading of
+  # `nodefaults` differ between clients.
+  local specs
+  mapfile -t specs < <(sed -n 's/^ *- *\([^ #]*\).*/\1/p' "$STREW_ROOT/environment.yml")
+  install_packages "$STREW_PREFIX" "${specs[@]}"
 }
 
 # Makes the environment if it is missing, and exports STREW_CACHE and STREW_PREFIX.
@@ -60,7 +64,7 @@ ensure_environment() {
     fi
     if [[ ! -e $stamp ]]; then
       rm -rf "$STREW_PREFIX" # Left by an interrupted run.
-      install_packages </dev/null >&2
+      install_toolchain </dev/null >&2
       echo "common --disk_cache='$STREW_CACHE/disk'" >"$STREW_PREFIX/cache.bazelrc"
       touch "$stamp"
     fi
