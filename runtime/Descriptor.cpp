@@ -3,7 +3,6 @@
 
 #include "runtime/Descriptor.h"
 
-#include <bit>
 #include <tuple>
 #include <type_traits>
 
@@ -32,8 +31,7 @@ STREW_FIELDS(Tensor, name, type, localType, shape, sharding, strideOrder, alignm
              isSize)
 STREW_FIELDS(Entry, name, arguments, results)
 STREW_FIELDS(Collective, transfer, type, overtakenBy)
-STREW_FIELDS(Product, lhs, rhs, result, batchDimensions, accumulates, hasBias, scale, activation,
-             allowsTf32, hasConstantRhs)
+STREW_FIELDS(Product, lhs, rhs, result, batchDimensions, accumulates, hasBias, allowsTf32)
 STREW_FIELDS(Constant, tensor, blob)
 STREW_FIELDS(Kernel, name, blob)
 STREW_FIELDS(Descriptor, target, cpuFeatures, mesh, entries, collectives, products, constants,
@@ -49,9 +47,7 @@ constexpr uint64_t kMoreDigits = 1U << kDigitBits;
 
 template <typename T>
 void write(std::string &bytes, const T &value) {
-  if constexpr (std::is_same_v<T, double>) {
-    write(bytes, std::bit_cast<uint64_t>(value));
-  } else if constexpr (std::is_scalar_v<T>) {
+  if constexpr (std::is_scalar_v<T>) {
     auto number = static_cast<uint64_t>(value);
     for (; number >= kMoreDigits; number >>= kDigitBits)
       bytes.push_back(static_cast<char>(number | kMoreDigits));
@@ -83,9 +79,7 @@ bool read(std::string_view &bytes, T &value) {
     uint64_t number = 0;
     if (!readNumber(bytes, number))
       return false;
-    if constexpr (std::is_same_v<T, double>) {
-      value = std::bit_cast<double>(number);
-    } else if constexpr (std::is_scalar_v<T>) {
+    if constexpr (std::is_scalar_v<T>) {
       value = static_cast<T>(number);
     } else {
       for (; number > 0; --number) {

@@ -60,11 +60,9 @@ struct Collective {
   bool operator==(const Collective &) const = default;
 };
 
-/// result = activation(scale * lhs x rhs + bias + result), the last term only if it accumulates.
+/// result = lhs x rhs + bias + result, the last term only if it accumulates.
 /// f16 and bf16 are summed in f32. Integers are sign-extended to the result's type, and wrap.
 struct Product {
-  enum class Activation : uint8_t { None, Relu, GeluTanh, GeluErf, Silu };
-
   ElementType lhs;
   ElementType rhs;
   /// The bias's type too.
@@ -72,14 +70,8 @@ struct Product {
   int64_t batchDimensions = 0;
   bool accumulates = false;
   bool hasBias = false;
-  /// This and the activation are for real floating-point results only.
-  double scale = 1;
-  Activation activation = Activation::None;
   /// For CUDA: f32 may be multiplied as TF32.
   bool allowsTf32 = false;
-  /// The rhs is a constant: the same address always holds the same values, so it may be packed
-  /// once.
-  bool hasConstantRhs = false;
 
   bool operator==(const Product &) const = default;
 };

@@ -45,26 +45,32 @@ struct Pair {
   Part imaginary;
 };
 
-template <typename Stored, typename Number, typename Convert>
-void read(Row row, int64_t count, Number *__restrict numbers, Convert convert) {
-  const auto *elements = reinterpret_cast<const Stored *>(row.data);
-  if (row.stride == 1)
-    for (int64_t i = 0; i < count; ++i)
-      numbers[i] = convert(elements[i]);
-  else
-    for (int64_t i = 0; i < count; ++i)
-      numbers[i] = convert(elements[i * row.stride]);
+template <typename From, typename To, typename Convert>
+void convertEach(const From *from, int64_t fromStride, To *to, int64_t toStride, int64_t count,
+                 Convert convert) {
+  if constexpr (std::is_same_v<From, To>) {
+    if (fromStride == 1 && toStride == 1)
+      return static_cast<void>(std::copy_n(from, count, to));
+  } else if constexpr (sizeof(From) == 2 || sizeof(To) == 2) {
+    // Without F16C, each conversion of an f16 is a library call.
+    if (fromStride == 1 && toStride == 1)
+      return vectorized([=] {
+        for (int64_t i = 0; i < count; ++i)
+          to[i] = convert(from[i]);
+      });
+  }
+  for (int64_t i = 0; i < count; ++i)
+    to[i * toStride] = convert(from[i * fromStride]);
 }
 
 template <typename Stored, typename Number, typename Convert>
-void write(const Number *__restrict numbers, int64_t count, Row row, Convert convert) {
-  auto *elements = reinterpret_cast<Stored *>(row.data);
-  if (row.stride == 1)
-    for (int64_t i = 0; i < count; ++i)
-      elements[i] = convert(numbers[i]);
-  else
-    for (int64_t i = 0; i < count; ++i)
-      elements[i * row.stride] = convert(numbers[i]);
+void read(Row row, int64_t count, Number *numbers, Convert convert) {
+  convertEach(reinterpret_cast<const Stored *>(row.data), row.stride, numbers, 1, count, convert);
+}
+
+template <typename Stored, typename Number, typename Convert>
+void write(const Number *numbers, int64_t count, Row row, Convert convert) {
+  convertEach(numbers, 1, reinterpret_cast<Stored *>(row.data), row.stride, count, convert);
 }
 
 template <typename Function>
@@ -84,7 +90,7 @@ void withUnsignedOf(int64_t bytes, Function function) {
 template <typename Function>
 void withRealOf(int bits, Function function) {
   if (bits == 16)
-    vectorized([&] { function(_Float16{}); });
+    function(_Float16{});
   else if (bits == 32)
     function(float{});
   else
@@ -183,8 +189,7 @@ void storeRow(ElementType type, const Number *numbers, int64_t count, Row row) {
       });
     });
   } else if (type.kind == ElementType::Kind::BFloat) {
-    vectorized(
-        [&] { write<BFloat>(numbers, count, row, [](Number x) { return BFloat(float(x)); }); });
+    write<BFloat>(numbers, count, row, [](Number x) { return BFloat(float(x)); });
   } else {
     withRealOf(type.bits, [&]<typename Stored>(Stored) {
       write<Stored>(numbers, count, row, [](Number x) { return Stored(x); });

@@ -115,8 +115,6 @@ absl::Status checkProduct(const abi::Product &product) {
     if (!type.isSupported() || (result.isInteger() && !type.isInteger()) ||
         (result.isReal() && type.isComplex()))
       return invalid("a product of ", toString(type), " cannot give ", toString(result));
-  if (!result.isReal() && (product.scale != 1 || product.activation != abi::Product::Activation{}))
-    return invalid("a product of ", toString(result), " has no scale or activation");
   return absl::OkStatus();
 }
 

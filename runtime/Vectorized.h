@@ -11,7 +11,7 @@ template <typename Function>
 #endif
 
 /// Calls `function`, compiled for newer instructions than the build assumes if the processor has
-/// them. Without F16C, each conversion of an f16 is a library call.
+/// them. What it calls in turn is so compiled only if it is inlined.
 template <typename Function>
 void vectorized(const Function &function) {
 #ifdef __x86_64__

@@ -2,13 +2,11 @@
 
 #include "runtime/cpu/Team.h"
 
-#include "absl/container/flat_hash_map.h"
-
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <array>
-#include <bit>
 #include <limits>
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -16,7 +14,6 @@
 namespace strew::runtime::cpu {
 namespace {
 
-using Activation = abi::Product::Activation;
 using DataType = dnnl::memory::data_type;
 
 /// Sizes that keep changing must not keep a primitive each.
@@ -85,17 +82,14 @@ bool trySgemm(const Gemm &gemm) {
   auto floats = [](const Matrix &matrix) { return reinterpret_cast<float *>(matrix.data); };
   dnnl::error::wrap_c_api(
       dnnl_sgemm(lhs->isTransposed ? 'T' : 'N', rhs->isTransposed ? 'T' : 'N', gemm.m, gemm.n,
-                 gemm.k, static_cast<float>(gemm.product->scale), floats(gemm.lhs), lhs->leading,
-                 floats(gemm.rhs), rhs->leading, gemm.product->accumulates ? 1 : 0,
-                 floats(gemm.result), result->leading),
+                 gemm.k, 1, floats(gemm.lhs), lhs->leading, floats(gemm.rhs), rhs->leading,
+                 gemm.product->accumulates ? 1 : 0, floats(gemm.result), result->leading),
       "oneDNN's sgemm failed");
   return true;
 }
 
 dnnl::primitive_attr attributesOf(const abi::Product &product) {
   dnnl::post_ops steps;
-  if (product.scale != 1)
-    steps.append_eltwise(dnnl::algorithm::eltwise_linear, static_cast<float>(product.scale), 0);
   if (product.accumulates)
     steps.append_sum();
   dnnl::primitive_attr attributes;
@@ -122,8 +116,8 @@ Key keyOf(const Gemm &gemm) {
           gemm.bias.columnStride,
           static_cast<int64_t>(dataTypeOf(gemm.lhs.type)),
           static_cast<int64_t>(dataTypeOf(gemm.result.type)),
-          product.accumulates * 2 + product.hasBias,
-          std::bit_cast<int64_t>(product.scale),
+          product.accumulates,
+          product.hasBias,
           teamSize()};
 }
 
@@ -146,7 +140,7 @@ struct DirectGemm::State {
 
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream{engine};
-  absl::flat_hash_map<Key, std::optional<Primitive>> primitives;
+  std::map<Key, std::optional<Primitive>> primitives;
   std::vector<CacheLine> scratch;
 };
 
@@ -155,8 +149,7 @@ std::optional<Primitive> DirectGemm::State::make(const Gemm &gemm) const {
   const auto lhs = describe(gemm.lhs, gemm.m, gemm.k);
   const auto rhs = describe(gemm.rhs, gemm.k, gemm.n);
   const auto result = describe(gemm.result, gemm.m, gemm.n);
-  // oneDNN adds its bias before the scale.
-  const bool isPlainBias = product.scale == 1 && (gemm.m == 1 || gemm.bias.rowStride == 0);
+  const bool isPlainBias = gemm.m == 1 || gemm.bias.rowStride == 0;
   const auto bias = !product.hasBias ? dnnl::memory::desc()
                     : isPlainBias    ? describe(gemm.bias, 1, gemm.n)
                                      : std::nullopt;
@@ -202,10 +195,8 @@ DirectGemm::DirectGemm() = default;
 DirectGemm::~DirectGemm() = default;
 
 bool DirectGemm::tryToRun(const Gemm &gemm) {
-  // BLAS skips a product that is scaled by 0, and so its NaNs.
   if (gemm.lhs.type != gemm.rhs.type || dataTypeOf(gemm.lhs.type) == DataType::undef ||
-      (gemm.result.type != gemm.lhs.type && gemm.result.type != abi::kF32) ||
-      gemm.product->activation != Activation::None || gemm.product->scale == 0)
+      (gemm.result.type != gemm.lhs.type && gemm.result.type != abi::kF32))
     return false;
   if (const Route route = routeOf(gemm); route != Route::Primitive)
     return route == Route::Sgemm && trySgemm(gemm);

@@ -9,8 +9,8 @@
 
 namespace strew::runtime::cpu {
 
-/// Products of any types and strides. Tiles are converted to the type of the sums, multiplied and
-/// stored, so the extra memory is fixed. For one thread.
+/// Products of any types and strides. Blocks are converted as they are packed, so the extra memory
+/// is fixed. For one thread.
 class TiledGemm {
 public:
   static int64_t tileCount(const Gemm &gemm);

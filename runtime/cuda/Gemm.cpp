@@ -113,7 +113,7 @@ private:
     cudaDataType in = *dataTypeOf(product.lhs), out = *dataTypeOf(product.result);
 
     bool isWide = in == CUDA_R_64F || in == CUDA_C_64F;
-    Scale alpha(product.scale, isWide), beta(product.accumulates ? 1 : 0, isWide);
+    Scale alpha(1, isWide), beta(product.accumulates ? 1 : 0, isWide);
     cublasComputeType_t compute = isWide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
     if (product.allowsTf32 && (in == CUDA_R_32F || in == CUDA_C_32F))
       compute = CUBLAS_COMPUTE_32F_FAST_TF32;
@@ -143,7 +143,7 @@ private:
 absl::Status enqueueProduct(cublasHandle_t handle, cudaStream_t stream, const abi::Product &product,
                             const abi::Buffer *buffers) {
   if (product.lhs != product.rhs || !dataTypeOf(product.lhs) || !dataTypeOf(product.result) ||
-      product.hasBias || product.activation != abi::Product::Activation::None)
+      product.hasBias)
     return absl::InternalError("the program asks for a product that cuBLAS does not have");
   const int64_t *sizes = buffers[2].sizes;
   if (std::count(sizes, sizes + product.batchDimensions + 2, 0) > 0)

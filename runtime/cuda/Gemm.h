@@ -11,7 +11,7 @@
 namespace strew::cuda {
 
 /// Enqueues `abi::Services::product` on `stream`, which is the handle's. Each matrix needs a stride
-/// of 1, and no bias or activation is fused.
+/// of 1, and no bias is fused.
 absl::Status enqueueProduct(cublasHandle_t handle, cudaStream_t stream, const abi::Product &product,
                             const abi::Buffer *buffers);
 

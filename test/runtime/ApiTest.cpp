@@ -45,7 +45,7 @@ TEST(Descriptor, SurvivesEncodingAndRefusesEveryPrefix) {
       .collectives = {{Transfer::of(CollectiveKind::AllGather, {kMesh.axis(0)}, tensor.sharding, {},
                                     tensor.shape),
                        abi::kBF16}},
-      .products = {{.accumulates = true, .scale = -0.125}},
+      .products = {{.accumulates = true}},
       .assertions = {"bad id"}};
   const std::string bytes = encode(descriptor);
   EXPECT_EQ(abi::decode(bytes), descriptor);

@@ -55,7 +55,7 @@ struct Case {
       sum += product.result.isComplex() ? lhs.get(left) * rhs.get(right)
                                         : lhs.get(left).real() * rhs.get(right).real();
     }
-    return roundedTo(product.result, sum * product.scale + (product.hasBias ? bias.get(index) : 0) +
+    return roundedTo(product.result, sum + (product.hasBias ? bias.get(index) : 0) +
                                          (product.accumulates ? before.get(index) : 0));
   }
 
@@ -85,7 +85,7 @@ struct Case {
 std::vector<Case> randomCases(const Types &types, int count, Random &random) {
   std::vector<Case> cases;
   while (std::ssize(cases) < count) {
-    constexpr std::array kSizes{0, 1, 1, 1, 2, 3, 8, 16, 17, 33, 64, 70, 300};
+    constexpr std::array kSizes{0, 1, 1, 1, 2, 3, 8, 16, 17, 33, 64, 70, 300, 530};
     Shape batch(draw(random, 0, 3));
     double work = 1;
     for (int64_t &size : batch)
@@ -100,8 +100,7 @@ std::vector<Case> randomCases(const Types &types, int count, Random &random) {
                                .result = types.result,
                                .batchDimensions = std::ssize(batch),
                                .accumulates = draw(random, 0, 2) == 0,
-                               .hasBias = draw(random, 0, 3) == 0,
-                               .scale = types.result.isReal() && draw(random, 0, 3) == 0 ? 0.5 : 1};
+                               .hasBias = draw(random, 0, 3) == 0};
     cases.emplace_back(product, batch, sizes[0], sizes[1], sizes[2], random);
   }
   return cases;
@@ -132,7 +131,7 @@ void check(std::vector<Case> cases, Mode mode) {
     };
     EXPECT_EQ(each.wrongElements(), 0)
         << describe(each.lhs) << " x " << describe(each.rhs) << " = " << describe(each.result)
-        << ", accumulates " << each.product.accumulates << ", scale " << each.product.scale
+        << ", accumulates " << each.product.accumulates
         << (each.product.hasBias ? ", bias " + describe(each.bias) : "");
   }
 }
