@@ -1,0 +1,1 @@
+"""Takes the name from the standard library, so that tests can share modules between folders."""
