@@ -10,6 +10,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -48,6 +49,7 @@ public:
       : options(options), instance(instance), outputs(options.outputs.size()) {}
 
   absl::Status run(const strew_program *unsharded) {
+    STREW_RETURN_IF_ERROR(checkSameFlags(unsharded != nullptr));
     STREW_RETURN_IF_ERROR(instance.agree(runtime::guarded([&] { return openFiles(); })));
     if (isFirstProcess())
       for (const std::string &note : arguments.notes)
@@ -80,6 +82,20 @@ private:
     if (isFirstProcess())
       std::fputs(text.c_str(), isStdoutTaken ? stderr : stdout);
     std::fflush(stdout);
+  }
+
+  /// Processes that would take different steps would wait for each other.
+  absl::Status checkSameFlags(bool isChecked) const {
+    if (!instance.processes())
+      return absl::OkStatus();
+    const std::array<int64_t, 4> own{options.repeat, static_cast<int64_t>(options.seed),
+                                     std::ssize(outputs), isChecked};
+    STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> all, instance.processes()->allGather(own));
+    for (size_t index = own.size(); index < all.size(); ++index)
+      if (all[index] != all[index % own.size()])
+        return invalid("ranks 0 and ", index / own.size(),
+                       " were started with different --repeat, --seed, --output or --check");
+    return absl::OkStatus();
   }
 
   /// Before the run, so that a mistake costs no time.
