@@ -202,13 +202,23 @@ LogicalResult expandRareOps(ModuleOp module) {
 
 } // namespace
 
+void guardDivisions(Operation *root) {
+  RewritePatternSet patterns(root->getContext());
+  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+  walkAndApplyPatterns(root, std::move(patterns));
+  root->walk([](Operation *op) {
+    if (isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op))
+      guardDivision(op);
+  });
+}
+
 LogicalResult expandScalars(ModuleOp module) {
   if (failed(expandRareOps(module)))
     return failure();
   module.walk(computeInF32);
+  guardDivisions(module);
 
   RewritePatternSet patterns(module.getContext());
-  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
   populatePolynomialApproximateTanhPattern(patterns);
   populatePolynomialApproximateErfPattern(patterns);
   walkAndApplyPatterns(module, std::move(patterns));
@@ -217,8 +227,6 @@ LogicalResult expandScalars(ModuleOp module) {
   module.walk([&](Operation *op) {
     if (isa<math::ExpOp>(op) && op->getResult(0).getType().isF32())
       replace(op, ScalarBuilder(op).exp(op->getOperand(0)));
-    else if (isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op))
-      guardDivision(op);
     else if (isa<math::AcoshOp, math::AsinhOp, math::AtanhOp, math::CbrtOp, math::ErfOp,
                  math::ErfcOp, math::ExpM1Op, math::Log1pOp>(op))
       callLibm(op, symbols);

@@ -10,6 +10,10 @@ namespace mlir::strew {
 /// common functions of f32 become polynomials. The rest of `math` calls libm.
 LogicalResult expandScalars(ModuleOp module);
 
+/// The part of that which all targets share: an integer divisor of 0, or one that would overflow,
+/// acts as 1.
+void guardDivisions(Operation *root);
+
 } // namespace mlir::strew
 
 #endif // STREW_CONVERSION_COMMON_SCALARS_H

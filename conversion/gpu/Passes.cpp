@@ -2,6 +2,7 @@
 
 #include "conversion/gpu/Ops.h"
 #include "conversion/host/Ops.h"
+#include "transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -22,21 +23,17 @@
 namespace mlir::strew::cuda {
 namespace {
 
-template <typename Derived>
-struct GpuPass : PassWrapper<Derived, OperationPass<ModuleOp>> {
-  GpuPass() = default;
-  GpuPass(const GpuPass &other) : PassWrapper<Derived, OperationPass<ModuleOp>>(other) {}
+struct ToGpuPass : PassWrapper<ToGpuPass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ToGpuPass)
+
+  ToGpuPass() = default;
+  ToGpuPass(const ToGpuPass &other) : PassWrapper(other) {}
+
+  Option<bool> allowsTf32{*this, "tf32", llvm::cl::desc("Lets cuBLAS multiply f32 as TF32")};
 
   void getDependentDialects(DialectRegistry &registry) const override {
     registerDialects(registry);
   }
-
-  Pass::Option<bool> allowsTf32{*this, "tf32", llvm::cl::desc("Lets cuBLAS multiply f32 as TF32")};
-};
-
-struct ToGpuPass : GpuPass<ToGpuPass> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ToGpuPass)
-
   StringRef getArgument() const override { return "strew-to-gpu"; }
   StringRef getDescription() const override {
     return "Turn a local program into GPU kernels, cuBLAS calls and NCCL collectives";
@@ -47,23 +44,27 @@ struct ToGpuPass : GpuPass<ToGpuPass> {
   }
 };
 
-struct GpuPipelinePass : GpuPass<GpuPipelinePass> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(GpuPipelinePass)
+struct GpuPipelineOptions : SpmdPipelineOptions {
+  GpuPipelineOptions() { hardware = "h100"; }
 
-  GpuPipelinePass() = default;
-  GpuPipelinePass(const GpuPipelinePass &other) : GpuPass(other) {}
+  Option<bool> allowsTf32{*this, "tf32", llvm::cl::desc("As for --strew-to-gpu")};
+  Option<std::string> chip{*this, "chip", llvm::cl::desc("By default, sm_80 and sm_90")};
+};
 
-  StringRef getArgument() const override { return "strew-gpu-pipeline"; }
-  StringRef getDescription() const override {
-    return "Run --strew-to-gpu, and compile the kernels through NVVM to cubins and PTX";
+struct AssembleKernelsPass : PassWrapper<AssembleKernelsPass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(AssembleKernelsPass)
+
+  explicit AssembleKernelsPass(std::string chip) : chip(std::move(chip)) {}
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registerDialects(registry);
   }
   void runOnOperation() override {
-    if (failed(convertToGpu(getOperation(), allowsTf32)) ||
-        failed(assembleKernels(getOperation(), chip)))
+    if (failed(assembleKernels(getOperation(), chip)))
       signalPassFailure();
   }
 
-  Option<std::string> chip{*this, "chip", llvm::cl::desc("By default, sm_80 and sm_90")};
+  std::string chip;
 };
 
 } // namespace
@@ -82,7 +83,16 @@ void registerDialects(DialectRegistry &registry) {
 
 void registerPasses() {
   PassRegistration<ToGpuPass>();
-  PassRegistration<GpuPipelinePass>();
+  PassPipelineRegistration<GpuPipelineOptions>(
+      "strew-gpu-pipeline",
+      "From an annotated or a local program, through --strew-to-gpu and NVVM, to cubins and PTX",
+      [](OpPassManager &passes, const GpuPipelineOptions &options) {
+        options.build(passes);
+        auto toGpu = std::make_unique<ToGpuPass>();
+        toGpu->allowsTf32 = options.allowsTf32.getValue();
+        passes.addPass(std::move(toGpu));
+        passes.addPass(std::make_unique<AssembleKernelsPass>(options.chip));
+      });
 }
 
 } // namespace mlir::strew::cuda

@@ -1,5 +1,5 @@
 // A team of threads takes each row through all stages. Every member ends a reduction with its
-// result, so values private to a row stay in registers.
+// result, so values private to a row stay in registers, as do short rows themselves.
 
 #include "conversion/gpu/Kernels.h"
 #include "conversion/gpu/Reducer.h"
@@ -16,6 +16,9 @@ using host::View;
 constexpr int64_t kTypicalSize = 1024;
 /// So many loads in flight for each thread hide their latency, and still fit its registers.
 constexpr int64_t kRunsPerThread = 4;
+constexpr int64_t kMostUnrolledRounds = 8;
+/// At four registers each, these take a quarter of what a thread can have.
+constexpr size_t kMostKeptRuns = 16;
 
 int64_t estimateOf(ArrayRef<OpFoldResult> sizes) {
   int64_t count = 1;
@@ -91,23 +94,49 @@ private:
     return point;
   }
 
+  /// A run of an input, which later stages then have in registers.
+  Values readAndKeep(const StageCode &code, const View &input, int64_t round, int64_t width,
+                     ValueRange point, Value isInside) {
+    if (isLocal(input))
+      return code.read(input, point, width);
+    for (const KeptRun &run : kept)
+      if (run.view == input && run.round == round && std::ssize(run.elements) == width)
+        return run.elements;
+    Values elements = builder.when(
+        isInside, [&] { return code.read(input, point, width); },
+        [&] { return Values(width, builder.zero(input.element)); });
+    if (kept.size() < kMostKeptRuns)
+      kept.push_back({input, round, elements});
+    return elements;
+  }
+
   /// Gives each member of a team every so many runs of a stage's own loops.
-  Values shareOut(const StageCode &code, int64_t width, ValueRange inits,
-                  function_ref<Values(ValueRange point, ValueRange carried)> body) {
+  Values shareOut(const StageCode &code, int64_t width, Values carried,
+                  function_ref<Values(ValueRange point, const Runs &inputs, ValueRange)> body) {
     Values sizes = code.sizesFrom(rows, width);
-    Value runs = builder.productOf(sizes);
-    auto round = [&](Value number, ValueRange carried) {
-      Value run = builder.add(builder.multiply(number, builder.index(teamSize)), member);
-      auto visit = [&] {
-        Values point = pointAt(builder.coordinates(run, sizes));
-        point.back() = builder.multiply(point.back(), builder.index(width));
-        return body(point, carried);
-      };
-      return builder.when(builder.both(hasRow, builder.within(run, runs, teamSize)), visit,
-                          [&] { return Values(carried); });
+    Value runs = builder.productOf(sizes), rounds = builder.divideUp(runs, teamSize);
+    auto buildRound = [&](Value round, ValueRange before) {
+      Value run = builder.add(builder.multiply(round, builder.index(teamSize)), member);
+      Value isInside = builder.both(hasRow, builder.within(run, runs, teamSize));
+      Values point = pointAt(builder.coordinates(run, sizes));
+      point.back() = builder.multiply(point.back(), builder.index(width));
+      Runs inputs;
+      if (std::optional<int64_t> number = getConstantIntValue(round))
+        for (const View &input : code.inputs)
+          inputs.push_back(readAndKeep(code, input, *number, width, point, isInside));
+      return builder.when(
+          isInside,
+          [&] {
+            return body(point, inputs.empty() ? code.readInputs(point, width) : inputs, before);
+          },
+          [&] { return Values(before); });
     };
-    return builder.loop(builder.index(0), builder.divideUp(runs, teamSize), builder.index(1), inits,
-                        round);
+    std::optional<int64_t> count = getConstantIntValue(rounds);
+    if (!count || *count > kMostUnrolledRounds)
+      return builder.loop(builder.index(0), rounds, builder.index(1), carried, buildRound);
+    for (int64_t round = 0; round < *count; ++round)
+      carried = buildRound(builder.index(round), carried);
+    return carried;
   }
 
   /// Leaves the same bits in all members, since each pair combines the same two values.
@@ -162,15 +191,16 @@ private:
       terms.push_back(reducer.term());
       identities.push_back(reducer.identity(builder));
     }
-    Values totals = shareOut(code, width, identities, [&](ValueRange point, ValueRange carried) {
-      Values partials = carried;
-      code.forRun(point, width, [&](ValueRange at, ValueRange elements) {
-        for (auto [reducer, partial, term] :
-             llvm::zip_equal(reducers, partials, code.computeTerms(at, elements, terms)))
-          partial = reducer.combine(builder, partial, reducer.widen(builder, term));
-      });
-      return partials;
-    });
+    Values totals = shareOut(
+        code, width, identities, [&](ValueRange point, const Runs &inputs, ValueRange carried) {
+          Values partials = carried;
+          code.forRun(point, width, inputs, [&](ValueRange at, ValueRange elements) {
+            for (auto [reducer, partial, term] :
+                 llvm::zip_equal(reducers, partials, code.computeTerms(at, elements, terms)))
+              partial = reducer.combine(builder, partial, reducer.widen(builder, term));
+          });
+          return partials;
+        });
     for (auto [reducer, total, init] : llvm::zip_equal(reducers, totals, initsOf(code))) {
       total = reduceAcrossTeam(reducer, total);
       total =
@@ -186,9 +216,9 @@ private:
     Values sizes = code.sizesFrom(rows + outer.size());
     if (sizes.empty()) {
       Values results;
-      code.forRun(pointAt(outer), 1, [&](ValueRange point, ValueRange elements) {
-        results = body(point, elements, inits);
-      });
+      code.forRun(
+          pointAt(outer), 1, code.readInputs(pointAt(outer), 1),
+          [&](ValueRange point, ValueRange elements) { results = body(point, elements, inits); });
       return results;
     }
     return builder.loop(builder.index(0), sizes.front(), builder.index(1), inits,
@@ -266,13 +296,21 @@ private:
       buildRowValues(code);
     } else {
       int64_t width = runWidthOf(code);
-      shareOut(code, width, {}, [&](ValueRange point, ValueRange) {
-        code.mapRun(point, width);
+      shareOut(code, width, {}, [&](ValueRange point, const Runs &inputs, ValueRange) {
+        code.mapRun(point, width, inputs);
         return Values();
       });
     }
     written.insert_range(writes);
+    llvm::erase_if(kept,
+                   [&](const KeptRun &run) { return llvm::is_contained(writes, run.view.base); });
   }
+
+  struct KeptRun {
+    View view;
+    int64_t round;
+    Values elements;
+  };
 
   KernelState &state;
   KernelBuilder &builder;
@@ -287,6 +325,7 @@ private:
   Values row;
   Value hasRow;
   Value member;
+  std::vector<KeptRun> kept;
   /// The pointers used since the last barrier.
   DenseSet<Value> read;
   DenseSet<Value> written;

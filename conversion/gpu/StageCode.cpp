@@ -79,10 +79,12 @@ void StageCode::write(const View &view, ValueRange point, ValueRange elements) c
   builder.store(placeOf(view, point, std::ssize(elements)), elements);
 }
 
-void StageCode::forRun(ValueRange point, int64_t width,
+Runs StageCode::readInputs(ValueRange point, int64_t width) const {
+  return llvm::map_to_vector(inputs, [&](const View &view) { return read(view, point, width); });
+}
+
+void StageCode::forRun(ValueRange point, int64_t width, const Runs &runs,
                        function_ref<void(ValueRange, ValueRange)> visit) const {
-  auto runs =
-      llvm::map_to_vector(inputs, [&](const View &view) { return read(view, point, width); });
   for (int64_t i = 0; i < width; ++i) {
     Values at(point);
     if (i > 0)
@@ -139,13 +141,13 @@ Values StageCode::computeTerms(ValueRange point, ValueRange elements, ValueRange
   return cloneBody(point, elements, {}, terms);
 }
 
-void StageCode::mapRun(ValueRange point, int64_t width) const {
-  SmallVector<Values> runs(outputs.size());
-  forRun(point, width, [&](ValueRange at, ValueRange elements) {
-    for (auto [run, element] : llvm::zip_equal(runs, compute(at, elements)))
+void StageCode::mapRun(ValueRange point, int64_t width, const Runs &runs) const {
+  Runs results(outputs.size());
+  forRun(point, width, runs, [&](ValueRange at, ValueRange elements) {
+    for (auto [run, element] : llvm::zip_equal(results, compute(at, elements)))
       run.push_back(element);
   });
-  for (auto [output, run] : llvm::zip_equal(outputs, runs))
+  for (auto [output, run] : llvm::zip_equal(outputs, results))
     write(output, point, run);
 }
 

@@ -21,6 +21,9 @@ struct KernelState {
   DenseMap<Value, Value> locals = DenseMap<Value, Value>();
 };
 
+/// For each input or output, its elements along a run.
+using Runs = SmallVector<Values>;
+
 bool isLocal(const host::View &view);
 
 /// A point has an index for each loop. A run is `width` points along the last loop, and starts at a
@@ -39,15 +42,19 @@ public:
   Values read(const host::View &view, ValueRange point, int64_t width = 1) const;
   void write(const host::View &view, ValueRange point, ValueRange elements) const;
 
+  Runs readInputs(ValueRange point, int64_t width) const;
   /// Calls `visit` with each point of a run and the inputs' elements there.
-  void forRun(ValueRange point, int64_t width,
+  void forRun(ValueRange point, int64_t width, const Runs &runs,
               function_ref<void(ValueRange, ValueRange)> visit) const;
   /// Clones the body, and gives what it yields.
   Values compute(ValueRange point, ValueRange elements, ValueRange accumulators = {}) const;
   /// The same for other values of the body, without the ops that use the accumulators.
   Values computeTerms(ValueRange point, ValueRange elements, ValueRange terms) const;
-  /// Reads, computes and writes a run of a stage that does not reduce.
-  void mapRun(ValueRange point, int64_t width) const;
+  /// Computes and writes a run of a stage that does not reduce.
+  void mapRun(ValueRange point, int64_t width, const Runs &runs) const;
+  void mapRun(ValueRange point, int64_t width) const {
+    mapRun(point, width, readInputs(point, width));
+  }
 
   host::StageOp stage;
   SmallVector<host::View> inputs;

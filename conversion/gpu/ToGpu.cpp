@@ -1,5 +1,6 @@
 #include "conversion/common/Library.h"
 #include "conversion/common/Passes.h"
+#include "conversion/common/Scalars.h"
 #include "conversion/gpu/HelperKernels.h"
 #include "conversion/gpu/Kernels.h"
 #include "conversion/gpu/Ops.h"
@@ -71,6 +72,7 @@ public:
 
 private:
   void convert(func::FuncOp outlined, ArrayRef<host::LaunchOp> launches) {
+    guardDivisions(outlined);
     auto kernel = *outlined.getOps<host::KernelOp>().begin();
     auto stages = llvm::to_vector(kernel.getOps<host::StageOp>());
     bool isPointwise = stages.size() == 1 && stages.front().getReductions() == 0;

@@ -11,7 +11,7 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Arith/Transforms/Passes.h"
+
 #include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -73,13 +73,13 @@ LogicalResult expand(gpu::GPUModuleOp kernels) {
   kernels.walk(expandPowers);
   MLIRContext *context = kernels.getContext();
   RewritePatternSet patterns(context);
-  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+
   populateComplexToStandardConversionPatterns(patterns);
   populateSCFToControlFlowConversionPatterns(patterns);
   ConversionTarget target(*context);
   target.addIllegalDialect<complex::ComplexDialect, scf::SCFDialect>();
   target.addLegalOp<complex::ConstantOp, complex::CreateOp, complex::ReOp, complex::ImOp>();
-  target.addIllegalOp<arith::CeilDivSIOp, arith::CeilDivUIOp, arith::FloorDivSIOp>();
+
   target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
   return applyPartialConversion(kernels, target, std::move(patterns));
 }

@@ -135,11 +135,6 @@ private:
       redirect(instruction);
     } else if (auto *call = dyn_cast<CallInst>(&instruction)) {
       rewriteCall(*call);
-    } else if (instruction.isIntDivRem()) {
-      // A GPU does not trap on a divisor of 0.
-      Use &divisor = instruction.getOperandUse(1);
-      divisor = builder.CreateSelect(builder.CreateIsNull(divisor),
-                                     ConstantInt::get(divisor->getType(), 1), divisor);
     } else if (instruction.mayReadOrWriteMemory()) {
       reject(Twine("the instruction ") + instruction.getOpcodeName() + " is not simulated");
     }
