@@ -1,5 +1,6 @@
 #include "conversion/common/Prepare.h"
 
+#include "conversion/common/Scatter.h"
 #include "conversion/common/Strides.h"
 #include "conversion/common/Structure.h"
 #include "dialect/Elements.h"
@@ -274,6 +275,7 @@ LogicalResult prepareForHost(func::FuncOp function, const HostOptions &options) 
   IRRewriter rewriter(function.getContext());
   dropInvariantLoopValues(function);
   lowerToGenerics(function, rewriter);
+  forEach<GenericOp>(function, rewriter, [&](GenericOp op) { expandScatter(rewriter, op); });
 
   LogicalResult result = success();
   forEach<GenericOp>(function, rewriter, [&](GenericOp op) {

@@ -1,0 +1,30 @@
+// The ops of the stand-in dialects, which nothing has verified. Their attributes are parsed to
+// dictionaries of builtin ones.
+
+#ifndef STREW_CONVERSION_IMPORT_FOREIGN_H
+#define STREW_CONVERSION_IMPORT_FOREIGN_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/PatternMatch.h"
+
+namespace mlir::strew {
+
+/// An attribute or a property.
+Attribute getForeignAttr(Operation *op, StringRef name);
+
+/// Whether `region` is one block from and to these types.
+bool hasSignature(Region &region, TypeRange arguments, TypeRange results);
+
+LogicalResult reportMalformed(Operation *op);
+
+/// Imports `sdy` meshes, shardings and constraints.
+LogicalResult importShardings(ModuleOp module);
+
+// Each replaces its op, before which the rewriter stands.
+LogicalResult importScatter(RewriterBase &rewriter, Operation *op);
+LogicalResult importWhile(RewriterBase &rewriter, Operation *op);
+LogicalResult importCase(RewriterBase &rewriter, Operation *op);
+
+} // namespace mlir::strew
+
+#endif // STREW_CONVERSION_IMPORT_FOREIGN_H
