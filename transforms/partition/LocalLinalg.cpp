@@ -4,6 +4,7 @@
 #include "transforms/partition/LocalOp.h"
 
 #include "dialect/Elements.h"
+#include "dialect/Scatters.h"
 #include "dialect/rules/Body.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -122,11 +123,31 @@ private:
     return false;
   }
 
+  /// A scatter compares local indices, so that it stays one. Gives the loops that it addresses.
+  SmallVector<uint64_t> makePositionsLocal() {
+    auto generic = dyn_cast<linalg::GenericOp>(*op);
+    SmallVector<uint64_t> addressed;
+    for (auto [loop, position] : generic ? getAddressedLoops(generic) : SmallVector<AddressedLoop>()) {
+      auto factor = static_cast<int>(loop);
+      if (!roles.cuts(factor))
+        continue;
+      b.setInsertionPoint(position->getOwner());
+      OpFoldResult size = getLoopSize(factor);
+      IndexValue held = b.at(b.indexing().toLocal(roles, factor, size, position->get()));
+      position->set(ifWithin(b.at(position->get()), b.at(size), held, IndexValue(-1)).materialize());
+      addressed.push_back(loop);
+      bodyChanged = true;
+    }
+    return addressed;
+  }
+
   void makeIndicesGlobal() {
+    SmallVector<uint64_t> addressed = makePositionsLocal();
     SmallVector<linalg::IndexOp> indices;
     body.walk([&](linalg::IndexOp index) {
       if (index->getParentOfType<linalg::LinalgOp>() == op &&
-          roles.cuts(static_cast<int>(index.getDim())))
+          roles.cuts(static_cast<int>(index.getDim())) &&
+          !llvm::is_contained(addressed, index.getDim()))
         indices.push_back(index);
     });
     for (linalg::IndexOp index : indices) {
