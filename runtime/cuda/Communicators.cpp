@@ -57,6 +57,7 @@ absl::Status Communicators::health() const {
 }
 
 void Communicators::abortGroups() {
+  ++aborts;
   for (const auto &[key, communicator] : std::exchange(groups, {}))
     ncclCommAbort(communicator);
 }

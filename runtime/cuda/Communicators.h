@@ -39,6 +39,8 @@ public:
 
   /// Ends all traffic. Groups must be connected again.
   void abortGroups();
+  /// How often that has happened.
+  int64_t generation() const { return aborts; }
   /// Also drops the parent, unless it is the caller's. This is the way to end: unlike
   /// ncclCommDestroy, it never waits for another rank.
   void abortAll();
@@ -48,6 +50,7 @@ private:
   Waiter waiter;
   ncclComm_t parent = nullptr;
   bool ownsParent = false;
+  int64_t aborts = 0;
   /// NCCL writes this from a thread of its own, perhaps after `connect` has given up.
   ncclComm_t splitting = nullptr;
   std::map<std::vector<int64_t>, ncclComm_t> groups;

@@ -51,7 +51,7 @@ public:
 
   ~CudaBackend() override {
     if (threads)
-      abortOnAllDevices([&](int64_t i) { devices[i].communicators.abortAll(); });
+      onEach([&](int64_t i) { devices[i].communicators.abortAll(); });
   }
 
   absl::Status open() {
@@ -64,6 +64,9 @@ public:
     STREW_RETURN_IF_ERROR(chooseDevices(present));
     for (int ordinal : settings.devices)
       devices.emplace_back(settings.firstRank + std::ssize(devices), ordinal, Waiter(*this));
+    // Or every process would make a context on device 0 as it restored that.
+    if (settings.processes)
+      STREW_CHECK_CALL(cudaSetDevice, devices[0].ordinal);
     if (borrowed)
       devices[0].communicators.borrowParent(borrowed);
     STREW_ASSIGN_OR_RETURN(threads,
@@ -127,12 +130,12 @@ public:
       }
       ended &= *own;
     }
-    // Kernels go on after a failed assertion, so the step ends and leaves nothing to clean up.
-    absl::Status assertion;
+    // A step that has ended leaves nothing to clean up, whatever went wrong in it.
+    absl::Status outcome;
     if (ended)
       for (const auto &rank : ranks)
-        assertion.Update(onRank(rank->rank(), callOf(rank).takeFailedAssertion()));
-    STREW_RETURN_IF_ERROR(assertion);
+        outcome.Update(onRank(rank->rank(), callOf(rank).outcome()));
+    STREW_RETURN_IF_ERROR(outcome);
     return ended;
   }
 
@@ -215,26 +218,28 @@ private:
 
   Device &deviceOf(int64_t rank) { return devices[rank - settings.firstRank]; }
 
-  /// Runs `work` for each local rank at once. The first failure ends the waits of the others.
-  absl::Status onAllDevices(absl::FunctionRef<absl::Status(int64_t)> work) {
+  /// Runs `work` for each local rank at once, on its GPU. NCCL wants even aborts done so.
+  void onEach(absl::FunctionRef<void(int64_t)> work) {
+    // The first rank has the caller's thread. The others keep their devices, since going back to
+    // device 0 would make a context there.
+    DeviceScope scope(devices[0].ordinal);
     threads->run([&](int64_t i) {
-      DeviceScope scope(devices[i].ordinal);
+      cudaSetDevice(devices[i].ordinal);
+      work(i);
+    });
+  }
+
+  /// The same, where the first failure ends the waits of the others.
+  absl::Status onAllDevices(absl::FunctionRef<absl::Status(int64_t)> work) {
+    onEach([&](int64_t i) {
       if (absl::Status status = work(i); !status.ok())
         fail(status);
     });
     return hasFailed() ? failure() : absl::OkStatus();
   }
 
-  /// NCCL wants all ranks to abort at once.
-  void abortOnAllDevices(absl::FunctionRef<void(int64_t)> work) {
-    threads->run([&](int64_t i) {
-      DeviceScope scope(devices[i].ordinal);
-      work(i);
-    });
-  }
-
   void abort(RankCalls ranks) {
-    abortOnAllDevices([&](int64_t i) {
+    onEach([&](int64_t i) {
       devices[i].communicators.abortGroups();
       callOf(ranks[i]).settleAfterAbort();
     });
@@ -273,7 +278,7 @@ private:
     absl::Status status =
         onAllDevices([&](int64_t i) { return onRank(devices[i].rank, connectOne(devices[i], i)); });
     if (!status.ok())
-      abortOnAllDevices([&](int64_t i) { devices[i].communicators.abortAll(); });
+      onEach([&](int64_t i) { devices[i].communicators.abortAll(); });
     return status;
   }
 

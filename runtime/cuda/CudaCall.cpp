@@ -66,6 +66,7 @@ absl::Status CudaCall::checkBuffers() {
 absl::Status CudaCall::begin() {
   waitingSince.reset();
   hasForked = isTimed = false;
+  generation = device.communicators.generation();
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   STREW_CHECK_CALL(cudaStreamIsCapturing, streamOf(0), &capture);
   isCaptured = capture != cudaStreamCaptureStatusNone;
@@ -112,6 +113,15 @@ absl::StatusOr<bool> CudaCall::hasEnded() {
   if (program.communicates())
     STREW_RETURN_IF_ERROR(onRank(rank(), device.waiter.mayGoOn("a collective", *waitingSince)));
   return false;
+}
+
+absl::Status CudaCall::outcome() {
+  // Aborted collectives end as if they had worked.
+  if (program.communicates() && generation && generation != device.communicators.generation())
+    return absl::CancelledError("the launch's collectives were aborted after a failure");
+  if (!isCaptured)
+    generation.reset();
+  return takeFailedAssertion();
 }
 
 absl::Status CudaCall::takeFailedAssertion() {

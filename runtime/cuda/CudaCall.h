@@ -22,8 +22,8 @@ public:
   absl::Status enqueue();
   /// Whether the work has ended. An error means that it may never.
   absl::StatusOr<bool> hasEnded();
-  /// The kernels' assertion that failed since the last time, if one did.
-  absl::Status takeFailedAssertion();
+  /// Of work that has ended.
+  absl::Status outcome();
   absl::StatusOr<double> seconds() const;
   /// Waits for what was enqueued, once nothing can keep it from ending.
   void settleAfterAbort();
@@ -47,6 +47,8 @@ private:
   absl::StatusOr<int32_t *> failureFlag() override;
 
   cudaStream_t streamOf(int64_t stream) const;
+  /// The kernels' assertion that failed since the last time, if one did.
+  absl::Status takeFailedAssertion();
   absl::Status checkBuffers();
   absl::Status begin();
   absl::Status finish();
@@ -59,6 +61,8 @@ private:
   PinnedMemory flag;
   /// The buffers of the last launch, which are known to be on this GPU.
   std::vector<const void *> checkedBuffers;
+  /// The communicators' generation at the launch, until its work is known to have ended well.
+  std::optional<int64_t> generation;
   bool isCaptured = false;
   bool isTimed = false;
   /// Whether the collectives' stream has been given work in this launch.

@@ -50,7 +50,9 @@ absl::Status Device::noteLaunch(cudaStream_t stream) {
 absl::StatusOr<bool> Device::hasEnded(cudaError_t query, const char *call) const {
   if (query == cudaSuccess)
     return true;
-  STREW_RETURN_IF_ERROR(query == cudaErrorNotReady ? communicators.health() : check(query, call));
+  // Checked either way, which clears the thread's last error.
+  absl::Status status = check(query, call);
+  STREW_RETURN_IF_ERROR(query == cudaErrorNotReady ? communicators.health() : status);
   return false;
 }
 

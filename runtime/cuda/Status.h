@@ -22,9 +22,11 @@ inline absl::Status failedCall(const char *call, const char *reason, bool isOutO
 }
 
 inline absl::Status check(cudaError_t code, const char *call) {
-  return code == cudaSuccess
-             ? absl::OkStatus()
-             : failedCall(call, cudaGetErrorString(code), code == cudaErrorMemoryAllocation);
+  if (code == cudaSuccess)
+    return absl::OkStatus();
+  // Or the caller's next check of this thread's last error would find it.
+  cudaGetLastError();
+  return failedCall(call, cudaGetErrorString(code), code == cudaErrorMemoryAllocation);
 }
 
 inline absl::Status check(cublasStatus_t code, const char *call) {

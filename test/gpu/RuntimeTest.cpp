@@ -251,6 +251,17 @@ TEST_F(RuntimeTest, RefusesBuffersOutsideTheRanksGpu) {
   step.expectToRun();
 }
 
+TEST_F(RuntimeTest, ALaunchThatAnotherCallsFailureAbortedFailsToo) {
+  const ContextHandle context = open(optionsFor(2));
+  Step first(context.get()), second(context.get());
+  first.setTokens({0, 2});
+  ASSERT_SUCCEEDS(strew_call_launch(first.call));
+  ASSERT_SUCCEEDS(strew_call_set_buffer(second.call, 1, STREW_ARGUMENT, 2, second.buffers[0][2]));
+  EXPECT_TRUE(fails(strew_call_launch(second.call), STREW_INVALID_ARGUMENT, "argument 2"));
+  EXPECT_TRUE(fails(strew_call_wait(first.call), STREW_CANCELLED, "were aborted"));
+  first.expectToRun();
+}
+
 class ProcessesTest : public GpuTest {
 protected:
   void SetUp() override {

@@ -96,6 +96,9 @@ const char *cudaGetErrorString(cudaError_t error) {
   }
 }
 
+/// The last error is not simulated: every call's own status must be checked.
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
 cudaError_t cudaGetDeviceCount(int *count) {
   return call(__func__, [&](Machine &machine) { *count = machine.deviceCount; });
 }
