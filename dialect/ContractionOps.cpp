@@ -1,6 +1,7 @@
 // strew.matmul and strew.einsum.
 
 #include "dialect/Dialect.h"
+#include "dialect/Limits.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -39,6 +40,8 @@ static LogicalResult verifyElements(Operation *op) {
 }
 
 LogicalResult MatmulOp::verify() {
+  if (failed(verifyTensorLimits(*this)))
+    return failure();
   ArrayRef<int64_t> lhs = getLhs().getType().getShape();
   ArrayRef<int64_t> rhs = getRhs().getType().getShape();
   if (lhs.empty() || rhs.empty())

@@ -1,6 +1,7 @@
 // The mesh, and the ops that place or rearrange whole tensors.
 
 #include "dialect/Dialect.h"
+#include "dialect/Limits.h"
 #include "dialect/Verifiers.h"
 
 #include "mlir/IR/Builders.h"
@@ -112,6 +113,8 @@ static SmallVector<int64_t> staticSizes(RankedTensorType type) {
 }
 
 LogicalResult ViewOp::verify() {
+  if (failed(verifyTensorLimits(*this)))
+    return failure();
   RankedTensorType from = getInput().getType();
   RankedTensorType to = getType();
   int64_t before = ShapedType::getNumElements(staticSizes(from));
@@ -229,6 +232,8 @@ SmallVector<Value> CatOp::getJoinedInputs() {
 }
 
 LogicalResult CatOp::verify() {
+  if (failed(verifyTensorLimits(*this)))
+    return failure();
   RankedTensorType result = getType();
   if (getInputs().empty())
     return emitOpError("needs at least one operand");

@@ -1,0 +1,106 @@
+#include "dialect/Limits.h"
+
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <algorithm>
+#include <cstdint>
+
+namespace mlir::strew {
+
+/// The loops of a product must fit an einsum's 52 letters.
+constexpr int64_t kMostDimensions = 48;
+/// Keeps counts of bytes within 64 bits.
+constexpr int kElementBits = 56;
+constexpr int kMostBrackets = 512;
+
+static LogicalResult verifyType(Type type, Location loc) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor)
+    return success();
+  if (tensor.getRank() > kMostDimensions)
+    return emitError(loc) << "a tensor has " << tensor.getRank() << " dimensions; the most is "
+                          << kMostDimensions;
+  // Empty and dynamic dimensions count as 1, since strides multiply the others regardless.
+  int64_t room = int64_t{1} << kElementBits;
+  for (int64_t size : tensor.getShape())
+    room /= std::max<int64_t>(size, 1);
+  if (room == 0)
+    return emitError(loc) << type << " has more than 2^" << kElementBits << " elements";
+  return success();
+}
+
+LogicalResult verifyTensorLimits(Operation *op) {
+  auto fits = [&](Type type) { return succeeded(verifyType(type, op->getLoc())); };
+  return success(llvm::all_of(op->getOperandTypes(), fits) &&
+                 llvm::all_of(op->getResultTypes(), fits));
+}
+
+static LogicalResult verifyOp(Operation *op) {
+  for (Region &region : op->getRegions())
+    for (BlockArgument argument : region.getArguments())
+      if (failed(verifyType(argument.getType(), argument.getLoc())))
+        return failure();
+  auto isNegative = [](int64_t size) { return size < 0 && ShapedType::isStatic(size); };
+  if (auto pad = dyn_cast<tensor::PadOp>(op))
+    if (llvm::any_of(pad.getStaticLow(), isNegative) ||
+        llvm::any_of(pad.getStaticHigh(), isNegative))
+      return pad.emitOpError("cannot pad by a negative amount; crop with tensor.extract_slice");
+  return verifyTensorLimits(op);
+}
+
+LogicalResult verifyLimits(Operation *root) {
+  return failure(
+      root->walk<WalkOrder::PreOrder>([](Operation *op) { return WalkResult(verifyOp(op)); })
+          .wasInterrupted());
+}
+
+/// The offset of the first bracket that nests too deep, or `npos`.
+static size_t findDeepBracket(StringRef text) {
+  int depth = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    switch (text[at]) {
+    case '"':
+      for (++at; at < text.size() && text[at] != '"'; ++at)
+        at += text[at] == '\\' ? 1 : 0;
+      break;
+    case '/':
+      if (text.substr(at).starts_with("//"))
+        at = std::min(text.find('\n', at), text.size());
+      break;
+    case '-':
+      at += text.substr(at).starts_with("->") ? 1 : 0;
+      break;
+    case '(':
+    case '[':
+    case '{':
+    case '<':
+      if (!text.substr(at).starts_with("<=") && ++depth > kMostBrackets)
+        return at;
+      break;
+    case ')':
+    case ']':
+    case '}':
+    case '>':
+      depth = std::max(depth - 1, 0);
+      break;
+    default:
+      break;
+    }
+  }
+  return StringRef::npos;
+}
+
+LogicalResult verifyNesting(llvm::SourceMgr &sources, MLIRContext &context) {
+  const llvm::MemoryBuffer &file = *sources.getMemoryBuffer(sources.getMainFileID());
+  size_t at = isBytecode(file) ? StringRef::npos : findDeepBracket(file.getBuffer());
+  if (at == StringRef::npos)
+    return success();
+  auto [line, column] = sources.getLineAndColumn(SMLoc::getFromPointer(file.getBufferStart() + at));
+  return emitError(FileLineColLoc::get(&context, file.getBufferIdentifier(), line, column))
+         << "brackets nest more than " << kMostBrackets << " deep";
+}
+
+} // namespace mlir::strew

@@ -1,0 +1,22 @@
+// What strew refuses to compile because of its size. docs/reference/limits.md lists the figures.
+
+#ifndef STREW_DIALECT_LIMITS_H
+#define STREW_DIALECT_LIMITS_H
+
+#include "mlir/IR/Operation.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace mlir::strew {
+
+/// Checks the ranks and sizes of the tensors that an op takes and gives.
+LogicalResult verifyTensorLimits(Operation *op);
+
+/// Checks all tensors under `root`, and what upstream's verifiers let through but no rule allows.
+LogicalResult verifyLimits(Operation *root);
+
+/// Checks the main file before it is parsed, since MLIR's parser recurses without a bound.
+LogicalResult verifyNesting(llvm::SourceMgr &sources, MLIRContext &context);
+
+} // namespace mlir::strew
+
+#endif // STREW_DIALECT_LIMITS_H
