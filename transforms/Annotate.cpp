@@ -211,6 +211,19 @@ static void keepOnly(ModuleOp module, ArrayRef<func::FuncOp> entries) {
     entry.setPublic();
 }
 
+/// A pass option's list is cut at the commas between placements too; this mends those cuts.
+static SmallVector<std::string> rejoin(ArrayRef<std::string> pieces) {
+  SmallVector<std::string> whole;
+  for (StringRef piece : pieces) {
+    if (whole.empty() || piece.take_until([](char c) { return c == '('; }).contains('=') ||
+        piece.starts_with("("))
+      whole.emplace_back(piece);
+    else
+      whole.back() += ", " + piece.str();
+  }
+  return whole;
+}
+
 LogicalResult annotate(ModuleOp module, const Annotations &annotations) {
   module.getContext()->loadDialect<StrewDialect>();
   FailureOr<SmallVector<func::FuncOp>> found = findEntries(module, annotations.entries);
@@ -224,10 +237,10 @@ LogicalResult annotate(ModuleOp module, const Annotations &annotations) {
     return emitError(entries.front()->getLoc(), "a local program cannot be annotated again");
   if (!annotations.mesh.empty() && failed(applyMesh(module, annotations.mesh)))
     return failure();
-  for (const std::string &text : annotations.arguments)
+  for (const std::string &text : rejoin(annotations.arguments))
     if (failed(applySharding(entries.front(), text, /*isArgument=*/true)))
       return failure();
-  for (const std::string &text : annotations.results)
+  for (const std::string &text : rejoin(annotations.results))
     if (failed(applySharding(entries.front(), text, /*isArgument=*/false)))
       return failure();
   return verify(module);

@@ -48,10 +48,14 @@ public:
   void erasePrivateCallees(ModuleOp module) {
     if (callees.empty())
       return;
-    SymbolTableCollection tables;
-    SymbolUserMap users(tables, module);
+    // Upstream's search for uses crashes on an unregistered op with a region.
+    DenseSet<StringAttr> used;
+    module.walk([&](Operation *op) {
+      op->getAttrDictionary().walk(
+          [&](SymbolRefAttr name) { used.insert(name.getRootReference()); });
+    });
     for (func::FuncOp callee : callees)
-      if (callee.isPrivate() && users.useEmpty(callee))
+      if (callee.isPrivate() && !used.contains(callee.getNameAttr()))
         callee.erase();
   }
 
