@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bench import cases, product, score
-from bench.emit import emit, placements_text
+from bench.emit import emit, in_bf16, placements_text
 from bench.evaluate import mismatch, reference
 from bench.graph import Graph
 from bench.product import Failure, Hardware
@@ -199,6 +199,16 @@ def run_time(size: str) -> str:
     return require(ours <= RUN_SHARE[size] * min(peers.values()), figure)
 
 
+def bf16_time(size: str) -> str:
+    """bf16 beside f32. It has no target, since only some processors multiply bf16 directly."""
+    mlir = emit(cases.timed_llama(size))
+    figures = []
+    for element, text in {"bf16": in_bf16(mlir), "f32": mlir}.items():
+        _, stats = product.run(text, [], 0, "--check", "--repeat=30", hardware=None)
+        figures.append(f"{element} {1e3 * statistics.median(stats['seconds']):.2f} ms")
+    return ", ".join(figures)
+
+
 def tally(check: Callable[[str], str], names: Iterable[str]) -> int:
     passed = failed = 0
     for name in names:
@@ -222,6 +232,7 @@ CHECKS: dict[str, tuple[Callable[[str], str], Iterable[str]]] = {
     "solve": (solve_time, ["32"]),
     "library": (library_time, ["32"]),
     "time": (run_time, RUN_SHARE),
+    "bf16": (bf16_time, RUN_SHARE),
     "peers": (peer_plans, ["xla", "dtensor"]),
 }
 

@@ -1,6 +1,7 @@
 """Prints a Graph as MLIR: with strew's ops and annotations, or in upstream dialects alone."""
 
 import math
+import re
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -251,3 +252,8 @@ def emit(graph: Graph, upstream: bool = False, open_weights: bool = False) -> st
             "}\n",
         ]
     )
+
+
+def in_bf16(mlir: str) -> str:
+    """An emitted program with bf16 for f32. Its constants, in hexadecimal, lose their low half."""
+    return re.sub(r"(0x[0-9A-F]{4})[0-9A-F]{4} : f32", r"\1 : f32", mlir).replace("f32", "bf16")
