@@ -19,13 +19,17 @@ namespace mlir::strew {
 static void expandChecks(func::FuncOp function) {
   SmallVector<host::CheckOp> checks;
   function.walk([&](host::CheckOp check) { checks.push_back(check); });
-  if (checks.empty())
-    return;
+
   ImplicitLocOpBuilder builder(function.getLoc(), function.getContext());
   Type status = builder.getI32Type();
-  Block *failure = builder.createBlock(&function.getBody(), {}, status, function.getLoc());
-  builder.create<func::ReturnOp>(failure->getArgument(0));
-  for (host::CheckOp check : llvm::reverse(checks)) {
+  // LLVM's time is quadratic in the branches to one block.
+  constexpr size_t kChecksPerExit = 32;
+  Block *failure = nullptr;
+  for (auto [number, check] : llvm::enumerate(llvm::reverse(checks))) {
+    if (number % kChecksPerExit == 0) {
+      failure = builder.createBlock(&function.getBody(), function.end(), status, function.getLoc());
+      builder.create<func::ReturnOp>(failure->getArgument(0));
+    }
     Block *rest = check->getBlock()->splitBlock(check->getNextNode());
     builder.setInsertionPoint(check);
     Value succeeded = builder.create<LLVM::ICmpOp>(LLVM::ICmpPredicate::eq, check.getStatus(),

@@ -104,24 +104,32 @@ int64_t alignmentOf(Value bytes, int64_t limit, int depth = 0) {
                              alignmentOf(product.getRhs(), limit, depth + 1));
 }
 
-void findConflicts(SmallVector<Buffer *> buffers) {
+/// Returns the most bytes that live at once.
+int64_t findConflicts(SmallVector<Buffer *> buffers) {
   llvm::stable_sort(buffers, [](Buffer *a, Buffer *b) { return a->first < b->first; });
   SmallVector<Buffer *> live;
+  int64_t most = 0;
   for (Buffer *buffer : buffers) {
     llvm::erase_if(live, [&](Buffer *other) { return other->last < buffer->first; });
+    int64_t bytes = buffer->guessedBytes;
     for (Buffer *other : live) {
+      bytes += other->guessedBytes;
       other->conflicts.push_back(buffer);
       buffer->conflicts.push_back(other);
     }
     live.push_back(buffer);
+    most = std::max(most, bytes);
   }
+  return most;
 }
 
 bool liesLower(const Buffer *a, const Buffer *b) { return a->guessedOffset < b->guessedOffset; }
 
-void guessOffsets(SmallVector<Buffer *> buffers) {
-  llvm::stable_sort(buffers,
-                    [](Buffer *a, Buffer *b) { return a->guessedBytes > b->guessedBytes; });
+/// Puts each in the lowest gap, and returns the bytes taken.
+int64_t placeInOrder(ArrayRef<Buffer *> buffers) {
+  for (Buffer *buffer : buffers)
+    buffer->guessedOffset.reset();
+  int64_t total = 0;
   for (Buffer *buffer : buffers) {
     llvm::sort(buffer->conflicts, liesLower);
     int64_t offset = 0;
@@ -134,7 +142,41 @@ void guessOffsets(SmallVector<Buffer *> buffers) {
       offset = std::max<int64_t>(offset, llvm::alignTo(end, buffer->alignment));
     }
     buffer->guessedOffset = offset;
+    total = std::max(total, offset + buffer->guessedBytes);
   }
+  return total;
+}
+
+/// Largest first is nearly always as small as can be. If not, those that end up on top go first.
+void guessOffsets(SmallVector<Buffer *> order, int64_t mostLive) {
+  constexpr int kMostRounds = 24;
+  llvm::stable_sort(order, [](Buffer *a, Buffer *b) { return a->guessedBytes > b->guessedBytes; });
+  SmallVector<Buffer *> best = order;
+  int64_t total = placeInOrder(order), least = total;
+  for (int round = 0; round < kMostRounds && least > mostLive; ++round) {
+    std::stable_partition(order.begin(), order.end(), [&](Buffer *buffer) {
+      return *buffer->guessedOffset + buffer->guessedBytes == total;
+    });
+    total = placeInOrder(order);
+    if (total < least)
+      best = order, least = total;
+  }
+  if (total != least)
+    placeInOrder(best);
+}
+
+/// The lower conflicts, without those that lie under another of them anyway. Sorts the conflicts.
+SmallVector<const Buffer *> directlyBelow(Buffer &buffer) {
+  llvm::stable_sort(buffer.conflicts, liesLower);
+  SmallVector<const Buffer *> below;
+  for (const Buffer *other : llvm::reverse(buffer.conflicts)) {
+    auto covers = [&](const Buffer *higher) {
+      return higher->first <= other->last && other->first <= higher->last;
+    };
+    if (liesLower(other, &buffer) && llvm::none_of(below, covers))
+      below.push_back(other);
+  }
+  return below;
 }
 
 /// The greatest of some sizes, with one op for each that is dynamic.
@@ -214,7 +256,7 @@ void plan(host::EntryOp entry, int64_t alignment) {
   entry.walk([&](host::AllocOp op) { extendLife(buffers.emplace_back(Buffer{op}), op, timeline); });
 
   auto builder = ImplicitLocOpBuilder::atBlockBegin(entry.getLoc(), entry.getBody());
-  SizeHoister hoister(builder, /*usesArguments=*/false);
+  SizeHoister hoister(builder, /*isForResults=*/false);
   Guesser guess;
   SharedSizes shared(*entry.getBody());
   SmallVector<Buffer *> planned;
@@ -232,20 +274,19 @@ void plan(host::EntryOp entry, int64_t alignment) {
   }
   if (planned.empty())
     return;
-  findConflicts(planned);
-  guessOffsets(planned);
+  guessOffsets(planned, findConflicts(planned));
 
   llvm::stable_sort(planned, liesLower);
   Maximum total;
   SmallVector<OpFoldResult> offsets;
   for (Buffer *buffer : planned) {
     Maximum start;
-    for (const Buffer *other : buffer->conflicts)
-      if (liesLower(other, buffer))
-        start.add(other->end);
+    for (const Buffer *other : directlyBelow(*buffer))
+      start.add(other->end);
     offsets.push_back(shared(start.alignedTo(buffer->alignment, builder)));
     buffer->end = shared(host::add(builder, entry.getLoc(), offsets.back(), buffer->bytes));
-    total.add(buffer->end);
+    if (buffer->conflicts.empty() || liesLower(buffer->conflicts.back(), buffer))
+      total.add(buffer->end);
   }
   Value workspace = builder.create<host::WorkspaceOp>(
       host::toValue(builder, entry.getLoc(), total.alignedTo(1, builder)));

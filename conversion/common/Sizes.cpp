@@ -3,11 +3,41 @@
 #include "conversion/host/Ops.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::strew {
+
+/// The values of which `value` is one, if it only passes them on. A loop's first value is first.
+static SmallVector<Value, 2> sourcesOf(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  Operation *op = argument ? argument.getOwner()->getParentOp() : value.getDefiningOp();
+  unsigned number = argument ? argument.getArgNumber() : cast<OpResult>(value).getResultNumber();
+  if (auto select = dyn_cast<arith::SelectOp>(op))
+    return {select.getTrueValue(), select.getFalseValue()};
+  if (auto branch = dyn_cast<scf::IfOp>(op))
+    return {branch.thenYield().getOperand(number), branch.elseYield().getOperand(number)};
+  if (auto loop = dyn_cast<scf::ForOp>(op); loop && value != loop.getInductionVar()) {
+    number -= bool(argument);
+    return {loop.getInitArgs()[number], loop.getYieldedValues()[number]};
+  }
+  auto loop = dyn_cast<scf::WhileOp>(op);
+  if (!loop)
+    return {};
+  if (argument && argument.getOwner() == loop.getBeforeBody())
+    return {loop.getInits()[number], loop.getYieldOp().getOperand(number)};
+  return {loop.getConditionOp().getArgs()[number]};
+}
+
+static void assertUnchanged(Value carried, Value first) {
+  ImplicitLocOpBuilder builder(carried.getLoc(), carried.getContext());
+  builder.setInsertionPointAfterValue(carried);
+  builder.create<cf::AssertOp>(
+      builder.create<arith::CmpIOp>(arith::CmpIPredicate::eq, carried, first),
+      "a loop changed the size of a result, which is fixed before the call");
+}
 
 Value SizeHoister::exact(Value scalar) {
   if (auto found = exacts.find(scalar); found != exacts.end())
@@ -17,20 +47,26 @@ Value SizeHoister::exact(Value scalar) {
 }
 
 Value SizeHoister::computeExact(Value scalar) {
+  SmallVector<Value, 2> sources = sourcesOf(scalar);
+  if (sources.size() == 1)
+    return exact(sources.front());
   auto result = dyn_cast<OpResult>(scalar);
-  if (!result)
-    return {};
+  if (!result || isa<scf::ForOp>(result.getOwner())) {
+    if (!isForResults || sources.empty() || !scalar.getType().isIndex())
+      return {};
+    assertUnchanged(scalar, sources.front());
+    return exact(sources.front());
+  }
   Operation *op = result.getOwner();
   if (auto branch = dyn_cast<scf::IfOp>(op)) {
     Value condition = exact(branch.getCondition());
-    Value yes = exact(branch.thenYield().getOperand(result.getResultNumber()));
-    Value no = exact(branch.elseYield().getOperand(result.getResultNumber()));
+    Value yes = exact(sources[0]), no = exact(sources[1]);
     if (yes == no || !yes || !no || !condition)
       return yes == no ? yes : Value();
     return builder.create<arith::SelectOp>(condition, yes, no);
   }
   bool isRefused =
-      isa<host::ScalarArgumentOp>(op) && !(usesArguments && scalar.getType().isIntOrIndex());
+      isa<host::ScalarArgumentOp>(op) && !(isForResults && scalar.getType().isIntOrIndex());
   if (isRefused || op->getNumRegions() > 0 || !isMemoryEffectFree(op))
     return {};
   // Division is total in generated code, so anything may be computed early.
@@ -59,13 +95,27 @@ SizeHoister::Bounds SizeHoister::bounds(Value index) {
     return {value, value};
   if (auto found = known.find(index); found != known.end())
     return found->second;
+  // What a loop computes from its own earlier value has no bound.
+  known[index] = {};
   Bounds result = computeBounds(index);
   return known[index] = result;
 }
 
-SizeHoister::Bounds SizeHoister::either(Value a, Value b) {
-  Bounds x = bounds(a), y = bounds(b);
-  return {both<arith::MinSIOp>(x.least, y.least), both<arith::MaxSIOp>(x.most, y.most)};
+SizeHoister::Bounds SizeHoister::hullOfSources(Value index) {
+  llvm::SetVector<Value> values;
+  values.insert(index);
+  std::optional<Bounds> hull;
+  for (size_t next = 0; next < values.size(); ++next) {
+    SmallVector<Value, 2> sources = sourcesOf(values[next]);
+    values.insert_range(sources);
+    if (!sources.empty())
+      continue;
+    Bounds own = bounds(values[next]);
+    hull = hull ? Bounds{both<arith::MinSIOp>(hull->least, own.least),
+                         both<arith::MaxSIOp>(hull->most, own.most)}
+                : own;
+  }
+  return *hull;
 }
 
 SizeHoister::Bounds SizeHoister::multiply(Bounds a, Bounds b) {
@@ -88,13 +138,9 @@ SizeHoister::Bounds SizeHoister::computeBounds(Value index) {
     return {bounds(loop.getLowerBound()).least,
             both<arith::SubIOp>(bounds(loop.getUpperBound()).most, one)};
   }
+  if (!sourcesOf(index).empty())
+    return hullOfSources(index);
   Operation *op = index.getDefiningOp();
-  if (auto select = dyn_cast_or_null<arith::SelectOp>(op))
-    return either(select.getTrueValue(), select.getFalseValue());
-  if (auto branch = dyn_cast_or_null<scf::IfOp>(op)) {
-    unsigned number = cast<OpResult>(index).getResultNumber();
-    return either(branch.thenYield().getOperand(number), branch.elseYield().getOperand(number));
-  }
   if (!isa_and_nonnull<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::MinSIOp, arith::MaxSIOp,
                        arith::DivSIOp>(op))
     return {};

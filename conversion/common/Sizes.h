@@ -7,11 +7,13 @@
 namespace mlir::strew {
 
 /// Computes, at a builder's insertion point, what can be known of an entry's scalars before it
-/// runs: from the rank, the global sizes and, if allowed, integer arguments.
+/// runs, from the rank and the global sizes.
 class SizeHoister {
 public:
-  SizeHoister(ImplicitLocOpBuilder &builder, bool usesArguments)
-      : builder(builder), usesArguments(usesArguments) {}
+  /// The sizes of results have no fallback. They may also depend on integer arguments, and a loop
+  /// is taken not to change one, which the entry then asserts.
+  SizeHoister(ImplicitLocOpBuilder &builder, bool isForResults)
+      : builder(builder), isForResults(isForResults) {}
 
   /// Null if it depends on data or on an iteration.
   Value exact(Value scalar);
@@ -28,7 +30,7 @@ private:
   Value computeExact(Value scalar);
   Bounds bounds(Value index);
   Bounds computeBounds(Value index);
-  Bounds either(Value a, Value b);
+  Bounds hullOfSources(Value index);
   Bounds multiply(Bounds a, Bounds b);
   template <typename Op>
   Value both(Value a, Value b);
@@ -36,7 +38,7 @@ private:
   Value any(Value a, Value b);
 
   ImplicitLocOpBuilder &builder;
-  bool usesArguments;
+  bool isForResults;
   DenseMap<Value, Value> exacts;
   DenseMap<Value, Bounds> known;
 };
