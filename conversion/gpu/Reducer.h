@@ -3,6 +3,7 @@
 
 #include "conversion/host/Ops.h"
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
 
 #include <optional>

@@ -1,5 +1,7 @@
 #include "conversion/gpu/ToNvvm.h"
 
+#include "conversion/host/Ops.h"
+
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ComplexToLLVM/ComplexToLLVM.h"
 #include "mlir/Conversion/ComplexToStandard/ComplexToStandard.h"
@@ -13,6 +15,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include "mlir/Dialect/Complex/IR/Complex.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -69,7 +72,24 @@ void expandPowers(Operation *op) {
   }
 }
 
+/// PTX has parameters only of the widths in which integers lie in memory, which the host passes.
+void widenParameters(gpu::GPUFuncOp kernel) {
+  auto builder = ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
+  for (BlockArgument parameter : kernel.getArguments()) {
+    auto type = dyn_cast<IntegerType>(parameter.getType());
+    if (!type || type.getWidth() == 8 * host::byteSize(type))
+      continue;
+    parameter.setType(builder.getIntegerType(8 * host::byteSize(type)));
+    auto narrow =
+        builder.create<arith::TruncIOp>(builder.getIntegerType(type.getWidth()), parameter);
+    auto cast = builder.create<UnrealizedConversionCastOp>(type, narrow.getResult());
+    parameter.replaceAllUsesExcept(cast.getResult(0), narrow);
+  }
+  kernel.setType(builder.getFunctionType(kernel.front().getArgumentTypes(), {}));
+}
+
 LogicalResult expand(gpu::GPUModuleOp kernels) {
+  llvm::for_each(kernels.getOps<gpu::GPUFuncOp>(), widenParameters);
   kernels.walk(expandPowers);
   MLIRContext *context = kernels.getContext();
   RewritePatternSet patterns(context);

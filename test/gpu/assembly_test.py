@@ -57,8 +57,17 @@ def test_a_bf16_llama_block_does_not_spill_and_has_only_wide_accesses(chip, tmp_
 
 @pytest.mark.parametrize(
     "name",
-    ["functions_bf16", "functions_f64", "other_reductions", "dynamic_sizes", "embedding"]
-    + ["transposes_complexf64", "mixed_widths", "reductions_that_nccl_lacks_2"],
+    [
+        "functions_bf16",
+        "functions_f64",
+        "other_reductions",
+        "dynamic_sizes",
+        "embedding",
+        "transposes_complexf64",
+        "mixed_widths",
+        "scalar_parameters",
+        "reductions_that_nccl_lacks_2",
+    ],
 )
 def test_other_kinds_of_kernel_assemble(name, tmp_path):
     assemble(tmp_path, CASES[name]().mlir(), "sm_80")

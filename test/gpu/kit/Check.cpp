@@ -1,4 +1,4 @@
-// The kit's program. `check FOLDER...` runs compiled cases and compares their results with stored
+// The kit's program. `check SCRATCH FOLDER...` compares compiled cases' results with stored
 // ones; `time LIBRARY...` times programs on random inputs. It skips what needs more GPUs.
 
 #include "runtime/Context.h"

@@ -27,7 +27,7 @@ strew_kit() { LD_LIBRARY_PATH=$libraries "$kit/strew-kit" "$@"; }
 
 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null || true
 echo "== Results"
-strew_kit check "$scratch" "$kit"/cases/* 2>&1 >/dev/null
+{ strew_kit check "$scratch" "$kit"/cases/* >/dev/null; } 2>&1
 
 echo "== A bf16 Llama block, $(<"$kit/llama/sizes.json")"
 strew_kit time "$kit"/llama/*.so 2>&1 | { grep -v -e '^result' -e '^ok' -e ': note: ' || true; }

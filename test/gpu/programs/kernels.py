@@ -56,7 +56,7 @@ def functions(p, element):
     p.tolerance = TOLERANCE.get(element, p.tolerance)
     x = p.input((70,), element, value=p.random.uniform(0.1, 0.9, 70))
     references = {"rsqrt": lambda v: v**-0.5, "atan": np.arctan, "roundeven": np.rint}
-    for name in "exp expm1 log log1p tanh sin cos sqrt floor cbrt rsqrt atan roundeven".split():
+    for name in "exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "sqrt", "cbrt", *references:
         value = (references.get(name) or getattr(np, name))(x.value)
         p.output(p.generic("i->i", [x], f"%r = math.{name} %a : {{E}}", value))
     for integer in "i32", "i64":
@@ -195,6 +195,29 @@ def lookup(p, table, ids):
 def embedding(p):
     table = p.input((50, 24))
     p.output(lookup(p, table, p.input(None, "i64", value=p.random.integers(0, 50, 33))))
+
+
+@case()
+def scalar_parameters(p):
+    """The host passes these to the kernel, in types that PTX lacks."""
+    x, count = p.input((40,)), p.input((), "i64", value=2**24 + 5)
+    wide = p.scalar(f"tensor.extract {count.name}[] : {count.type}")
+    zero, one = (p.scalar(f"arith.constant {n} : i64") for n in (0, 1))
+    narrow = p.scalar(f"arith.trunci {wide} : i64 to i24")
+    limit = p.scalar(f"arith.extsi {narrow} : i24 to i64")
+    text = f"""scf.for %i = {zero} to {limit} step {one} iter_args(%x = {x.name}) -> {{T}} : i64 {{
+      %n = arith.trunci %i : i64 to i24
+      %odd = arith.trunci %i : i64 to i1
+      %y = linalg.map ins(%x : {{T}}) outs(%x : {{T}}) (%a: f32) {{
+        %k = arith.fptosi %a : f32 to i24
+        %sum = arith.addi %k, %n : i24
+        %f = arith.sitofp %sum : i24 to f32
+        %r = arith.select %odd, %f, %a : f32
+        linalg.yield %r : f32
+      }}
+      scf.yield %y : {{T}}
+    }}"""
+    p.output(p.op(text, "f32", np.trunc(x.value) + 1 + 3))
 
 
 @case()

@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <ranges>
 #include <utility>
 
 using namespace strew::sim;
@@ -72,10 +73,10 @@ void beginCapture(CUstream_st &stream, const std::shared_ptr<Capture> &capture) 
 /// Whether all the captured work leads to `last`.
 bool isJoined(const Capture &capture, const WorkPtr &last) {
   std::set<Work *> reached{last.get()};
-  for (auto work = capture.work.rbegin(); work != capture.work.rend(); ++work) {
-    if (!reached.contains(work->get()))
+  for (const WorkPtr &work : std::views::reverse(capture.work)) {
+    if (!reached.contains(work.get()))
       return false;
-    for (const WorkPtr &earlier : (*work)->after)
+    for (const WorkPtr &earlier : work->after)
       reached.insert(earlier.get());
   }
   return true;
