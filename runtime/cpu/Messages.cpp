@@ -15,7 +15,8 @@ using enum BlockWalk::Operand::Side;
 
 /// What a round aims to send to a whole group.
 constexpr int64_t kRoundBytes = int64_t{1} << 20;
-constexpr int64_t kLeastPacketBytes = int64_t{1} << 12;
+/// Whole grains of `shareOf`, so that no share of a round is larger than a packet.
+constexpr int64_t kPacketUnitBytes = int64_t{1} << 12;
 
 struct Dispatch {
   BlockWalk walk;
@@ -30,8 +31,9 @@ struct Schedule : Plan::Attachment {
     for (const auto *messages : {&plan.sends, &plan.receives})
       for (const Message &message : *messages)
         largestBlock = std::max(largestBlock, message.block.elementCount());
-    packetSize =
-        std::max(kLeastPacketBytes, kRoundBytes / std::ssize(plan.group)) / plan.type.bytes();
+    const int64_t units =
+        std::max<int64_t>(1, kRoundBytes / kPacketUnitBytes / std::ssize(plan.group));
+    packetSize = units * kPacketUnitBytes / plan.type.bytes();
   }
 
   std::vector<Dispatch> dispatches;

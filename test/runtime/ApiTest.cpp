@@ -129,6 +129,23 @@ TEST(Contexts, RefuseWhatTheyCannotRun) {
                     "no entry 'decode'; it has: main"));
 }
 
+TEST(Contexts, ServeSeveralPrograms) {
+  FakeLibrary prefill(kMesh);
+  FakeLibrary decode({{"z"}, {4}});
+  prefill.run = [](const Frame &frame) { return frame->countFlops(frame.host, 100); };
+  decode.run = [](const Frame &frame) { return frame->countFlops(frame.host, frame.host->rank); };
+  const ContextHandle context = makeContext(4);
+  const CallHandle first = makeCall(context.get(), prefill);
+  const CallHandle second = makeCall(context.get(), decode);
+  ASSERT_SUCCEEDS(strew_call_launch(first.get()));
+  ASSERT_SUCCEEDS(strew_call_launch(second.get()));
+  for (const auto &[call, flops] : {std::pair(first.get(), 100), std::pair(second.get(), 3)}) {
+    strew_statistics statistics{sizeof statistics};
+    ASSERT_SUCCEEDS(strew_call_statistics(call, &statistics));
+    EXPECT_EQ(statistics.matmul_flops, flops);
+  }
+}
+
 TEST(Calls, DescribePiecesAtTheirSizes) {
   FakeLibrary library(kMesh);
   abi::Tensor tensor = tensorOf(abi::kF16, {8, kDynamic}, rowsOn(kMesh));

@@ -2,6 +2,10 @@
 
 import os
 import shutil
+import tempfile
+
+# Open MPI needs one, and Bazel gives tests none.
+os.environ.setdefault("HOME", os.environ.get("TEST_TMPDIR", tempfile.gettempdir()))
 
 
 def mpirun() -> list[str]:

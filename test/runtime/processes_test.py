@@ -52,21 +52,31 @@ def folder(tmp_path):
     return made
 
 
-def test_processes_give_what_threads_give(folder):
-    def outcome(*command):
-        folder.succeed([*command, *FILES, "--statistics=stats.json"])
-        files = folder.files()
-        statistics = json.loads(files.pop("stats.json"))
-        del statistics["seconds"]
-        return files, statistics
+def outcome(folder, *command):
+    folder.save("rows.npy", np.zeros(1))
+    folder.succeed([*command, *FILES, "--statistics=stats.json"])
+    files = folder.files()
+    statistics = json.loads(files.pop("stats.json"))
+    del statistics["seconds"]
+    return files, statistics
 
-    threads = outcome(STREW_RUN, "program.so")
+
+def test_processes_give_what_threads_give(folder):
+    threads = outcome(folder, STREW_RUN, "program.so")
     rows = folder.load("table.npy")[folder.load("ids.npy")]
     np.testing.assert_array_equal(folder.load("rows.npy"), rows)
     np.testing.assert_allclose(folder.load("product.npy"), rows @ folder.load("table.npy").T, 1e-4)
-    folder.save("rows.npy", np.zeros(1))
-    assert outcome(*FOUR, "program.so") == threads
-    assert outcome(*FOUR, "program.mlir", "--check") == threads
+    assert outcome(folder, *FOUR, "program.so") == threads
+    assert outcome(folder, *FOUR, "program.mlir", "--check") == threads
+
+
+def test_two_hosts_give_what_threads_give(folder):
+    isolated = "unshare --net --map-root-user"
+    if folder.call(["sh", "-c", f"{isolated} unshare --uts ip link add type veth"]).returncode:
+        pytest.skip("this machine does not let the test make network namespaces")
+    script = str(Path(__file__).absolute().with_name("two_hosts.sh"))
+    hosts = [*isolated.split(), script, mpirun()[0], "-n", "4", STREW_RUN]
+    assert outcome(folder, *hosts, "program.so") == outcome(folder, STREW_RUN, "program.so")
 
 
 @pytest.mark.parametrize("launcher", [[STREW_RUN], FOUR])
