@@ -4,7 +4,7 @@
 
 #include "conversion/gpu/Passes.h"
 #include "conversion/gpu/ToNvvm.h"
-#include "toolchain/Prefix.h"
+#include "conversion/native/Installation.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/ADT/ScopeExit.h"
@@ -39,7 +39,7 @@ SmallVector<Chip> chipsNamed(StringRef name) {
 
 std::string toolkit() {
   const char *chosen = std::getenv("STREW_CUDA_TOOLKIT");
-  return chosen ? chosen : STREW_TOOLCHAIN_PREFIX;
+  return chosen ? chosen : installationWith("bin/ptxas");
 }
 
 LogicalResult checkToolkit(Location location) {

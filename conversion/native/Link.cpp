@@ -1,14 +1,13 @@
 #include "conversion/native/Native.h"
 
+#include "conversion/native/Installation.h"
 #include "runtime/Abi.h"
-#include "toolchain/Prefix.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/Object/ObjectFile.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
 
 #include <dlfcn.h>
@@ -34,11 +33,10 @@ static llvm::Expected<std::set<std::string>> librariesFor(StringRef object) {
   return libraries;
 }
 
-/// Beside this program, as in a package, else the toolchain's, else on the PATH.
+/// The package's or the toolchain's, else on the PATH.
 static llvm::ErrorOr<std::string> findLinker() {
-  std::string self = llvm::sys::fs::getMainExecutable("", nullptr);
-  llvm::ErrorOr<std::string> linker = llvm::sys::findProgramByName(
-      "ld.lld", {llvm::sys::path::parent_path(self), STREW_TOOLCHAIN_PREFIX "/bin"});
+  llvm::ErrorOr<std::string> linker =
+      llvm::sys::findProgramByName("ld.lld", {installationWith("bin/ld.lld") + "/bin"});
   return linker ? linker : llvm::sys::findProgramByName("ld.lld");
 }
 

@@ -1,0 +1,21 @@
+"""Lets pip install from a checkout or a git URL, by running `./dev package` (PEP 517)."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: object = None, metadata_directory: object = None
+) -> str:
+    # pip isolates a build through these, which would hide the toolchain's own packages.
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith("PYTHON")
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["./dev", "package", folder, "--only=wheel"], env=environment, check=True)
+        (wheel,) = Path(folder).iterdir()
+        shutil.move(wheel, Path(wheel_directory, wheel.name))
+    return wheel.name
