@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -60,9 +61,12 @@ private:
 static std::optional<Placement> flatten(const Placement &cut, const Pieces &pieces) {
   std::optional<int64_t> outer = pieces.common(0, cut.dim);
   std::optional<int64_t> inner = pieces.common(cut.dim + 1, pieces.rank());
+  Placement flat = Placement::shard(cut.axis, 0);
+  // Equal chunks of the outermost dimension are equal chunks whatever lies within.
+  if (outer == 1 && !cut.isGrouped() && pieces.divides(cut.dim, cut.axis.size * cut.unit))
+    return flat;
   if (!outer || !inner)
     return std::nullopt;
-  Placement flat = Placement::shard(cut.axis, 0);
   if (!cut.groupSizes.empty()) {
     if (*outer > 1 && *outer * static_cast<int64_t>(cut.groupSizes.size()) > kMaxListedGroups)
       return std::nullopt;
@@ -101,10 +105,12 @@ std::optional<Cuts> flattenCuts(const Cuts &cuts, ShapeRef shape) {
 static std::optional<Placement> unflattenWithin(const Placement &flat, int dim,
                                                 const Pieces &pieces) {
   std::optional<int64_t> inner = pieces.common(dim + 1, pieces.rank());
-  if (!inner)
-    return std::nullopt;
   Placement cut = flat;
   cut.dim = dim;
+  if (!flat.isGrouped() && flat.unit == 1 && pieces.divides(dim, flat.axis.size))
+    return cut;
+  if (!inner)
+    return std::nullopt;
   if (!flat.groupSizes.empty()) {
     for (int64_t &group : cut.groupSizes) {
       if (group % (*inner * flat.axis.size) != 0)
@@ -132,6 +138,23 @@ static std::optional<Placement> unflattenWithin(const Placement &flat, int dim,
   return std::nullopt;
 }
 
+/// Makes `flat` the cut of one of `rows` equal rows, if it cuts them all alike.
+static bool keepOneRow(Placement &flat, int64_t rows) {
+  Shape &sizes = flat.groupSizes;
+  if (sizes.empty()) {
+    if (flat.groups % rows != 0)
+      return false;
+    flat.groups /= rows;
+    return true;
+  }
+  int64_t count = std::ssize(sizes) / rows;
+  if (count * rows != std::ssize(sizes) ||
+      !std::equal(sizes.begin() + count, sizes.end(), sizes.begin()))
+    return false;
+  sizes.resize(count);
+  return true;
+}
+
 /// Appends the cuts that make up `flat`.
 static bool unflatten(Placement flat, Pieces &pieces, Cuts &cuts) {
   auto keep = [&](const Placement &cut) {
@@ -140,10 +163,8 @@ static bool unflatten(Placement flat, Pieces &pieces, Cuts &cuts) {
   };
   for (int dim = 0; dim < pieces.rank(); ++dim) {
     std::optional<int64_t> size = pieces.common(dim, dim + 1);
-    if (size && flat.groups % *size == 0 && dim + 1 < pieces.rank()) {
-      flat.groups /= *size;
+    if (size && *size > 0 && dim + 1 < pieces.rank() && keepOneRow(flat, *size))
       continue;
-    }
     if (flat.groups == 1) {
       if (std::optional<Placement> cut = unflattenWithin(flat, dim, pieces)) {
         keep(*cut);

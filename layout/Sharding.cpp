@@ -35,7 +35,11 @@ void Sharding::add(Placement placement) {
 }
 
 bool Sharding::uses(const SubAxis &axis) const {
-  return std::ranges::any_of(placements, [&](const Placement &p) { return p.axis.overlaps(axis); });
+  // Digits that do not nest, as the 2 of 2 x 3 and the 2 of 3 x 2, cannot vary independently.
+  return std::ranges::any_of(placements, [&](const Placement &p) {
+    return p.axis.axis == axis.axis && p.axis.stride % axis.span() != 0 &&
+           axis.stride % p.axis.span() != 0;
+  });
 }
 
 bool Sharding::cuts(int dim) const {

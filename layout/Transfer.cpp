@@ -155,8 +155,10 @@ public:
       if (!cut.isShard())
         continue;
       for (const SubAxis &axis : transfer.axes) {
-        if (!axis.overlaps(cut.axis))
+        if (!axis.overlaps(cut.axis)) {
+          separable &= !Sharding{{cut}}.uses(axis);
           continue;
+        }
         auto [minStride, stride] = std::minmax(axis.stride, cut.axis.stride);
         int64_t span = std::min(axis.span(), cut.axis.span());
         separable &= stride % minStride == 0 && span % stride == 0 &&

@@ -34,10 +34,10 @@ static std::optional<Combiner> getCombiner(Operation *op) {
   return isa<arith::XOrIOp>(op) ? std::optional(Combiner::Sum) : std::nullopt;
 }
 
-static bool isFilledWithNumber(Value tensor) {
+bool isFilledWithNumber(Value tensor) {
   auto fill = tensor.getDefiningOp<linalg::FillOp>();
   APFloat value(0.0);
-  return fill && matchPattern(fill.getInputs().front(), m_ConstantFloat(&value)) && !value.isNaN();
+  return matchPattern(fill ? fill.value() : tensor, m_ConstantFloat(&value)) && !value.isNaN();
 }
 
 /// The combiner with which `op` folds a term into its operand `use`.

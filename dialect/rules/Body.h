@@ -12,6 +12,9 @@
 
 namespace mlir::strew {
 
+/// Whether all elements are one float constant that is not NaN.
+bool isFilledWithNumber(Value tensor);
+
 /// The combiner with which the body folds terms into `init`, if that is all it does with it.
 std::optional<Combiner> getAccumulation(linalg::LinalgOp op, OpOperand &init);
 

@@ -2,14 +2,19 @@
 
 #include "dialect/Dialect.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "llvm/ADT/STLExtras.h"
 
+#include <array>
 #include <cstdint>
+#include <deque>
 #include <optional>
+#include <utility>
 
 namespace mlir::strew {
 namespace {
@@ -18,9 +23,9 @@ namespace {
 struct Size {
   Value value;
   int64_t dim = 0;
-
-  bool operator==(const Size &) const = default;
 };
+
+using Sizes = SmallVector<Size, 2>;
 
 } // namespace
 
@@ -30,88 +35,135 @@ static Size sizeFrom(OpFoldResult index) {
   return {cast<Value>(index)};
 }
 
-static std::optional<Size> earlierEinsumSize(EinsumOp op, int64_t dim) {
-  AffineExpr loop = getAffineDimExpr(dim, op.getContext());
-  for (auto [input, map] : llvm::zip(op.getInputs(), op.getIndexingMaps()))
+/// The dimensions of the operands that follow `loop`.
+static void addOperandSizes(Operation *op, ArrayRef<AffineMap> maps, AffineExpr loop,
+                            Sizes &sizes) {
+  for (auto [operand, map] : llvm::zip(op->getOperands(), maps))
     if (std::optional<unsigned> position = map.getResultPosition(loop))
-      return Size{input, *position};
-  return std::nullopt;
+      sizes.push_back({operand, *position});
 }
 
-static std::optional<Size> earlierResultSize(OpResult result, int64_t dim) {
+static Sizes earlierResultSizes(OpResult result, int64_t dim) {
   Operation *op = result.getOwner();
   auto dynamicIndex = cast<RankedTensorType>(result.getType()).getDynamicDimIndex(dim);
-  if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
-    return Size{destinationStyle.getTiedOpOperand(result)->get(), dim};
   if (isa<tensor::EmptyOp>(op))
-    return sizeFrom(op->getOperand(dynamicIndex));
+    return {sizeFrom(op->getOperand(dynamicIndex))};
   if (auto view = dyn_cast<ViewOp>(op); view && !view.getSizes().empty())
-    return sizeFrom(view.getSizes()[dynamicIndex]);
+    return {sizeFrom(view.getSizes()[dynamicIndex])};
   if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
-    return sizeFrom(slice.getSizes()[dynamicIndex]);
-  if (auto einsum = dyn_cast<EinsumOp>(op))
-    return earlierEinsumSize(einsum, dim);
+    return {sizeFrom(slice.getSizes()[dynamicIndex])};
   if (isa<BarrierOp>(op))
-    return Size{op->getOperand(result.getResultNumber()), dim};
-  auto concat = dyn_cast<tensor::ConcatOp>(op);
+    return {{op->getOperand(result.getResultNumber()), dim}};
   auto pad = dyn_cast<tensor::PadOp>(op);
   if (isa<RedistributeOp, StrideOrderOp, ViewAsRealOp, ViewAsComplexOp, tensor::CastOp>(op) ||
-      (concat && static_cast<int64_t>(concat.getDim()) != dim) ||
       (pad && !pad.getPaddedDims()[dim]))
-    return Size{op->getOperand(0), dim};
-  return std::nullopt;
+    return {{op->getOperand(0), dim}};
+
+  Sizes sizes;
+  if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
+    sizes.push_back({destinationStyle.getTiedOpOperand(result)->get(), dim});
+  if (auto structured = dyn_cast<linalg::LinalgOp>(op))
+    if (auto loop =
+            dyn_cast<AffineDimExpr>(structured.getIndexingMapMatchingResult(result).getResult(dim)))
+      addOperandSizes(op, structured.getIndexingMapsArray(), loop, sizes);
+  if (auto einsum = dyn_cast<EinsumOp>(op))
+    addOperandSizes(op, einsum.getIndexingMaps(), getAffineDimExpr(dim, op->getContext()), sizes);
+  if (auto concat = dyn_cast<tensor::ConcatOp>(op);
+      concat && std::cmp_not_equal(concat.getDim(), dim))
+    for (Value input : concat.getInputs())
+      sizes.push_back({input, dim});
+  return sizes;
 }
 
-static Size originOf(Size size, scf::ForOp within = nullptr);
-
-/// A loop's argument or result has the size of its init if an iteration keeps that size.
-static std::optional<Size> earlierLoopSize(scf::ForOp loop, unsigned index, int64_t dim) {
-  if (originOf({loop.getYieldedValues()[index], dim}, loop) !=
-      Size{loop.getRegionIterArg(index), dim})
-    return std::nullopt;
-  return Size{loop.getInitArgs()[index], dim};
+static Sizes earlierIndexSizes(Value index) {
+  if (auto dimOp = index.getDefiningOp<tensor::DimOp>())
+    if (std::optional<int64_t> dim = dimOp.getConstantIndex())
+      return {{dimOp.getSource(), *dim}};
+  // Front ends take sizes through i64 and back.
+  if (auto cast = index.getDefiningOp<arith::IndexCastOp>())
+    if (cast.getType().isInteger(64) || cast.getIn().getType().isInteger(64))
+      return {sizeFrom(cast.getIn())};
+  return {};
 }
 
-static std::optional<Size> earlierSize(Size size, scf::ForOp within) {
-  if (size.value.getType().isIndex()) {
-    auto dimOp = size.value.getDefiningOp<tensor::DimOp>();
-    std::optional<int64_t> dim = dimOp ? dimOp.getConstantIndex() : std::nullopt;
-    return dim ? std::optional(Size{dimOp.getSource(), *dim}) : std::nullopt;
+namespace {
+
+/// Searches backwards from two sizes for one that both equal.
+class Prover {
+public:
+  bool areSame(Size a, Size b) {
+    std::array<DenseSet<std::pair<Value, int64_t>>, 2> seen;
+    std::deque<std::pair<Size, int>> queue{{a, 0}, {b, 1}};
+    for (; !queue.empty(); queue.pop_front()) {
+      auto [size, side] = queue.front();
+      if (seen[1 - side].contains({size.value, size.dim}))
+        return true;
+      if (seen[side].insert({size.value, size.dim}).second && size.value)
+        for (Size earlier : earlierSizes(size))
+          queue.emplace_back(earlier, side);
+    }
+    return false;
   }
-  auto type = dyn_cast<RankedTensorType>(size.value.getType());
-  if (!type || size.dim < 0 || size.dim >= type.getRank())
-    return std::nullopt;
-  if (!type.isDynamicDim(size.dim))
-    return Size{nullptr, type.getDimSize(size.dim)};
-  if (auto result = dyn_cast<OpResult>(size.value)) {
+
+private:
+  Sizes earlierSizes(Size size) {
+    auto type = dyn_cast<RankedTensorType>(size.value.getType());
+    if (!type)
+      return size.value.getType().isIntOrIndex() ? earlierIndexSizes(size.value) : Sizes();
+    if (size.dim < 0 || size.dim >= type.getRank())
+      return {};
+    if (!type.isDynamicDim(size.dim))
+      return {{nullptr, type.getDimSize(size.dim)}};
+    auto result = dyn_cast<OpResult>(size.value);
+    if (!result)
+      return earlierArgumentSizes(cast<BlockArgument>(size.value), size.dim);
+    unsigned number = result.getResultNumber();
     if (auto loop = dyn_cast<scf::ForOp>(result.getOwner()))
-      return earlierLoopSize(loop, result.getResultNumber(), size.dim);
-    return earlierResultSize(result, size.dim);
+      return earlierArgumentSizes(loop.getRegionIterArg(number), size.dim);
+    if (auto loop = dyn_cast<scf::WhileOp>(result.getOwner()))
+      return {{loop.getConditionOp().getArgs()[number], size.dim}};
+    if (auto branch = dyn_cast<scf::IfOp>(result.getOwner())) {
+      Size taken{branch.thenYield().getOperand(number), size.dim};
+      Size other{branch.elseYield().getOperand(number), size.dim};
+      return provesOnce(size, taken, other) ? Sizes{taken} : Sizes();
+    }
+    return earlierResultSizes(result, size.dim);
   }
-  auto argument = cast<BlockArgument>(size.value);
-  auto loop = dyn_cast<scf::ForOp>(argument.getOwner()->getParentOp());
-  if (!loop || within)
-    return std::nullopt;
-  return earlierLoopSize(loop, argument.getArgNumber() - 1, size.dim);
-}
 
-/// While the body of a loop `within` is examined, the search stops at all loops' arguments.
-static Size originOf(Size size, scf::ForOp within) {
-  while (size.value) {
-    std::optional<Size> earlier = earlierSize(size, within);
-    if (!earlier)
-      break;
-    size = *earlier;
+  /// What a loop carries has the size of its init if an iteration keeps that size.
+  Sizes earlierArgumentSizes(BlockArgument argument, int64_t dim) {
+    Operation *op = argument.getOwner()->getParentOp();
+    if (!isa<scf::ForOp, scf::WhileOp>(op))
+      return {};
+    if (auto loop = dyn_cast<scf::WhileOp>(op); loop && argument.getOwner() == loop.getAfterBody())
+      return {{loop.getConditionOp().getArgs()[argument.getArgNumber()], dim}};
+    auto loop = cast<LoopLikeOpInterface>(op);
+    Size carried{argument, dim};
+    if (!provesOnce(carried, carried, {loop.getTiedLoopYieldedValue(argument)->get(), dim}))
+      return {};
+    return {{loop.getTiedLoopInit(argument)->get(), dim}};
   }
-  return size;
-}
+
+  /// While the question about `subject` is open, searches that come back to it stop there.
+  bool provesOnce(Size subject, Size a, Size b) {
+    std::pair key(subject.value, subject.dim);
+    if (auto [entry, isNew] = answers.try_emplace(key, false); !isNew)
+      return entry->second;
+    bool answer = areSame(a, b);
+    return answers[key] = answer;
+  }
+
+  DenseMap<std::pair<Value, int64_t>, bool> answers;
+};
+
+} // namespace
 
 bool isSizeOf(OpFoldResult size, Value tensor, int64_t dim) {
-  return originOf(sizeFrom(size)) == originOf({tensor, dim});
+  return Prover().areSame(sizeFrom(size), {tensor, dim});
 }
 
 bool haveSameSize(Value a, int64_t aDim, Value b, int64_t bDim) {
-  return originOf({a, aDim}) == originOf({b, bDim});
+  return Prover().areSame({a, aDim}, {b, bDim});
 }
 
 } // namespace mlir::strew

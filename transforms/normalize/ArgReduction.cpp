@@ -4,7 +4,7 @@
 // example of each way in which a new element can compare with the running one tells all that it
 // does.
 
-#include "transforms/normalize/Normalize.h"
+#include "transforms/normalize/Rewrites.h"
 
 #include "dialect/Elements.h"
 
@@ -332,16 +332,16 @@ static bool startsPlainly(const Scalars &scalars) {
          !position.getValue().isStrictlyPositive();
 }
 
-void decomposeArgReduction(RewriterBase &rewriter, linalg::LinalgOp op) {
+LogicalResult decomposeArgReduction(RewriterBase &rewriter, linalg::LinalgOp op) {
   SmallVector<unsigned> loops;
   op.getReductionDims(loops);
   if (op.getNumDpsInits() != 2 || loops.size() != 1 || op.getNumDpsInputs() < 1 ||
       op.getNumDpsInputs() > 2)
-    return;
+    return failure();
   AffineMap rows = op.getMatchingIndexingMap(op.getDpsInitOperand(0));
   if (rows != op.getMatchingIndexingMap(op.getDpsInitOperand(1)) ||
       !rows.isProjectedPermutation(/*allowZeroInResults=*/true))
-    return;
+    return failure();
   for (unsigned valueInit : {0U, 1U}) {
     std::optional<Scalars> scalars = findScalars(op, loops.front(), valueInit);
     std::optional<Policy> policy =
@@ -352,8 +352,9 @@ void decomposeArgReduction(RewriterBase &rewriter, linalg::LinalgOp op) {
     std::array<Value, 2> results =
         Decomposition(rewriter, op, loops.front(), *scalars).build(*policy);
     rewriter.replaceOp(op, ValueRange{results[valueInit], results[1 - valueInit]});
-    return;
+    return success();
   }
+  return failure();
 }
 
 } // namespace mlir::strew

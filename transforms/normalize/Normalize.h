@@ -19,10 +19,6 @@ LogicalResult normalize(ModuleOp module);
 
 void decomposeMatmul(RewriterBase &rewriter, MatmulOp op);
 
-/// Rewrites a reduction that picks an element and its position as plain max and min reductions,
-/// which can be divided among ranks. Leaves any other op alone.
-void decomposeArgReduction(RewriterBase &rewriter, linalg::LinalgOp op);
-
 /// Undoes the flattening and copying that front ends put around matrix products.
 void foldViewMatmul(func::FuncOp function);
 

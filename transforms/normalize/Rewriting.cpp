@@ -4,13 +4,38 @@
 #include "dialect/Elements.h"
 #include "dialect/rules/Sizes.h"
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Iterators.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <cstdint>
+#include <optional>
 
 namespace mlir::strew {
+
+SmallVector<OpFoldResult> sizesOf(Builder &builder, RankedTensorType type,
+                                  function_ref<Value(int64_t)> dynamicSize) {
+  return llvm::map_to_vector(llvm::seq(type.getRank()), [&](int64_t dim) -> OpFoldResult {
+    if (type.isDynamicDim(dim))
+      return dynamicSize(dim);
+    return builder.getIndexAttr(type.getDimSize(dim));
+  });
+}
+
+std::optional<SmallVector<AffineMap>> getSimpleMaps(Operation *op) {
+  if (auto einsum = dyn_cast<EinsumOp>(op))
+    return einsum.getIndexingMaps();
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  if (!structured || !structured.hasPureTensorSemantics())
+    return std::nullopt;
+  SmallVector<AffineMap> maps = structured.getIndexingMapsArray();
+  for (auto [map, operand] : llvm::zip(maps, op->getOpOperands()))
+    for (auto [expr, size] : llvm::zip(map.getResults(), structured.getShape(&operand)))
+      if (!isa<AffineDimExpr>(expr) && !(isa<AffineConstantExpr>(expr) && size == 1))
+        return std::nullopt;
+  return maps;
+}
 
 Value createView(OpBuilder &builder, Location loc, Value input, ArrayRef<OpFoldResult> sizes) {
   auto [shape, dynamicSizes] = decomposeMixedValues(sizes);

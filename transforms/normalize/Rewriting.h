@@ -5,7 +5,20 @@
 
 #include "mlir/IR/PatternMatch.h"
 
+#include <cstdint>
+#include <optional>
+
 namespace mlir::strew {
+
+/// The letters of an einsum.
+inline constexpr unsigned kMostLoops = 52;
+
+/// The sizes of `type`, with `dynamicSize(dim)` for the dynamic ones.
+SmallVector<OpFoldResult> sizesOf(Builder &builder, RankedTensorType type,
+                                  function_ref<Value(int64_t)> dynamicSize);
+
+/// The indexing of an op's operands, if each dimension follows one loop or has size 1.
+std::optional<SmallVector<AffineMap>> getSimpleMaps(Operation *op);
 
 /// `input` reshaped to `sizes`, looking through a view that made it.
 Value createView(OpBuilder &builder, Location loc, Value input, ArrayRef<OpFoldResult> sizes);

@@ -1,0 +1,195 @@
+// Every reshape becomes a strew.view with its sizes, and every concatenation a tensor.concat.
+
+#include "transforms/normalize/Rewrites.h"
+
+#include "dialect/rules/Tensors.h"
+#include "dialect/rules/ViewGroups.h"
+#include "transforms/normalize/Rewriting.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <cstdint>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+namespace mlir::strew {
+
+void normalizeOp(RewriterBase &rewriter, CatOp op) {
+  SmallVector<Value> inputs = op.getJoinedInputs();
+  if (inputs.empty())
+    return rewriter.replaceOp(op, op.getInputs().front());
+  replaceKeepingAttributes(
+      rewriter, op, tensor::ConcatOp::create(rewriter, op.getLoc(), op.getJoinedDim(), inputs));
+}
+
+/// Drops empty operands, and takes in concatenations that only it uses.
+void normalizeOp(RewriterBase &rewriter, tensor::ConcatOp op) {
+  SmallVector<Value> inputs;
+  for (Value input : op.getInputs()) {
+    auto inner = input.getDefiningOp<tensor::ConcatOp>();
+    if (inner && inner.getDim() == op.getDim() && input.hasOneUse() &&
+        !inner->hasAttr(kResultShardingsAttr))
+      llvm::append_range(inputs, inner.getInputs());
+    else if (typeOf(input).getDimSize(op.getDim()) != 0)
+      inputs.push_back(input);
+  }
+  if (inputs.size() > 1)
+    op.getInputsMutable().assign(inputs);
+  else
+    replaceKeepingAttributes(rewriter, op,
+                             inputs.empty() ? op.getInputs().front() : inputs.front());
+}
+
+/// A broadcast into [count, size] for each dimension that repeats, flattened.
+void normalizeOp(RewriterBase &rewriter, RepeatOp op) {
+  Location loc = op.getLoc();
+  SmallVector<OpFoldResult> given = tensor::getMixedSizes(rewriter, loc, op.getInput());
+  int64_t added = op.getType().getRank() - static_cast<int64_t>(given.size());
+  SmallVector<OpFoldResult> kept;
+  SmallVector<OpFoldResult> wide;
+  SmallVector<OpFoldResult> flat;
+  SmallVector<int64_t> repeated;
+  for (auto [dim, size] : llvm::enumerate(op.getType().getShape())) {
+    int64_t from = static_cast<int64_t>(dim) - added;
+    int64_t base = from < 0 ? 1 : op.getInput().getType().getDimSize(from);
+    bool repeats = from < 0 || base != size;
+    if (repeats) {
+      repeated.push_back(static_cast<int64_t>(wide.size()));
+      wide.push_back(rewriter.getIndexAttr(size / base));
+    }
+    if (!repeats || base != 1)
+      wide.push_back(kept.emplace_back(given[from]));
+    flat.push_back(repeats ? rewriter.getIndexAttr(size) : given[from]);
+  }
+  Value input = createView(rewriter, loc, op.getInput(), kept);
+  if (!repeated.empty()) {
+    Value empty = tensor::EmptyOp::create(rewriter, loc, wide, op.getType().getElementType());
+    input = linalg::BroadcastOp::create(rewriter, loc, input, empty, repeated)->getResult(0);
+  }
+  replaceKeepingAttributes(rewriter, op, createView(rewriter, loc, input, flat));
+}
+
+static void replaceWithView(RewriterBase &rewriter, Operation *op,
+                            function_ref<Value(int64_t)> dynamicSize) {
+  auto sizes = sizesOf(rewriter, typeOf(op->getResult(0)), dynamicSize);
+  replaceKeepingAttributes(rewriter, op,
+                           createView(rewriter, op->getLoc(), op->getOperand(0), sizes));
+}
+
+static Value productOfSizes(RewriterBase &rewriter, Location loc, Value tensor,
+                            ArrayRef<int64_t> dims) {
+  Value product;
+  for (int64_t dim : dims) {
+    Value size = rewriter.createOrFold<tensor::DimOp>(loc, tensor, dim);
+    product = product ? rewriter.createOrFold<arith::MulIOp>(loc, product, size) : size;
+  }
+  return product ? product : rewriter.create<arith::ConstantIndexOp>(loc, 1);
+}
+
+/// Makes dynamic sizes explicit, and merges the view with one before it.
+void normalizeOp(RewriterBase &rewriter, ViewOp op) {
+  Location loc = op.getLoc();
+  RankedTensorType from = op.getInput().getType();
+  RankedTensorType to = op.getType();
+  auto earlier = op.getInput().getDefiningOp<ViewOp>();
+  bool isExplicit = op.getSizes().size() == to.getNumDynamicDims();
+  if (isExplicit && (!earlier || earlier->hasAttr(kResultShardingsAttr)) &&
+      (from != to || !to.hasStaticShape()))
+    return;
+  SmallVector<int64_t> dynamicDims;
+  for (int64_t dim : llvm::seq(from.getRank()))
+    if (from.isDynamicDim(dim))
+      dynamicDims.push_back(dim);
+  auto staticCount = [](RankedTensorType type) {
+    return ShapedType::getNumElements(
+        llvm::filter_to_vector(type.getShape(), ShapedType::isStatic));
+  };
+  replaceWithView(rewriter, op, [&](int64_t dim) -> Value {
+    if (isExplicit)
+      return op.getSizes()[to.getDynamicDimIndex(dim)];
+    if (to.getNumDynamicDims() > 1)
+      return productOfSizes(rewriter, loc, op.getInput(), dynamicDims[to.getDynamicDimIndex(dim)]);
+    int64_t common = std::gcd(staticCount(from), staticCount(to));
+    auto constant = [&](int64_t count) {
+      return rewriter.create<arith::ConstantIndexOp>(loc, count / common);
+    };
+    Value dynamicCount = productOfSizes(rewriter, loc, op.getInput(), dynamicDims);
+    Value count =
+        rewriter.createOrFold<arith::MulIOp>(loc, dynamicCount, constant(staticCount(from)));
+    return rewriter.createOrFold<arith::DivSIOp>(loc, count, constant(staticCount(to)));
+  });
+}
+
+void normalizeOp(RewriterBase &rewriter, tensor::ReshapeOp op) {
+  Location loc = op.getLoc();
+  replaceWithView(rewriter, op, [&](int64_t dim) -> Value {
+    Value index = rewriter.create<arith::ConstantIndexOp>(loc, dim);
+    Value size = rewriter.createOrFold<tensor::ExtractOp>(loc, op.getShape(), index);
+    if (size.getType().isIndex())
+      return size;
+    if (auto cast = size.getDefiningOp<arith::IndexCastOp>();
+        cast && cast.getIn().getType().isIndex())
+      return cast.getIn();
+    return rewriter.createOrFold<arith::IndexCastOp>(loc, rewriter.getIndexType(), size);
+  });
+}
+
+void normalizeOp(RewriterBase &rewriter, tensor::CollapseShapeOp op) {
+  replaceWithView(rewriter, op, [&](int64_t dim) {
+    return productOfSizes(rewriter, op.getLoc(), op.getSrc(), op.getReassociationIndices()[dim]);
+  });
+}
+
+void normalizeOp(RewriterBase &rewriter, tensor::ExpandShapeOp op) {
+  SmallVector<OpFoldResult> sizes = op.getMixedOutputShape();
+  replaceWithView(rewriter, op, [&](int64_t dim) -> Value {
+    // A dimension that is not split keeps its size, whatever value names it.
+    for (auto [source, group] : llvm::enumerate(op.getReassociationIndices()))
+      if (ArrayRef(group) == ArrayRef(dim))
+        return productOfSizes(rewriter, op.getLoc(), op.getSrc(), static_cast<int64_t>(source));
+    return getValueOrCreateConstantIndexOp(rewriter, op.getLoc(), sizes[dim]);
+  });
+}
+
+/// The sizes of the input of `op`, with each group flattened that it both merges and divides.
+static SmallVector<OpFoldResult> getHalfwaySizes(RewriterBase &rewriter, ViewOp op) {
+  SmallVector<OpFoldResult> sizes;
+  RankedTensorType type = op.getInput().getType();
+  for (const ViewGroup &group : getViewGroups(op)) {
+    ArrayRef<int64_t> from = type.getShape().slice(group.input.start, group.input.size);
+    ArrayRef<int64_t> to = op.getType().getShape().slice(group.result.start, group.result.size);
+    if (from.size() > 1 && to.size() > 1 && ShapedType::isStaticShape(from) &&
+        ShapedType::isStaticShape(to))
+      sizes.push_back(rewriter.getIndexAttr(ShapedType::getNumElements(from)));
+    else
+      for (int64_t dim : llvm::seq(group.input.start, group.input.end()))
+        sizes.push_back(tensor::getMixedSize(rewriter, op.getLoc(), op.getInput(), dim));
+  }
+  return sizes;
+}
+
+void splitViews(RewriterBase &rewriter, func::FuncOp function) {
+  bool hasSizes = false;
+  DenseMap<std::tuple<Block *, Value, Type>, Value> halves;
+  function.walk([&](ViewOp op) {
+    if (op->hasAttr(kResultShardingsAttr) || isa<linalg::LinalgOp>(op->getParentOp()))
+      return;
+    rewriter.setInsertionPoint(op);
+    auto [shape, sizes] = decomposeMixedValues(getHalfwaySizes(rewriter, op));
+    hasSizes |= !sizes.empty();
+    if (std::cmp_equal(shape.size(), op.getInput().getType().getRank()))
+      return;
+    Type type = op.getType().clone(shape);
+    Value &half = halves[{op->getBlock(), op.getInput(), type}];
+    if (!half)
+      half = ViewOp::create(rewriter, op.getLoc(), type, op.getInput(), sizes);
+    op.getInputMutable().assign(half);
+  });
+  if (hasSizes)
+    eraseDeadOps(function);
+}
+
+} // namespace mlir::strew
