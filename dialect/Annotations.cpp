@@ -1,6 +1,7 @@
 // Verifies the attributes that strew puts on other dialects' ops.
 
 #include "dialect/Dialect.h"
+#include "dialect/ExtensionOps.h"
 #include "dialect/Verifiers.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -151,6 +152,8 @@ LogicalResult StrewDialect::verifyOperationAttribute(Operation *op, NamedAttribu
     return verifyShardingOf(op->getResult(0).getType(), attribute.getValue(), op,
                             [&] { return op->emitOpError(); });
   }
+  if (name == kRuleAttr)
+    return verifyRuleAttribute(op, attribute.getValue());
   if (name == kPartitionedAttr) {
     auto mesh = dyn_cast<FlatSymbolRefAttr>(attribute.getValue());
     if (!isa<FunctionOpInterface>(op) || !mesh ||

@@ -1,5 +1,6 @@
 #include "dialect/Dialect.h"
 
+#include "dialect/ExtensionOps.h"
 #include "dialect/Verifiers.h"
 
 #include "mlir/Bytecode/BytecodeImplementation.h"
@@ -63,6 +64,7 @@ void StrewDialect::initialize() {
 #define GET_OP_LIST
 #include "dialect/Ops.cpp.inc"
       >();
+  registerExtensionOps(*this);
   addInterfaces<StrewInlinerInterface, StrewBytecodeInterface>();
 }
 

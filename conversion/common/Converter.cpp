@@ -2,6 +2,7 @@
 
 #include "conversion/common/MatrixProduct.h"
 #include "conversion/common/Structure.h"
+#include "dialect/Constants.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/RankIndexing.h"
 
@@ -54,6 +55,8 @@ LogicalResult Converter::convert(Operation *op) {
       .Case([&](strew::ViewOp view) { return convertReshape(view), success(); })
       .Case<ViewAsRealOp, ViewAsComplexOp>([&](auto) { return convertComplexView(op), success(); })
       .Case([&](CollectiveOpInterface each) { return convertCollective(each), success(); })
+      .Case([&](strew::ExternalOp call) { return convertExternal(call), success(); })
+      .Case([&](LocalSliceOp slice) { return convertShardedConstant(slice), success(); })
       .Case([&](tensor::EmptyOp empty) {
         memory.define(empty, {Kind::Undefined, memory.indices(empty.getMixedSizes())});
         return success();
@@ -128,9 +131,19 @@ LogicalResult Converter::convertConstant(arith::ConstantOp op) {
   }
   if (!isa<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>(op.getValue()))
     return op.emitOpError("cannot be compiled: its value is neither dense nor a dense_resource");
-  Value base = builder.create<host::ConstantOp>(cast<ElementsAttr>(op.getValue()));
+  Value base = builder.create<host::ConstantOp>(cast<ElementsAttr>(op.getValue()), nullptr);
   define(op, memory.denseView(base, element, sizes));
   return success();
+}
+
+void Converter::convertShardedConstant(LocalSliceOp op) {
+  auto piece = builder.create<host::ConstantOp>(
+      cast<ElementsAttr>(getShardedConstant(op).getValue()), op.getTo());
+  Mesh mesh = getMesh(op, op.getTo().getMesh());
+  RankIndexing indexing(builder, op.getLoc(), op.getTo().getMesh(), mesh);
+  Indices sizes =
+      indexing.localShape(op.getTo().resolve(mesh, op.getShape()), memory[op.getInput()].sizes);
+  define(op, memory.denseView(piece, op.getType().getElementType(), sizes));
 }
 
 void Converter::convertDim(tensor::DimOp op) {

@@ -8,6 +8,7 @@
 #include "conversion/common/Fusion.h"
 #include "conversion/common/StageBuilder.h"
 #include "dialect/Dialect.h"
+#include "dialect/ExtensionOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -52,6 +53,8 @@ private:
   void convertReshape(strew::ViewOp op);
   void convertComplexView(Operation *op);
   void convertCollective(CollectiveOpInterface op);
+  void convertExternal(strew::ExternalOp op);
+  void convertShardedConstant(LocalSliceOp op);
   void convertDim(tensor::DimOp op);
 
   /// For an op that gives its first operand's elements other indices. Returns false if the operand

@@ -69,6 +69,7 @@ public:
   // The default lowerings, for a target that only chooses the stream or the descriptor's fields.
   void callProduct(host::ProductOp op, ::strew::abi::Product product = {}, int64_t stream = 0);
   void callCollective(host::CollectiveOp op, int64_t stream = 0, int64_t overtakenBy = 0);
+  void callExternal(host::ExternalOp op);
 
   /// Defines `strew_library`, given three functions for each entry, as in `abi::EntryCode`.
   void defineLibrary(ArrayRef<func::FuncOp> entryCode);

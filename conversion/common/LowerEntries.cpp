@@ -117,7 +117,7 @@ private:
 
   func::FuncOp createQuery(StringRef role, ValueRange answers) {
     func::FuncOp query = createFunction(role, SmallVector<Type>(3, pointer));
-    SizeHoister hoister(builder, /*usesArguments=*/true);
+    SizeHoister hoister(builder, /*isForResults=*/true);
     for (auto [position, answer] : llvm::enumerate(answers)) {
       Value value = hoister.exact(answer);
       if (!value)
@@ -181,12 +181,15 @@ private:
     FailureOr<StringRef> data = constantBytes(op, storage);
     if (failed(data))
       return {};
-    if (builder.descriptor.target == abi::Target::Cpu)
+    auto sharding = dyn_cast_if_present<ShardingAttr>(op.getShardingAttr());
+    if (builder.descriptor.target == abi::Target::Cpu && !sharding)
       return builder.bytes(*data);
     abi::Constant constant{{}, builder.addBlob(*data)};
     constant.tensor.type = constant.tensor.localType =
         toElementType(op.getValue().getElementType());
     constant.tensor.shape = op.getValue().getShapedType().getShape();
+    if (sharding)
+      constant.tensor.sharding = sharding.resolve(builder.descriptor.mesh, constant.tensor.shape);
     builder.descriptor.constants.push_back(std::move(constant));
     return askFor(offsetof(abi::Services, constant),
                   builder.word(std::ssize(builder.descriptor.constants) - 1));
@@ -231,6 +234,7 @@ private:
         .Case([&](cf::AssertOp op) { builder.callAssert(op); })
         .Case([&](host::ProductOp op) { builder.callProduct(op); })
         .Case([&](host::CollectiveOp op) { builder.callCollective(op); })
+        .Case([&](host::ExternalOp op) { builder.callExternal(op); })
         .Case([&](host::ParallelOp op) { outlineTask(op); })
         .Case([&](host::FreeOp op) {
           builder.callService(offsetof(abi::Services, free), op.getPointer());

@@ -1,8 +1,10 @@
 #include "conversion/common/Prepare.h"
 
+#include "conversion/common/RareOps.h"
 #include "conversion/common/Scatter.h"
 #include "conversion/common/Strides.h"
 #include "conversion/common/Structure.h"
+#include "dialect/Constants.h"
 #include "dialect/Elements.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/Products.h"
@@ -253,7 +255,10 @@ void lowerToGenerics(func::FuncOp function, IRRewriter &rewriter) {
 
   forEach<Operation *>(function, rewriter, [&](Operation *op) {
     TypeSwitch<Operation *>(op)
-        .Case([&](LocalSliceOp slice) { expandLocalSlice(rewriter, slice); })
+        .Case([&](LocalSliceOp slice) {
+          if (!getShardedConstant(slice))
+            expandLocalSlice(rewriter, slice);
+        })
         .Case([&](tensor::PadOp pad) { expandPad(rewriter, pad); })
         .Case([&](tensor::ConcatOp concat) { expandConcat(rewriter, concat); })
         .Case([&](tensor::FromElementsOp elements) { expandFromElements(rewriter, elements); })
@@ -273,6 +278,7 @@ void lowerToGenerics(func::FuncOp function, IRRewriter &rewriter) {
 
 LogicalResult prepareForHost(func::FuncOp function, const HostOptions &options) {
   IRRewriter rewriter(function.getContext());
+  expandRareOps(function);
   dropInvariantLoopValues(function);
   lowerToGenerics(function, rewriter);
   forEach<GenericOp>(function, rewriter, [&](GenericOp op) { expandScatter(rewriter, op); });

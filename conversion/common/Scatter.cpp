@@ -56,7 +56,8 @@ private:
       if (value.getParentBlock() != op.getBody())
         continue;
       if (auto argument = dyn_cast<BlockArgument>(value))
-        driving |= getUnusedDimsBitVector(op.getIndexingMapsArray()[argument.getArgNumber()]).flip();
+        driving |=
+            getUnusedDimsBitVector(op.getIndexingMapsArray()[argument.getArgNumber()]).flip();
       else if (auto index = value.getDefiningOp<linalg::IndexOp>())
         driving.set(index.getDim());
       else
@@ -159,9 +160,9 @@ private:
     for (auto [result, init, table] : llvm::zip(part.getResults(), part.getOutputs(), tables)) {
       result.setType(init.getType());
       auto place = init.getDefiningOp<tensor::ExtractSliceOp>();
-      results.push_back(tensor::InsertSliceOp::create(b, loc, result, table, place.getMixedOffsets(),
-                                                      place.getMixedSizes(),
-                                                      place.getMixedStrides()));
+      results.push_back(
+          tensor::InsertSliceOp::create(b, loc, result, table, place.getMixedOffsets(),
+                                        place.getMixedSizes(), place.getMixedStrides()));
     }
     return results;
   }

@@ -126,7 +126,8 @@ def Host_AdvanceOp : Host_Op<"advance", [Pure]> {
 
 def Host_ConstantOp : Host_Op<"constant", [Pure]> {
   let summary = "Read-only elements, dense and row-major";
-  let arguments = (ins ElementsAttr:$value);
+  let description = "With a `sharding`, they are the rank's piece of the value.";
+  let arguments = (ins ElementsAttr:$value, OptionalAttr<AnyAttr>:$sharding);
   let results = (outs Host_Pointer:$pointer);
   let assemblyFormat = "attr-dict $value";
 }
@@ -258,6 +259,17 @@ def Host_CollectiveOp : Host_Op<"collective", [AttrSizedOperandSegments]> {
   let assemblyFormat = [{
     $kind $sources `to` $target (`sizes` `(` $sizes^ `)`)? $transfer attr-dict
     `:` type($sources) `to` type($target)
+  }];
+}
+
+def Host_ExternalOp : Host_Op<"external", [AttrSizedOperandSegments]> {
+  let summary = "A `strew.external`, on views that are dense and row-major";
+  let arguments = (ins StrAttr:$kernel, Arg<Variadic<Host_ViewType>, "", [MemRead]>:$sources,
+                       Arg<Variadic<Host_ViewType>, "", [MemWrite]>:$targets,
+                       Variadic<Index>:$sizes, TypeArrayAttr:$global_types, ArrayAttr:$shardings);
+  let assemblyFormat = [{
+    $kernel `(` $sources `)` `to` `(` $targets `)` (`sizes` `(` $sizes^ `)`)? attr-dict
+    `:` functional-type($sources, $targets)
   }];
 }
 

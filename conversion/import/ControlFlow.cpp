@@ -119,8 +119,9 @@ public:
     };
     Value first = constant(counter.first);
     Value last = constant(std::max(counter.first, counter.limit));
-    auto loop = rewriter.create<scf::ForOp>(loc, first, last, constant(1), carried(op->getOperands()),
-                                            [](OpBuilder &, Location, Value, ValueRange) {});
+    auto loop =
+        rewriter.create<scf::ForOp>(loc, first, last, constant(1), carried(op->getOperands()),
+                                    [](OpBuilder &, Location, Value, ValueRange) {});
     rewriter.setInsertionPointToEnd(loop.getBody());
     SmallVector<Value> next =
         moveBody(rewriter, op->getRegion(1), loop.getBody(),

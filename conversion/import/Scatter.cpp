@@ -149,7 +149,8 @@ private:
     auto isTableDim = [&](int64_t dim) { return dim >= 0 && dim < table.getRank(); };
     if (vectorDim < 0 || vectorDim > indices.getRank() || batches.size() != tableBatches.size() ||
         !llvm::all_of(llvm::concat<const int64_t>(addressed, tableBatches), isTableDim) ||
-        std::ssize(addressed) != (vectorDim < indices.getRank() ? indices.getDimSize(vectorDim) : 1))
+        std::ssize(addressed) !=
+            (vectorDim < indices.getRank() ? indices.getDimSize(vectorDim) : 1))
       return false;
     indexExprs.resize(indices.getRank());
     for (int64_t dim : llvm::seq(indices.getRank())) {
@@ -180,8 +181,9 @@ private:
       if (!component.getType().isIndex())
         starts[dim] = arith::IndexCastOp::create(b, loc, b.getIndexType(), component);
       if (windowSizes[dim] != 1 || !llvm::is_contained(located, dim))
-        fits = both(fits, arith::CmpIOp::create(b, loc, arith::CmpIPredicate::ule, starts[dim],
-                                                constant(table.getDimSize(dim) - windowSizes[dim])));
+        fits =
+            both(fits, arith::CmpIOp::create(b, loc, arith::CmpIPredicate::ule, starts[dim],
+                                             constant(table.getDimSize(dim) - windowSizes[dim])));
     }
     Value hit = fits;
     for (int64_t dim : located) {

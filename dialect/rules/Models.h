@@ -6,6 +6,7 @@
 #include "dialect/Dialect.h"
 #include "dialect/rules/Rule.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
 
 #include <optional>
@@ -16,6 +17,9 @@ Rule getEinsumRule(EinsumOp op);
 
 /// Factor i is loop i. Further factors are the dimensions of tables that the body looks up.
 std::optional<Rule> getLinalgRule(linalg::LinalgOp op);
+
+/// From the `strew.rule` of the call or its callee.
+std::optional<Rule> getCallRule(func::CallOp call);
 
 /// For ops that make, reshape, slice, join or pad tensors.
 std::optional<Rule> getDataMovementRule(Operation *op);

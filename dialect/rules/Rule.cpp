@@ -93,6 +93,8 @@ std::optional<Rule> getRule(Operation *op) {
     return getEinsumRule(einsum);
   if (auto structured = dyn_cast<linalg::LinalgOp>(op))
     return getLinalgRule(structured);
+  if (auto call = dyn_cast<func::CallOp>(op))
+    return getCallRule(call);
   return getDataMovementRule(op);
 }
 

@@ -127,14 +127,16 @@ private:
   SmallVector<uint64_t> makePositionsLocal() {
     auto generic = dyn_cast<linalg::GenericOp>(*op);
     SmallVector<uint64_t> addressed;
-    for (auto [loop, position] : generic ? getAddressedLoops(generic) : SmallVector<AddressedLoop>()) {
+    for (auto [loop, position] :
+         generic ? getAddressedLoops(generic) : SmallVector<AddressedLoop>()) {
       auto factor = static_cast<int>(loop);
       if (!roles.cuts(factor))
         continue;
       b.setInsertionPoint(position->getOwner());
       OpFoldResult size = getLoopSize(factor);
       IndexValue held = b.at(b.indexing().toLocal(roles, factor, size, position->get()));
-      position->set(ifWithin(b.at(position->get()), b.at(size), held, IndexValue(-1)).materialize());
+      position->set(
+          ifWithin(b.at(position->get()), b.at(size), held, IndexValue(-1)).materialize());
       addressed.push_back(loop);
       bodyChanged = true;
     }

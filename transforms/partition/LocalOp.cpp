@@ -6,6 +6,7 @@
 #include "layout/Ownership.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -263,6 +264,8 @@ SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local) {
   Operation *op = local.op;
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPoint(op);
+  if (isa<func::CallOp>(op))
+    return localizeCall(builder, local);
   if (llvm::all_of(local.strategy.shardings, [](const Sharding &s) { return s.isReplicated(); }))
     return op->getResults();
   if (isa<ShardingRuleOpInterface>(op))

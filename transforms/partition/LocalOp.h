@@ -31,6 +31,7 @@ struct LocalOp {
 SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local);
 
 SmallVector<Value> localizeLinalg(LocalBuilder &builder, const LocalOp &local);
+SmallVector<Value> localizeCall(LocalBuilder &builder, const LocalOp &local);
 
 } // namespace mlir::strew
 
