@@ -5,6 +5,7 @@ _TOOLS = [
     "bin/clang-tidy",
     "bin/ld.lld",
     "bin/lit",
+    "bin/mlir-opt",
     "bin/mlir-tblgen",
     "bin/mpirun",
     "bin/ptxas",
