@@ -3,7 +3,7 @@
 _LAUNCHER = """\
 #!/usr/bin/env bash
 set -euo pipefail
-export PATH="{path}:$PATH" PYTHONPATH="$PWD" STREW_BIN="$PWD/tools"
+export PATH="{path}:$PATH" PYTHONPATH="$PWD:$PWD/python" STREW_BIN="$PWD/tools"
 export PYTHONDONTWRITEBYTECODE=1 PYTHONNOUSERSITE=1
 exec python {scripts} "$@"
 """

@@ -1,0 +1,85 @@
+"""Whole arrays, and ranks' pieces of them, as NumPy sees them."""
+
+import itertools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+
+type Array = NDArray[Any]
+type Box = tuple[slice, ...]
+
+_SUM, _MAX, _MIN, _PROD = range(1, 5)
+
+
+def _bfloat16() -> np.dtype[Any]:
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def to_dtype(element: _native.Type) -> np.dtype[Any]:
+    kind = "fbiuic"[element.kind]
+    if kind == "b":
+        return _bfloat16()
+    if element.bits == 1:
+        return np.dtype(bool)
+    size = next(size for size in (1, 2, 4, 8, 16) if 8 * size >= element.bits)
+    if (kind, size) == ("c", 4) or 8 * size != element.bits:
+        raise _native.Error(f"NumPy has no type for these {element.bits}-bit elements")
+    return np.dtype(f"{kind}{size}")
+
+
+def to_array(value: Any) -> Array:
+    """Without a copy where the value is in host memory."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        value = value.detach().cpu().resolve_conj()
+        if value.dtype == torch.bfloat16:
+            return np.from_dlpack(value.view(torch.int16)).view(_bfloat16())
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)
+
+
+def combine(combiner: int, first: Array, second: Array) -> Array:
+    if first.dtype == bool:  # As a signed integer of one bit, true is -1.
+        logic = {_SUM: np.logical_xor, _MIN: np.logical_or}
+        return np.asarray(logic.get(combiner, np.logical_and)(first, second))
+    arithmetic = {_SUM: np.add, _MAX: np.maximum, _MIN: np.minimum, _PROD: np.multiply}
+    return np.asarray(arithmetic[combiner](first, second))
+
+
+def identity(combiner: int, whole: Array) -> Array:
+    """What ranks hold of a partial argument when another rank holds `whole`."""
+    if combiner in (_MAX, _MIN):
+        return whole
+    return np.broadcast_to(whole.dtype.type(combiner == _PROD), whole.shape)
+
+
+def empty_piece(piece: _native.PieceInfo, dtype: np.dtype[Any], dimensions: int) -> Array:
+    """Dense, with the piece's strides."""
+    strides = [stride * dtype.itemsize for stride in piece.strides[:dimensions]]
+    shape = piece.shape[:dimensions]
+    return np.ndarray(shape, dtype, np.empty(piece.bytes, np.uint8), strides=strides)
+
+
+def boxes(piece: _native.PieceInfo, dimensions: int) -> Iterator[tuple[Box, Box]]:
+    """Each block of a piece: where it lies in the piece, and where in the whole."""
+    pairs = []
+    for dimension in range(dimensions):
+        ranges = piece.ranges[dimension][: piece.range_counts[dimension]]
+        ends = itertools.accumulate(each.size for each in ranges)
+        pairs.append(
+            [
+                (slice(end - each.size, end), slice(each.start, each.start + each.size))
+                for each, end in zip(ranges, ends, strict=True)
+            ]
+        )
+    for block in itertools.product(*pairs):
+        yield tuple(local for local, _ in block), tuple(whole for _, whole in block)

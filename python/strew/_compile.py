@@ -1,0 +1,135 @@
+"""The ways to get a program."""
+
+import contextlib
+import ctypes as c
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import _native
+from ._native import Strings
+from ._placements import Placements, match, spell
+from ._program import Convention, Kernel, Program
+from ._ranks import Handle
+from ._report import Report
+from ._source import Source
+
+
+def _read(model: Any, inputs: Sequence[Any]) -> Source:
+    # A model of a framework means that the framework is imported already.
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    if torch and isinstance(model, torch.nn.Module):
+        from . import _torch
+
+        return _torch.export(model, inputs)
+    if inputs:
+        raise TypeError("only a torch.nn.Module takes example inputs")
+    if jax and isinstance(model, jax.stages.Lowered):
+        from . import _jax
+
+        return _jax.export(model)
+    if isinstance(model, os.PathLike):
+        return Source(Path(model).read_bytes(), os.fspath(model))
+    if isinstance(model, str | bytes):
+        return Source(model.encode() if isinstance(model, str) else model)
+    raise TypeError(
+        "expected MLIR text, a Path, a torch.nn.Module or jax.jit(f).lower(...), "
+        f"not {type(model).__name__}"
+    )
+
+
+def _get(compilation: c.c_void_p, product: int) -> str:
+    text: bytes = _native.compiler().strew_compilation_get(compilation, product, None)
+    return text.decode(errors="replace")
+
+
+@contextlib.contextmanager
+def _compiled(source: Source, options: _native.CompileOptions) -> Iterator[c.c_void_p]:
+    compiler, compilation = _native.compiler(), c.c_void_p()
+    size = c.c_size_t(len(source.text))
+    failed = compiler.strew_compile(source.text, size, c.byref(options), c.byref(compilation))
+    try:
+        if failed:
+            raise _native.Error(_get(compilation, _native.DIAGNOSTICS).rstrip())
+        yield compilation
+    finally:
+        compiler.strew_compilation_destroy(compilation)
+
+
+def compile(
+    model: Any,
+    *inputs: Any,
+    mesh: Mapping[str, int] | None = None,
+    placements: Mapping[str, Placements] | None = None,
+    results: Mapping[int, Placements] | None = None,
+    auto: bool = False,
+    memory_limit: int | str | None = None,
+    target: str = "cpu",
+    hardware: str = "",
+    entry: str | None = None,
+    widen_reductions: bool = False,
+    kernels: Mapping[str, Kernel] | None = None,
+) -> Program:
+    """Shards and compiles a model.
+
+    Args:
+      model: MLIR as text or a `Path`, a `torch.nn.Module`, or `jax.jit(f).lower(...)`.
+      inputs: For a module, example tensors. Its parameters and buffers are placed for good.
+      mesh: Each axis's size, unless the model has a mesh.
+      placements: By patterns of argument names, in which `*` fits any text. The first to fit counts.
+      results: Placements by the number of a flat result.
+      auto: Whether the solver chooses what is left open, within `memory_limit` on each rank.
+      kernels: A function for each external kernel. Ranks call it from their own threads.
+
+    The rest are as the flags of strew-compile.
+    """
+    source = _read(model, inputs)
+    options = _native.CompileOptions(
+        emit=_native.EMIT_SIGNATURE,
+        source_name=source.name.encode(),
+        target=target.encode(),
+        entries=Strings([entry] if entry else []),
+        mesh=",".join(f"{axis}={size}" for axis, size in (mesh or {}).items()).encode(),
+        argument_names=Strings(source.argument_names),
+        hardware=hardware.encode(),
+        memory_limit=b"" if memory_limit is None else str(memory_limit).encode(),
+        auto_shard=auto,
+        widen_reductions=widen_reductions,
+    )
+    if placements or results:
+        with _compiled(source, options) as compilation:
+            signature = json.loads(_get(compilation, _native.OUTPUT))
+        options.arguments, options.results = (
+            Strings([f"{index}={spell(each, signature['axes'])}" for index, each in given.items()])
+            for given in (match(placements or {}, signature["arguments"]), results or {})
+        )
+
+    options.emit = _native.EMIT_CODE
+    with _compiled(source, options) as compilation:
+        if diagnostics := _get(compilation, _native.DIAGNOSTICS):
+            warnings.warn(diagnostics.rstrip(), stacklevel=2)
+        report = Report(
+            json.loads(_get(compilation, _native.REPORT_JSON) or "{}"),
+            _get(compilation, _native.REPORT_TABLE),
+            _get(compilation, _native.REPORT_HTML),
+        )
+        code = _native.compiler().strew_compilation_take_code(compilation)
+    handle = Handle("program", "adopt", *map(c.c_void_p, (code.library, code.release, code.owner)))
+    program = Program(handle, entry, kernels or {}, source.convention, report)
+    program.place(source.weights)
+    return program
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    entry: str | None = None,
+    kernels: Mapping[str, Kernel] | None = None,
+) -> Program:
+    """Loads a library that strew-compile wrote. That runs its code, and needs no LLVM."""
+    handle = Handle("program", "load", os.fsencode(os.path.abspath(path)))
+    return Program(handle, entry, kernels or {}, Convention())

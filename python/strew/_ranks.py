@@ -1,0 +1,149 @@
+"""A context, the memory of its ranks, and calls that use them."""
+
+import ctypes as c
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _native
+from ._arrays import Array
+from ._native import ask, call
+
+
+class Handle:
+    """An object of the runtime, which is destroyed with this."""
+
+    def __init__(self, kind: str, maker: str, *arguments: object) -> None:
+        self._as_parameter_ = ask(c.c_void_p(), f"{kind}_{maker}", *arguments)
+        destroy = getattr(_native.runtime(), f"strew_{kind}_destroy")
+        weakref.finalize(self, destroy, self._as_parameter_)
+
+
+class Memory:
+    """One rank's buffer. It keeps the context alive."""
+
+    def __init__(self, context: Handle, rank: int, size: int) -> None:
+        self._as_parameter_ = ask(c.c_void_p(), "memory_allocate", context, rank, size)
+        free = _native.runtime().strew_memory_free
+        weakref.finalize(self, free, context, c.c_int64(rank), self._as_parameter_)
+
+
+class Tensor:
+    """An argument or result of an entry."""
+
+    def __init__(self, program: Handle, entry: int, role: int, index: int) -> None:
+        info = ask(_native.TensorInfo(), "tensor_describe", program, entry, role, index)
+        self.role, self.index = role, index
+        self.name: str = info.name.decode(errors="replace") or f"arg{index}"
+        self.dtype = _arrays.to_dtype(info.type)
+        self.local_dtype = _arrays.to_dtype(info.local_type)
+        self.shape: list[int] = info.shape[: info.dimension_count]
+        self.combiner: int = info.combiner
+        self.alias: int = info.alias
+        self.on_host = bool(info.on_host)
+        self.is_size = bool(info.is_size)
+
+    def accept(self, value: Any) -> Array:
+        """Checks a value for this argument. Only Python's own numbers and lists are converted."""
+        array = _arrays.to_array(value)
+        is_literal = type(value) in (bool, int, float, complex, list, tuple)
+        if is_literal and np.can_cast(array.dtype, self.dtype, "same_kind"):
+            array = np.array(value, self.dtype)
+        # MLIR's plain integers have no sign.
+        if self.dtype.kind == "i" and array.dtype == f"u{self.dtype.itemsize}":
+            array = array.view(self.dtype)
+        fits = len(self.shape) == array.ndim and all(
+            wanted in (size, _native.DYNAMIC)
+            for wanted, size in zip(self.shape, array.shape, strict=True)
+        )
+        if array.dtype != self.dtype or not fits:
+            shape = ", ".join("?" if size < 0 else str(size) for size in self.shape)
+            raise ValueError(
+                f"{self.name} must be {self.dtype}[{shape}], not {array.dtype}{list(array.shape)}"
+            )
+        return array
+
+    def sizes(self, array: Array) -> list[int]:
+        """What a call needs to know of this argument."""
+        pairs = zip(self.shape, array.shape, strict=True)
+        return [int(array)] if self.is_size else [size for known, size in pairs if known < 0]
+
+
+type Pieces = list[Memory | Array]
+
+
+def _address(piece: Memory | Array) -> object:
+    return piece if isinstance(piece, Memory) else c.c_void_p(piece.ctypes.data)
+
+
+class Call:
+    """An entry at fixed sizes, with its workspace."""
+
+    def __init__(
+        self, context: Handle, program: Handle, entry: int, ranks: int, sizes: Sequence[int]
+    ) -> None:
+        self.sizes = sizes
+        self._context, self._ranks = context, range(ranks)
+        listed = (c.c_int64 * len(sizes))(*sizes)
+        self._handle = Handle("call", "create", context, program, entry, listed, len(sizes))
+        self._workspaces = []
+        for rank in self._ranks:
+            size = ask(c.c_int64(), "call_workspace_size", self._handle, rank).value
+            self._workspaces.append(Memory(context, rank, size))
+            call("call_set_workspace", self._handle, rank, self._workspaces[-1], size)
+
+    def _describe(self, tensor: Tensor, rank: int) -> tuple[_native.PieceInfo, Array]:
+        where = self._handle, rank, tensor.role, tensor.index
+        info = ask(_native.PieceInfo(), "call_describe_piece", *where)
+        return info, _arrays.empty_piece(info, tensor.local_dtype, len(tensor.shape))
+
+    def allocate(self, tensor: Tensor) -> Pieces:
+        hosted = (self._describe(tensor, rank)[1] for rank in self._ranks)
+        return [
+            piece if tensor.on_host else Memory(self._context, rank, piece.nbytes)
+            for rank, piece in enumerate(hosted)
+        ]
+
+    def scatter(self, tensor: Tensor, whole: Array) -> Pieces:
+        pieces = self.allocate(tensor)
+        for rank, target in enumerate(pieces):
+            info, piece = self._describe(tensor, rank)
+            source = _arrays.identity(tensor.combiner, whole) if info.partial_index else whole
+            for local, owned in _arrays.boxes(info, whole.ndim):
+                piece[local] = source[owned]
+            if isinstance(target, Memory):
+                call("memory_write", self._context, rank, target, _address(piece), piece.nbytes)
+            else:
+                target[...] = piece
+        return pieces
+
+    def gather(self, tensor: Tensor, pieces: Pieces) -> Array:
+        dimensions = len(tensor.shape)
+        shape = self._describe(tensor, 0)[0].global_shape[:dimensions]
+        whole = np.empty(shape, tensor.local_dtype)
+        # Of ranks that hold the same indices, the one with the first term comes first.
+        for rank, source in enumerate(pieces):
+            info, piece = self._describe(tensor, rank)
+            if info.replica_index:
+                continue
+            if isinstance(source, Memory):
+                call("memory_read", self._context, rank, source, _address(piece), piece.nbytes)
+            else:
+                piece = source
+            for local, owned in _arrays.boxes(info, dimensions):
+                whole[owned] = (
+                    _arrays.combine(tensor.combiner, whole[owned], piece[local])
+                    if info.partial_index
+                    else piece[local]
+                )
+        return whole.astype(tensor.dtype, copy=False)
+
+    def run(self, buffers: Sequence[tuple[Tensor, Pieces]]) -> None:
+        for tensor, pieces in buffers:
+            for rank, piece in enumerate(pieces):
+                where = self._handle, rank, tensor.role, tensor.index
+                call("call_set_buffer", *where, _address(piece))
+        call("call_launch", self._handle)
+        call("call_wait", self._handle)

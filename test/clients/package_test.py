@@ -1,0 +1,222 @@
+"""The Python package and the C APIs under it, on MLIR text."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+import strew
+
+LAYER = """
+func.func @main(%x: tensor<?x6xf32>, %up.weight: tensor<6x10xf32>, %down.weight: tensor<10x3xf32>)
+    -> tensor<?x3xf32> {
+  %h = strew.matmul %x, %up.weight : (tensor<?x6xf32>, tensor<6x10xf32>) -> tensor<?x10xf32>
+  %y = strew.matmul %h, %down.weight : (tensor<?x10xf32>, tensor<10x3xf32>) -> tensor<?x3xf32>
+  return %y : tensor<?x3xf32>
+}"""
+MESH = {"dp": 2, "tp": 4}
+PLACEMENTS = {"x": {"dp": "shard(0)"}, "up.*": "R, S(1)", "*.weight": ["replicate", "shard(0)"]}
+
+
+def draw(*shape):
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def layer():
+    program = strew.compile(LAYER, mesh=MESH, placements=PLACEMENTS)
+    program.place({"up.weight": draw(6, 10), "down.weight": draw(10, 3)})
+    return program
+
+
+@pytest.mark.parametrize("rows", [5, 1, 0, 8])
+def test_placed_weights_serve_any_batch(layer, rows):
+    x = draw(rows, 6)
+    np.testing.assert_array_equal(layer(x), x @ draw(6, 10) @ draw(10, 3))
+
+
+def test_dlpack(layer):
+    class Foreign:
+        __dlpack__ = staticmethod(draw(2, 6).__dlpack__)
+        __dlpack_device__ = staticmethod(draw(2, 6).__dlpack_device__)
+
+    np.testing.assert_array_equal(layer(Foreign()), layer(draw(2, 6)))
+
+
+def test_report(layer):
+    shardings = {each["name"]: each["sharding"] for each in layer.report["arguments"]}
+    assert shardings["up.weight"] == "replicate, shard(1)"
+    assert shardings["down.weight"] == "replicate, shard(0)"
+    assert "up.weight" in repr(layer.report)
+    assert "up.weight" in layer.report._repr_html_()
+
+
+def test_bad_calls(layer):
+    with pytest.raises(ValueError, match=r"x must be float32\[\?, 6\], not float64\[2, 6\]"):
+        layer(np.zeros((2, 6)))
+    with pytest.raises(TypeError, match=r"expected 1 arrays \(x\)"):
+        layer()
+    with pytest.raises(ValueError, match=r"nearest are up\.weight"):
+        layer.place({"up.wieght": draw(6, 10)})
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        (
+            {"placements": {"dwon.*": "R, R"}},
+            ValueError,
+            "no argument; the nearest are down.weight",
+        ),
+        ({"placements": {"*": "R, R", "x": "R, R"}}, ValueError, "earlier patterns take"),
+        ({"placements": {"x": {"pt": "R"}}}, ValueError, "no axis 'pt'"),
+        ({"placements": {"x": "shard(7), R"}}, strew.Error, "shard"),
+        ({"target": "tpu"}, strew.Error, "cpu, cuda"),
+        ({"entry": "other"}, strew.Error, "no such function"),
+        ({"hardware": "abacus"}, strew.Error, "abacus"),
+    ],
+)
+def test_bad_options(options, error, message):
+    with pytest.raises(error, match=message):
+        strew.compile(LAYER, mesh=MESH, **options)
+
+
+def test_errors_name_their_place(tmp_path):
+    (tmp_path / "model.mlir").write_text(LAYER.replace("%h, %down", "%g, %down"))
+    with pytest.raises(strew.Error, match=r"model\.mlir:5:\d+: error"):
+        strew.compile(tmp_path / "model.mlir")
+
+
+def test_threads_compile_and_solve_at_once():
+    inputs = draw(4, 6), draw(6, 10), draw(10, 3)
+    with ThreadPoolExecutor(2) as pool:
+        for y in pool.map(
+            lambda n: strew.compile(LAYER, mesh={"a": n}, auto=True)(*inputs), [2, 3]
+        ):
+            np.testing.assert_array_equal(y, inputs[0] @ inputs[1] @ inputs[2])
+
+
+def test_library_from_another_process(tmp_path):
+    library = tmp_path / "model.so"
+    command = ["strew-compile", "-", "--mesh=tp=2", "--arg=1=shard(1)", "-o", library]
+    subprocess.run(command, input=LAYER, text=True, check=True)
+    inputs = draw(4, 6), draw(6, 10), draw(10, 3)
+    np.testing.assert_array_equal(strew.load(library)(*inputs), inputs[0] @ inputs[1] @ inputs[2])
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("bf16", ml_dtypes.bfloat16), ("f16", np.float16)])
+@pytest.mark.parametrize(
+    "placements", ["partial(sum), shard(1, groups = 2)", "partial(max), S(0)", "R, partial(prod)"]
+)
+def test_pieces_round_trip(element, dtype, placements):
+    text = f"""
+    func.func @main(%x: tensor<3x8x{element}> {{strew.stride_order = array<i64: 0, 1>}})
+        -> tensor<3x8x{element}> {{
+      return %x : tensor<3x8x{element}>
+    }}"""
+    mesh = {"a": 2, "b": 2}
+    program = strew.compile(text, mesh=mesh, placements={"x": placements}, results={0: placements})
+    x = draw(3, 8).astype(dtype)
+    assert program(x).dtype == dtype
+    np.testing.assert_array_equal(program(x), x)
+
+
+def test_placed_state_is_updated_in_place():
+    text = """
+    func.func @main(%total: tensor<5xf32>, %step: f32) -> (tensor<5xf32> {strew.alias = 0}) {
+      %steps = tensor.splat %step : tensor<5xf32>
+      %next = arith.addf %total, %steps : tensor<5xf32>
+      return %next : tensor<5xf32>
+    }"""
+    program = strew.compile(text, mesh={"a": 2}, placements={"total": "shard(0)"})
+    program.place({"total": draw(5)})
+    program(1)
+    np.testing.assert_array_equal(program(2.5), draw(5) + 3.5)
+
+
+KERNEL = """
+func.func private @weigh(tensor<?x7xf32>) -> tensor<?xf32> attributes {strew.rule = "rc->r"}
+func.func @main(%x: tensor<7x?xf32>) -> tensor<?xf32> {
+  %one = arith.constant 1 : index
+  %rows = tensor.dim %x, %one : tensor<7x?xf32>
+  %empty = tensor.empty(%rows) : tensor<?x7xf32>
+  %t = linalg.transpose ins(%x : tensor<7x?xf32>) outs(%empty : tensor<?x7xf32>) permutation = [1, 0]
+  %y = call @weigh(%t) : (tensor<?x7xf32>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}"""
+
+
+def test_kernel_gets_pieces_and_their_offsets():
+    shapes = set()
+
+    def weigh(arguments, results):
+        (x,) = arguments
+        shapes.add((x.global_shape, x.data.shape))
+        results[0].data[:] = x.data @ (x.offsets[1] + np.arange(x.data.shape[1]))
+
+    options = {"mesh": {"a": 2, "b": 2}, "placements": {"x": "shard(0), shard(1)"}}
+    program = strew.compile(KERNEL, kernels={"weigh": weigh}, **options)
+    np.testing.assert_array_equal(program(draw(7, 4)), np.arange(7) @ draw(7, 4))
+    assert shapes == {((4, 7), (2, 4)), ((4, 7), (2, 3))}
+
+
+def test_kernel_failures_are_raised():
+    with pytest.raises(strew.Error, match="weigh"):
+        strew.compile(KERNEL)(draw(7, 4))
+    with pytest.raises(strew.Error, match="weigh") as raised:
+        strew.compile(KERNEL, kernels={"weigh": lambda *_: 1 / 0})(draw(7, 4))
+    assert isinstance(raised.value.__cause__, ZeroDivisionError)
+
+
+@pytest.mark.parametrize("placement", ["shard(1)", "shard(1, groups = 2)"])
+def test_a_rank_keeps_its_part_of_a_constant(placement, tmp_path):
+    w = draw(64, 126 if placement == "shard(1)" else 128)
+    whole = f"tensor<64x{w.shape[1]}xf32>"
+    text = f"""
+    strew.mesh @mesh [a = 4]
+    func.func @main(%x: tensor<64xf32>) -> tensor<{w.shape[1]}xf32> {{
+      %w = arith.constant {{strew.sharding = #strew.sharding<@mesh, [{placement}]>}}
+          dense<"0x{w.tobytes().hex()}"> : {whole}
+      %y = strew.matmul %x, %w : (tensor<64xf32>, {whole}) -> tensor<{w.shape[1]}xf32>
+      return %y : tensor<{w.shape[1]}xf32>
+    }}"""
+    program = strew.compile(text)
+    np.testing.assert_array_equal(program(draw(64)), draw(64) @ w)
+    statistics = tmp_path / "statistics.json"
+    subprocess.run(
+        ["strew-run", "-", f"--statistics={statistics}"], input=text.encode(), check=True
+    )
+    held = json.loads(statistics.read_text())["allocated_bytes"]
+    assert w.nbytes / 4 < held <= program.report["peak_bytes"] < w.nbytes / 3
+
+
+def test_per_rank_region():
+    """Each rank of `b` scales its columns by its own number; they are summed explicitly."""
+    text = """
+    strew.mesh @mesh [a = 2, b = 3]
+    func.func @main(%x: tensor<4x6xf32> {strew.sharding = #strew.sharding<@mesh, [shard(1), shard(0)]>})
+        -> tensor<4x2xf32> {
+      %y = strew.local %x from [#strew.sharding<@mesh, [shard(0), shard(1)]>]
+          to [#strew.sharding<@mesh, [shard(0), replicate]>] : (tensor<4x6xf32>) -> tensor<4x2xf32> {
+      ^bb0(%piece: tensor<2x2xf32>):
+        %index = strew.axis_index @mesh["b"]
+        %integer = arith.index_cast %index : index to i32
+        %number = arith.sitofp %integer : i32 to f32
+        %scale = tensor.splat %number : tensor<2x2xf32>
+        %term = arith.mulf %piece, %scale : tensor<2x2xf32>
+        %sum = strew.all_reduce %term over ["b"] from <@mesh, [shard(0), partial(sum)]>
+            to <@mesh, [shard(0), replicate]> shape 4x2 : (tensor<2x2xf32>) -> tensor<2x2xf32>
+        strew.yield %sum : tensor<2x2xf32>
+      }
+      %z = arith.negf %y : tensor<4x2xf32>
+      return %z : tensor<4x2xf32>
+    }"""
+    x = draw(4, 6)
+    np.testing.assert_array_equal(strew.compile(text)(x), -(x[:, 2:4] + 2 * x[:, 4:]))
+
+
+if __name__ == "__main__":
+    sys.exit(pytest.main([__file__, *sys.argv[1:]]))
