@@ -11,10 +11,9 @@ module {
 
 strew.mesh @mesh []
 func.func @main() attributes {strew.partitioned = @mesh} {
-  // expected-error @below {{'scf.execute_region' op cannot be compiled}}
-  scf.execute_region {
-    scf.yield
-  }
+  %e = tensor.empty() : tensor<4xf32>
+  // expected-error @below {{'strew.matmul' op cannot be compiled}}
+  %y = strew.matmul %e, %e : (tensor<4xf32>, tensor<4xf32>) -> tensor<f32>
   return
 }
 
