@@ -45,7 +45,9 @@ def main(auto: bool) -> strew.Report:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForCausalLM.from_pretrained(MODEL, use_cache=False).eval()
     prompts = tokenizer(PROMPTS, return_tensors="pt").input_ids
-    expected = model.generate(prompts, max_new_tokens=NEW_TOKENS, do_sample=False)
+    expected = model.generate(
+        prompts, attention_mask=torch.ones_like(prompts), max_new_tokens=NEW_TOKENS, do_sample=False
+    )
 
     program = strew.compile(
         model, expected, mesh=MESH, placements=None if auto else PLACEMENTS, auto=auto

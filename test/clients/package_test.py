@@ -163,6 +163,11 @@ def test_kernel_gets_pieces_and_their_offsets():
     assert shapes == {((4, 7), (2, 4)), ((4, 7), (2, 3))}
 
 
+def test_a_plan_for_cuda_needs_no_device():
+    program = strew.compile(KERNEL, mesh={"a": 2}, placements={"x": "S(0)"}, target="cuda:sm_90")
+    assert len(program.report["collectives"]) == 1
+
+
 def test_kernel_failures_are_raised():
     with pytest.raises(strew.Error, match="weigh"):
         strew.compile(KERNEL)(draw(7, 4))
@@ -191,6 +196,8 @@ def test_a_rank_keeps_its_part_of_a_constant(placement, tmp_path):
     )
     held = json.loads(statistics.read_text())["allocated_bytes"]
     assert w.nbytes / 4 < held <= program.report["peak_bytes"] < w.nbytes / 3
+    on_simulated_gpu = ["test/gpu/tools/strew-run", "-", "--target=cuda", "--check"]
+    subprocess.run(on_simulated_gpu, input=text.encode(), check=True)
 
 
 def test_per_rank_region():

@@ -1,5 +1,6 @@
 """Imported scatters and control flow, against NumPy."""
 
+import subprocess
 import sys
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import strew
 
 MESH = {"a": 2, "b": 3}
+ON_SIMULATED_GPU = "test/gpu/tools/strew-run"
 
 
 def tensor(array):
@@ -89,6 +91,15 @@ def test_a_large_table_stays_put_and_is_not_swept():
     expected = inputs[0].copy()
     np.add.at(expected, inputs[1], inputs[2])
     np.testing.assert_array_equal(program(*inputs), expected)
+
+
+def test_on_the_simulated_gpu(tmp_path):
+    inputs = draw((101, 5)), draw((20,), -3, 104, np.int32), draw((20, 5))
+    command = [ON_SIMULATED_GPU, "-", "--target=cuda", "--check", "--mesh=a=2", "--arg=0=S(0)"]
+    for number, array in enumerate(inputs):
+        np.save(tmp_path / f"{number}.npy", array)
+        command.append(f"--input={tmp_path}/{number}.npy")
+    subprocess.run(command, input=scatter(*inputs, ROWS), text=True, check=True)
 
 
 def loop(limit):
