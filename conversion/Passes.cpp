@@ -3,6 +3,7 @@
 #include "conversion/gpu/Passes.h"
 #include "conversion/host/Ops.h"
 #include "dialect/Dialect.h"
+#include "transforms/Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -106,11 +107,13 @@ struct CpuToLlvm : ConversionPass<CpuToLlvm, impl::CpuToLlvmBase> {
 void registerConversionPasses() {
   registerBackendPasses();
   cuda::registerPasses();
-  PassPipelineRegistration<>("strew-cpu-pipeline", "From the local program to the LLVM dialect",
-                             [](OpPassManager &passes) {
-                               passes.addPass(createToCpu());
-                               passes.addPass(createCpuToLlvm());
-                             });
+  PassPipelineRegistration<SpmdPipelineOptions>(
+      "strew-cpu-pipeline", "From an annotated or a local program to the LLVM dialect",
+      [](OpPassManager &passes, const SpmdPipelineOptions &options) {
+        options.build(passes);
+        passes.addPass(createToCpu());
+        passes.addPass(createCpuToLlvm());
+      });
 }
 
 } // namespace mlir::strew

@@ -2,10 +2,8 @@
 #include "driver/Frontend.h"
 #include "driver/Tools.h"
 #include "support/OutputFile.h"
-#include "transforms/plan/Hardware.h"
 #include "transforms/report/Report.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/Support/InitLLVM.h"
 
 #include <cstdint>
@@ -27,7 +25,7 @@ constexpr StringLiteral kOverview =
 
 namespace {
 
-enum class Emit : uint8_t { Library, Spmd, Gpu, Llvm, Ptx };
+enum class Emit : uint8_t { Library, Plan, Spmd, Gpu, Llvm, Ptx };
 
 struct CompileFlags : ProgramFlags {
   cl::OptionCategory outputs{"Output options"};
@@ -38,11 +36,14 @@ struct CompileFlags : ProgramFlags {
       "emit", Help("What to write"), cl::init(Emit::Library), cl::cat(outputs),
       cl::values(
           clEnumValN(Emit::Library, "lib", "A shared library that needs no LLVM (the default)"),
+          clEnumValN(Emit::Plan, "plan",
+                     "The program on whole tensors, with every choice recorded"),
           clEnumValN(Emit::Spmd, "spmd", "The local program, with its collectives"),
           clEnumValN(Emit::Gpu, "gpu", "The GPU dialect, for --target=cuda"),
           clEnumValN(Emit::Llvm, "llvm", "LLVM IR"),
           clEnumValN(Emit::Ptx, "ptx", "The kernels' PTX, for --target=cuda"))};
-  List reports{"report", Named("file"), Help("Writes the plan to a .json file; - prints a table"),
+  List reports{"report", Named("file"),
+               Help("Writes the plan to a .json or .html file; - prints a table"),
                cl::cat(outputs)};
 };
 
@@ -51,34 +52,28 @@ using Outputs = std::vector<std::pair<std::string, std::string>>;
 
 } // namespace
 
+static bool isPage(StringRef path) { return path.ends_with_insensitive(".html"); }
+
 static LogicalResult verifyFlags(const CompileFlags &flags, Frontend &frontend) {
   for (StringRef report : flags.reports)
-    if (report != "-" && !report.ends_with_insensitive(".json"))
+    if (report != "-" && !report.ends_with_insensitive(".json") && !isPage(report))
       return frontend.error() << "--report=" << report
-                              << ": expected a .json file, or - for a table";
+                              << ": expected a .json or .html file, or - for a table";
   if (flags.output.empty() && flags.emit == Emit::Library && flags.reports.empty())
     return frontend.error()
            << "a library needs a file: give -o, or ask for --emit=spmd or --report=-";
   return success();
 }
 
-static LogicalResult addReports(const CompileFlags &flags, Frontend &frontend, ModuleOp module,
-                                Outputs &outputs) {
-  if (flags.reports.empty())
-    return success();
-  llvm::Expected<Hardware> hardware = Hardware::load(frontend.hardware());
-  if (!hardware)
-    return frontend.error() << toString(hardware.takeError());
-  auto functions = module.getOps<func::FuncOp>();
-  func::FuncOp entry = *llvm::find_if(functions, [&](func::FuncOp function) {
-    return function.isPublic() &&
-           (flags.entries.empty() ||
-            function.getName() == StringRef(flags.entries.front()).trim().ltrim('@'));
+/// Of several entries, the first is reported on.
+static void addReports(const CompileFlags &flags, ArrayRef<Report> reports, Outputs &outputs) {
+  const Report *report = llvm::find_if(reports, [&](const Report &made) {
+    return flags.entries.empty() ||
+           made.entry == StringRef(flags.entries.front()).trim().ltrim('@');
   });
-  Report report = makeReport(entry, *hardware);
   for (const std::string &path : flags.reports)
-    outputs.emplace_back(path, path == "-" ? toTable(report) : toJson(report));
-  return success();
+    outputs.emplace_back(path, path == "-" ? toTable(*report)
+                                           : (isPage(path) ? toHtml(*report) : toJson(*report)));
 }
 
 static FailureOr<std::string> emit(Emit kind, const BackendOptions &backend, ModuleOp module) {
@@ -91,6 +86,7 @@ static FailureOr<std::string> emit(Emit kind, const BackendOptions &backend, Mod
     return compileToArtifact(module, backend, Artifact::Llvm);
   case Emit::Ptx:
     return compileToArtifact(module, backend, Artifact::Ptx);
+  case Emit::Plan:
   case Emit::Spmd:
     break;
   }
@@ -126,10 +122,16 @@ static LogicalResult compile(const CompileFlags &flags) {
   if (failed(verifyFlags(flags, frontend)))
     return failure();
   OwningOpRef<ModuleOp> module = frontend.load();
-  Outputs outputs;
-  if (!module || failed(frontend.partition(*module)) ||
-      failed(addReports(flags, frontend, *module, outputs)))
+  if (!module)
     return failure();
+  std::vector<Report> reports;
+  SpmdOptions options = frontend.spmd();
+  options.partitions = flags.emit != Emit::Plan;
+  options.reports = flags.reports.empty() ? nullptr : &reports;
+  if (failed(frontend.shard(*module, options)))
+    return failure();
+  Outputs outputs;
+  addReports(flags, reports, outputs);
   if (!flags.output.empty() || flags.emit != Emit::Library) {
     FailureOr<std::string> contents = emit(flags.emit, frontend.backend(), *module);
     if (failed(contents))

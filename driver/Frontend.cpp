@@ -1,12 +1,14 @@
 #include "driver/Frontend.h"
 
+#include "conversion/import/Import.h"
+#include "driver/Target.h"
+#include "dialect/Limits.h"
 #include "driver/Tools.h"
 #include "transforms/Annotate.h"
 #include "transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/AsmState.h"
-#include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Config/llvm-config.h"
@@ -50,44 +52,18 @@ Frontend::Frontend(const ProgramFlags &flags) : flags(flags), flagHandler(&conte
   DialectRegistry registry;
   registerSourceDialects(registry);
   registerConversionDialects(registry);
+  registerImportDialects(registry);
   context.appendDialectRegistry(registry);
   context.printOpOnDiagnostic(false);
 }
 
 LogicalResult Frontend::readTarget() {
-  std::string lower = StringRef(flags.target).trim().lower();
-  auto [device, chip] = StringRef(lower).split(':');
-  if (device == "cuda")
-    backendOptions = {Target::Cuda, chip.str(), flags.tf32};
-  else if (lower != "cpu")
+  std::optional<BackendOptions> parsed = parseTarget(flags.target, flags.tf32);
+  if (!parsed)
     return error() << "--target=" << flags.target.getValue() << ": expected cpu, cuda or cuda:CHIP";
-  hardwareName = flags.hardware;
-  if (hardwareName.empty())
-    hardwareName = device == "cpu" ? "cpu" : (chip.starts_with("sm_8") ? "a100" : "h100");
+  backendOptions = *parsed;
+  hardwareName = flags.hardware.empty() ? defaultHardware(*parsed) : flags.hardware.getValue();
   return success();
-}
-
-/// Keeps the names that arguments have in the text, for flags, reports and weight files.
-static void nameArguments(ModuleOp module, llvm::SourceMgr &sources) {
-  StringRef file = sources.getMemoryBuffer(sources.getMainFileID())->getBufferIdentifier();
-  for (func::FuncOp function : module.getOps<func::FuncOp>()) {
-    for (BlockArgument argument : function.getArguments()) {
-      auto place = dyn_cast<FileLineColLoc>(argument.getLoc());
-      if (!place || place.getFilename() != file)
-        continue;
-      const char *start =
-          sources
-              .FindLocForLineAndColumn(sources.getMainFileID(), place.getLine(), place.getColumn())
-              .getPointer();
-      if (!start || *start != '%')
-        continue;
-      const char *end = ++start;
-      while (llvm::isAlnum(*end) || StringRef("_$.-").contains(*end))
-        ++end;
-      argument.setLoc(
-          NameLoc::get(StringAttr::get(module.getContext(), StringRef(start, end - start)), place));
-    }
-  }
 }
 
 OwningOpRef<ModuleOp> Frontend::load() {
@@ -101,10 +77,11 @@ OwningOpRef<ModuleOp> Frontend::load() {
   if (StringRef text = (*file)->getBuffer(); text.consume_front("\xEF\xBB\xBF"))
     *file = llvm::MemoryBuffer::getMemBufferCopy(text, (*file)->getBufferIdentifier());
   sources.AddNewSourceBuffer(std::move(*file), SMLoc());
-  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  if (failed(verifyNesting(sources, context)))
+    return nullptr;
+  OwningOpRef<ModuleOp> module = readProgram(sources, context);
   if (!module)
     return nullptr;
-  nameArguments(*module, sources);
   auto all = [](const ProgramFlags::List &list) { return std::vector(list.begin(), list.end()); };
   if (failed(annotate(*module,
                       {all(flags.entries), flags.mesh, all(flags.arguments), all(flags.results)})))
@@ -112,12 +89,17 @@ OwningOpRef<ModuleOp> Frontend::load() {
   return module;
 }
 
-LogicalResult Frontend::partition(ModuleOp module) {
+SpmdOptions Frontend::spmd() const {
+  return {hardwareName, flags.widenReductions, !flags.noFoldViewMatmul,
+          flags.solves, flags.memoryLimit,     flags.noImplicitCollectives};
+}
+
+LogicalResult Frontend::shard(ModuleOp module, const SpmdOptions &options) {
   PassManager manager(&context);
   if (failed(applyPassManagerCLOptions(manager)))
     return failure();
   applyDefaultTimingPassManagerCLOptions(manager);
-  buildSpmdPipeline(manager, {hardwareName, flags.widenReductions, !flags.noFoldViewMatmul});
+  buildSpmdPipeline(manager, options);
   return manager.run(module);
 }
 

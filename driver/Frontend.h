@@ -4,6 +4,7 @@
 #define STREW_DRIVER_FRONTEND_H
 
 #include "conversion/Backend.h"
+#include "transforms/Passes.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Diagnostics.h"
@@ -50,6 +51,14 @@ struct ProgramFlags {
   Flag<bool> noFoldViewMatmul{"no-fold-view-matmul",
                               Help("Leave view -> matmul -> view as it is written"), shared};
 
+  Flag<bool> solves{"auto", Help("Choose all open placements with the solver"), shared};
+  Flag<std::string> memoryLimit{
+      "memory-limit", Named("bytes"),
+      Help("The most that a rank may hold at once, such as 40GiB; implies --auto"), shared};
+  Flag<bool> noImplicitCollectives{
+      "no-implicit-collectives",
+      Help("Make any collective that no strew.redistribute asks for an error"), shared};
+
   /// Parses the command line, and exits on `--help`, `--version` or a bad flag.
   void parse(int argc, char **argv, const llvm::cl::OptionCategory &own, StringRef overview);
 };
@@ -64,12 +73,11 @@ public:
   /// Reads the file and applies the flags. Null on an error.
   OwningOpRef<ModuleOp> load();
 
-  /// Makes the local program.
-  LogicalResult partition(ModuleOp module);
+  LogicalResult shard(ModuleOp module, const SpmdOptions &options);
 
   /// These two hold after `load`.
   const BackendOptions &backend() const { return backendOptions; }
-  const std::string &hardware() const { return hardwareName; }
+  SpmdOptions spmd() const;
 
 private:
   LogicalResult readTarget();

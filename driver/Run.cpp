@@ -2,6 +2,7 @@
 
 #include "conversion/Backend.h"
 #include "dialect/Dialect.h"
+#include "dialect/ExtensionOps.h"
 #include "driver/Frontend.h"
 #include "driver/Tools.h"
 #include "runtime/strew.h"
@@ -83,9 +84,9 @@ static LogicalResult take(function_ref<strew_error *(strew_program **)> load, Fr
   return failure();
 }
 
-static LogicalResult compile(Frontend &frontend, ModuleOp module, const BackendOptions &backend,
-                             Program &program) {
-  if (failed(frontend.partition(module)))
+static LogicalResult compile(Frontend &frontend, ModuleOp module, const SpmdOptions &spmd,
+                             const BackendOptions &backend, Program &program) {
+  if (failed(frontend.shard(module, spmd)))
     return failure();
   FailureOr<LoadedLibrary> compiled = compileToMemory(module, backend);
   if (failed(compiled))
@@ -104,7 +105,10 @@ static LogicalResult loadLibrary(const RunFlags &flags, Frontend &frontend, Prog
                                     std::addressof(flags.arguments),
                                     std::addressof(flags.results),
                                     &flags.widenReductions,
-                                    &flags.noFoldViewMatmul};
+                                    &flags.noFoldViewMatmul,
+                                    &flags.solves,
+                                    &flags.memoryLimit,
+                                    &flags.noImplicitCollectives};
   for (const cl::Option *flag : sourceOnly)
     if (flag->getNumOccurrences() > 0)
       return frontend.error() << "--" << flag->ArgStr << " needs the program's MLIR, but "
@@ -136,10 +140,15 @@ static LogicalResult loadPrograms(const RunFlags &flags, Programs &programs) {
     for (func::FuncOp function : module->getOps<func::FuncOp>())
       if (function->hasAttr(kPartitionedAttr))
         return function.emitError("--check needs the program on whole tensors, not the local one");
+    auto refuse = [](PerRankOp op) -> WalkResult {
+      return op.emitError("--check needs a program that one rank can run, not a per-rank region");
+    };
+    if (module->walk(refuse).wasInterrupted())
+      return failure();
     whole = module->clone();
     eraseShardings(*whole);
   }
-  if (failed(compile(frontend, *module, frontend.backend(), programs.sharded)))
+  if (failed(compile(frontend, *module, frontend.spmd(), frontend.backend(), programs.sharded)))
     return failure();
   if (!whole)
     return success();
@@ -147,7 +156,7 @@ static LogicalResult loadPrograms(const RunFlags &flags, Programs &programs) {
   ScopedDiagnosticHandler quiet(whole->getContext(), [](Diagnostic &diagnostic) {
     return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
   });
-  return compile(frontend, *whole, {}, programs.unsharded);
+  return compile(frontend, *whole, {}, {}, programs.unsharded);
 }
 
 int runMain(int argc, char **argv) {

@@ -2,9 +2,8 @@
 
 #include "dialect/Dialect.h"
 #include "transforms/Annotate.h"
+#include "transforms/Shard.h"
 #include "transforms/normalize/Normalize.h"
-#include "transforms/partition/Partition.h"
-#include "transforms/plan/Choice.h"
 #include "transforms/plan/Graph.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -20,6 +19,8 @@
 #include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
 #include "mlir/Transforms/Passes.h"
 
+#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,6 +28,7 @@
 namespace mlir::strew {
 
 #define GEN_PASS_DEF_ANNOTATEPASS
+#define GEN_PASS_DEF_AUTOSHARDPASS
 #define GEN_PASS_DEF_DECOMPOSEMATMULPASS
 #define GEN_PASS_DEF_FOLDVIEWMATMULPASS
 #define GEN_PASS_DEF_NORMALIZEPASS
@@ -34,34 +36,6 @@ namespace mlir::strew {
 #define GEN_PASS_DEF_PROPAGATEPASS
 #define GEN_PASS_REGISTRATION
 #include "transforms/Passes.h.inc"
-
-/// Chooses and records the strategies of each function, and partitions it if asked.
-static LogicalResult shard(ModuleOp module, StringRef hardwareName, bool widenReductions,
-                           bool partitions) {
-  llvm::Expected<Hardware> hardware = Hardware::load(hardwareName);
-  if (!hardware)
-    return emitError(UnknownLoc::get(module.getContext())) << toString(hardware.takeError());
-  if (failed(normalize(module)))
-    return failure();
-  for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>())) {
-    if (!isToBePartitioned(function))
-      continue;
-    FailureOr<Graph> built = Graph::build(function);
-    if (failed(built))
-      return failure();
-    const Graph &graph = built.value();
-    for (Operation *op : graph.opsWithoutRule)
-      if (!op->hasAttr(kResultShardingsAttr))
-        emitWarning(op->getLoc()) << "'" << op->getName()
-                                  << "' has no sharding rule, so it runs replicated";
-    CostModel model{graph.mesh, *hardware, widenReductions};
-    std::vector<Strategy> strategies = chooseStrategies(graph, model);
-    recordStrategies(graph, strategies);
-    if (partitions)
-      partition(graph, strategies, model);
-  }
-  return success();
-}
 
 namespace {
 
@@ -100,20 +74,45 @@ struct FoldViewMatmulPass : impl::FoldViewMatmulPassBase<FoldViewMatmulPass> {
   }
 };
 
-struct PropagatePass : impl::PropagatePassBase<PropagatePass> {
-  using Base::Base;
+/// The passes that choose strategies share their options, and differ in `adjust`.
+template <typename Generated>
+struct PlanningPass : Generated {
+  using Generated::Generated;
+
+  virtual void adjust(SpmdOptions &options) = 0;
+
   void runOnOperation() override {
-    if (failed(shard(getOperation(), hardware, widenReductions, /*partitions=*/false)))
-      signalPassFailure();
+    SpmdOptions options;
+    options.hardware = this->hardware;
+    options.widenReductions = this->widenReductions;
+    options.noImplicitCollectives = this->noImplicitCollectives;
+    options.explains = this->explains;
+    adjust(options);
+    if (failed(shard(this->getOperation(), options)))
+      this->signalPassFailure();
   }
 };
 
-struct PartitionPass : impl::PartitionPassBase<PartitionPass> {
-  using Base::Base;
-  void runOnOperation() override {
-    if (failed(shard(getOperation(), hardware, widenReductions, /*partitions=*/true)))
-      signalPassFailure();
+struct PropagatePass : PlanningPass<impl::PropagatePassBase<PropagatePass>> {
+  using PlanningPass::PlanningPass;
+  void adjust(SpmdOptions &options) override { options.partitions = false; }
+};
+
+struct AutoShardPass : PlanningPass<impl::AutoShardPassBase<AutoShardPass>> {
+  using PlanningPass::PlanningPass;
+  void adjust(SpmdOptions &options) override {
+    options.partitions = false;
+    options.solves = true;
+    options.memoryLimit = memoryLimit;
   }
+};
+
+/// In a pipeline it does the choosing too, since causes need to know which placements were given.
+struct PartitionPass : PlanningPass<impl::PartitionPassBase<PartitionPass>> {
+  using PlanningPass::PlanningPass;
+  void adjust(SpmdOptions &options) override { options = ofPipeline.value_or(options); }
+
+  std::optional<SpmdOptions> ofPipeline;
 };
 
 } // namespace
@@ -122,7 +121,9 @@ void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options) {
   manager.addPass(options.foldViewMatmul ? createFoldViewMatmulPass() : createNormalizePass());
   // Equal ops become one, so that their users can share a redistribution.
   manager.addPass(createCSEPass());
-  manager.addPass(createPartitionPass({options.hardware, options.widenReductions}));
+  auto partition = std::make_unique<PartitionPass>();
+  partition->ofPipeline = options;
+  manager.addPass(std::move(partition));
 }
 
 void registerSourceDialects(DialectRegistry &registry) {
@@ -146,7 +147,8 @@ void SpmdPipelineOptions::build(OpPassManager &manager) const {
                                         mesh,
                                         {arguments.begin(), arguments.end()},
                                         {results.begin(), results.end()}}));
-  buildSpmdPipeline(manager, {hardware, widenReductions, !noFoldViewMatmul});
+  buildSpmdPipeline(manager, {hardware, widenReductions, !noFoldViewMatmul, solves, memoryLimit,
+                              noImplicitCollectives, explains});
 }
 
 } // namespace mlir::strew

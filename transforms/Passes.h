@@ -6,16 +6,30 @@
 #include "mlir/Pass/PassManager.h"
 
 #include <string>
+#include <vector>
 
 namespace mlir::strew {
 
 #define GEN_PASS_DECL
 #include "transforms/Passes.h.inc"
 
+struct Report;
+
 struct SpmdOptions {
   std::string hardware = "cpu";
   bool widenReductions = false;
   bool foldViewMatmul = true;
+  /// `--auto`, which a memory limit implies.
+  bool solves = false;
+  /// Such as `40GiB`. Empty means none.
+  std::string memoryLimit;
+  bool noImplicitCollectives = false;
+  /// Gives each collective's cause as a remark.
+  bool explains = false;
+  /// If not, the result is the saved plan: the program on whole tensors with every choice recorded.
+  bool partitions = true;
+  /// If given, it gets a report on each function.
+  std::vector<Report> *reports = nullptr;
 };
 
 /// `--strew-spmd`: from an annotated program on whole tensors to the local program.
@@ -33,6 +47,13 @@ struct SpmdPipelineOptions : PassPipelineOptions<SpmdPipelineOptions> {
                                llvm::cl::desc("As for --strew-propagate")};
   Option<bool> noFoldViewMatmul{*this, "no-fold-view-matmul",
                                 llvm::cl::desc("Leave out --strew-fold-view-matmul")};
+
+  Option<bool> solves{*this, "auto", llvm::cl::desc("Choose as --strew-auto-shard does")};
+  Option<std::string> memoryLimit{*this, "memory-limit",
+                                  llvm::cl::desc("As for --strew-auto-shard")};
+  Option<bool> noImplicitCollectives{*this, "no-implicit-collectives",
+                                     llvm::cl::desc("As for --strew-propagate")};
+  Option<bool> explains{*this, "explain", llvm::cl::desc("As for --strew-propagate")};
 
   void build(OpPassManager &manager) const;
 };

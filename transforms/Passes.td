@@ -16,6 +16,9 @@ defvar Strew_CostOptions = [
          "What prices are for: cpu, h100, a100 or a JSON profile">,
   Option<"widenReductions", "widen-reductions", "bool", "false",
          "Keep and send partial sums of bf16 as f32">,
+  Option<"noImplicitCollectives", "no-implicit-collectives", "bool", "false",
+         "Make any collective that no strew.redistribute asks for an error">,
+  Option<"explains", "explain", "bool", "false", "Give each collective's cause as a remark">,
 ];
 
 def AnnotatePass : Strew_Pass<"strew-annotate"> {
@@ -102,6 +105,19 @@ def PropagatePass : Strew_Pass<"strew-propagate"> {
     ```
   }];
   let options = Strew_CostOptions;
+}
+
+def AutoShardPass : Strew_Pass<"strew-auto-shard"> {
+  let summary = "Chooses all open placements and strategies together, within a limit on memory";
+  let description = [{
+    Records its choices as `--strew-propagate` does, and so gives a saved plan. It also uses axes
+    that no annotation does, and its plan is never dearer than a propagated one that fits.
+    [Planning](../planning.md) describes the solver.
+  }];
+  let options = !listconcat(Strew_CostOptions, [
+    Option<"memoryLimit", "memory-limit", "std::string", "",
+           "The most bytes that a rank may hold at once, such as 40GiB">,
+  ]);
 }
 
 def PartitionPass : Strew_Pass<"strew-partition"> {

@@ -1,5 +1,6 @@
 #include "transforms/partition/GlobalSizes.h"
 
+#include "dialect/rules/Tensors.h"
 #include "dialect/rules/ViewGroups.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -13,8 +14,6 @@
 #include <optional>
 
 namespace mlir::strew {
-
-static RankedTensorType typeOf(Value value) { return cast<RankedTensorType>(value.getType()); }
 
 Sizes GlobalSizes::of(Value tensor) const {
   if (auto found = known.find(tensor); found != known.end())

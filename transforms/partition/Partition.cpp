@@ -3,21 +3,21 @@
 #include "transforms/partition/Partition.h"
 
 #include "dialect/Elements.h"
+#include "dialect/ExtensionOps.h"
 #include "dialect/rules/Sizes.h"
+#include "dialect/rules/Tensors.h"
 #include "layout/Ownership.h"
 #include "transforms/partition/GlobalSizes.h"
 #include "transforms/partition/LocalBuilder.h"
 #include "transforms/partition/LocalOp.h"
 #include "transforms/partition/Redistributor.h"
+#include "transforms/partition/Tidy.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/Dominance.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/IR/Iterators.h"
 #include "mlir/IR/Matchers.h"
-#include "mlir/Transforms/CSE.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <cstdint>
@@ -29,18 +29,17 @@
 
 namespace mlir::strew {
 
-static bool isTensor(Value value) { return isa<RankedTensorType>(value.getType()); }
-static RankedTensorType typeOf(Value value) { return cast<RankedTensorType>(value.getType()); }
-
 namespace {
 
-class Partitioner {
+class Partitioner : OpBuilder::Listener {
 public:
   Partitioner(const Graph &graph, ArrayRef<Strategy> strategies, const CostModel &model)
       : graph(graph), strategies(strategies), b(graph.meshName, model), sizes(b, scalars),
-        pieces(b) {}
+        pieces(b) {
+    b.setListener(this);
+  }
 
-  void run() {
+  LocalFunction run() {
     func::FuncOp source = graph.function;
     b.setInsertionPoint(source);
     b.loc = source.getLoc();
@@ -56,11 +55,16 @@ public:
     attributes.clear();
     source.getAllResultAttrs(attributes);
     function.setAllResultAttrs(describe(terminator->getOperands(), attributes));
-    source.erase();
     tidy(function);
+    return {function, std::move(demands)};
   }
 
 private:
+  void notifyOperationInserted(Operation *op, OpBuilder::InsertPoint) override {
+    if (isa<CollectiveOpInterface>(op))
+      demands[op] = demand;
+  }
+
   const Sharding &shardingAt(Port port) const {
     return strategies[port.node].shardings[port.tensor];
   }
@@ -85,22 +89,6 @@ private:
     return all;
   }
 
-  /// Each op works out the ranks' offsets and sizes afresh, and some of that goes unused.
-  static void tidy(func::FuncOp function) {
-    bool hasIndexArithmetic = false;
-    function.walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
-      if (op->getNumResults() > 0 && isOpTriviallyDead(op))
-        op->erase();
-      else
-        hasIndexArithmetic |= isa<AxisIndexOp>(op);
-    });
-    if (!hasIndexArithmetic)
-      return;
-    IRRewriter rewriter(function.getContext());
-    DominanceInfo dominance;
-    eliminateCommonSubExpressions(rewriter, dominance, function);
-  }
-
   void define(Value tensor, Value piece) {
     const Net &net = graph.nets[graph.netOf.at(tensor)];
     auto needs = llvm::map_to_vector(net.uses, [&](Port use) { return &shardingAt(use); });
@@ -115,7 +103,27 @@ private:
       b.setInsertionPoint(home->findAncestorOpInBlock(*b.getInsertionBlock()->getParentOp()));
     if (graph.isFactory(tensor))
       return manufacture(tensor, sharding);
+    demand = {tensor, sharding};
     return pieces.get(tensor, sharding, sizes.of(tensor));
+  }
+
+  /// Redistributes a result at once if all its users need one sharding that takes no more memory,
+  /// so that a large partial value does not wait for them.
+  void shrinkEarly(Value tensor) {
+    ArrayRef<Port> uses = graph.nets[graph.netOf.at(tensor)].uses;
+    if (uses.empty())
+      return;
+    const Sharding &need = shardingAt(uses.front());
+    ArrayRef<int64_t> shape = typeOf(tensor).getShape();
+    if (need == heldAs(tensor) ||
+        localElements(need, shape) > localElements(heldAs(tensor), shape) ||
+        llvm::any_of(uses, [&](Port use) { return shardingAt(use) != need; }))
+      return;
+    const Node &user = graph.nodes[uses.front().node];
+    Operation *first = user.op ? user.op : *tensor.user_begin();
+    Location producer = std::exchange(b.loc, first->getLoc());
+    pieceOf(tensor, need);
+    b.loc = producer;
   }
 
   Value pieceFor(OpOperand &use) {
@@ -207,6 +215,7 @@ private:
     for (Value result : op->getResults())
       if (isTensor(result))
         shapes.push_back(sizes.of(result));
+    demand = {nullptr, {}, op};
     Operation *local = copy(op);
     SmallVector<OpOperand *> uses = getTensorUses(local);
     for (auto [use, piece] : llvm::zip(uses, operands))
@@ -296,6 +305,16 @@ private:
     bind(op.getResults(), local.getResults());
   }
 
+  void emitPerRank(PerRankOp op) {
+    IRMapping mapping;
+    for (auto [argument, use] : llvm::zip(op.getBody()->getArguments(), op->getOpOperands()))
+      mapping.map(argument, pieceFor(use));
+    for (Operation &step : op.getBody()->without_terminator())
+      b.clone(step, mapping);
+    for (auto [result, piece] : llvm::zip(op.getResults(), op.getBody()->back().getOperands()))
+      define(result, mapping.lookup(piece));
+  }
+
   void emitNode(Operation *op, int node) {
     const Rule &rule = *graph.nodes[node].rule;
     sizes.infer(op, rule, getTensorUses(op));
@@ -303,6 +322,9 @@ private:
     for (auto [result, piece] : llvm::zip(op->getResults(), results))
       sizes.complete(result, piece);
     bind(op->getResults(), results);
+    for (Value result : op->getResults())
+      if (isTensor(result))
+        shrinkEarly(result);
   }
 
   void emitBlock(Block &source, Region &region, bool carriesSizes) {
@@ -325,6 +347,8 @@ private:
         define(redistribute, pieceFor(redistribute.getInputMutable()));
       } else if (auto barrier = dyn_cast<BarrierOp>(op)) {
         emitBarrier(barrier);
+      } else if (auto perRank = dyn_cast<PerRankOp>(op)) {
+        emitPerRank(perRank);
       } else if (auto dim = dyn_cast<tensor::DimOp>(op)) {
         scalars.map(dim.getResult(), sizes.sizeAt(dim.getSource(), scalars.lookup(dim.getIndex())));
       } else if (auto factory = graph.factories.find(&op); factory != graph.factories.end()) {
@@ -343,6 +367,8 @@ private:
   IRMapping scalars;
   GlobalSizes sizes;
   Redistributor pieces;
+  Demand demand;
+  DenseMap<Operation *, Demand> demands;
   DenseMap<Value, SmallVector<std::pair<Sharding, Value>, 1>> manufactured;
   std::map<const Rule *, std::unordered_map<Sharding, Strategy, ::strew::ShardingHash>>
       factoryStrategies;
@@ -350,8 +376,9 @@ private:
 
 } // namespace
 
-void partition(const Graph &graph, ArrayRef<Strategy> strategies, const CostModel &model) {
-  Partitioner(graph, strategies, model).run();
+LocalFunction buildLocalFunction(const Graph &graph, ArrayRef<Strategy> strategies,
+                                 const CostModel &model) {
+  return Partitioner(graph, strategies, model).run();
 }
 
 } // namespace mlir::strew

@@ -6,8 +6,24 @@
 
 namespace mlir::strew {
 
-/// Replaces the graph's function with the local program that follows the strategy of each node.
-void partition(const Graph &graph, ArrayRef<Strategy> strategies, const CostModel &model);
+/// What a collective is for: a tensor that is needed with a sharding, or else an op that includes
+/// it.
+struct Demand {
+  Value tensor;
+  Sharding sharding;
+  Operation *op = nullptr;
+};
+
+struct LocalFunction {
+  func::FuncOp function;
+  /// For each collective. They speak of the source function.
+  DenseMap<Operation *, Demand> demands;
+};
+
+/// Builds the local program that follows the strategy of each node. It lies before the graph's
+/// function and has its name, so the caller erases one of them.
+LocalFunction buildLocalFunction(const Graph &graph, ArrayRef<Strategy> strategies,
+                                 const CostModel &model);
 
 } // namespace mlir::strew
 

@@ -86,7 +86,7 @@ public:
     constexpr size_t kRegroupedPerAxis = 3;
     spread(Reach::All, kFollowed);
     for (int node : llvm::seq(static_cast<int>(plan.size())))
-      if (!catalog.isFixed(node))
+      if (!catalog.isFixed(node) && graph.nodes[node].weight > 0)
         vary(node, axes);
     spread(Reach::Partial, kPartialsPerAxis * axes.size() * axes.size());
     spread(Reach::Regrouped, kRegroupedPerAxis * axes.size() * axes.size());

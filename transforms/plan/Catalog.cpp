@@ -1,5 +1,6 @@
 #include "transforms/plan/Catalog.h"
 
+#include "dialect/Elements.h"
 #include "transforms/plan/Planner.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -69,9 +70,13 @@ ShardingId Catalog::intern(const Sharding &sharding) {
 
 OptionId Catalog::addOption(int kind, Strategy strategy) {
   Option &option = options.emplace_back();
-  option.seconds = model.opSeconds(*kinds[kind].example->rule, strategy);
+  const Rule &rule = *kinds[kind].example->rule;
+  option.seconds = model.opSeconds(rule, strategy);
   for (const Sharding &sharding : strategy.shardings)
     option.shardings.push_back(intern(sharding));
+  for (int tensor : llvm::seq(strategy.shifted.empty() ? 0 : rule.tensorCount()))
+    if (std::optional<Transfer> shift = getShift(rule, strategy, tensor))
+      option.communicates |= !shift->axes.empty();
   option.strategy = std::move(strategy);
   return static_cast<int>(options.size()) - 1;
 }
@@ -128,12 +133,25 @@ ArrayRef<OptionId> Catalog::vary(int node, OptionId base, int axis) {
   return entry->second;
 }
 
-double Catalog::routeSeconds(RankedTensorType type, ShardingId from, ShardingId to) {
+Catalog::RouteSummary Catalog::route(RankedTensorType type, ShardingId from, ShardingId to) {
   if (from == to)
-    return 0;
+    return {};
   auto [entry, isNew] = routes.try_emplace({type, from, to});
+  if (isNew) {
+    Route way = planRoute(model, type, shardings[from], shardings[to]);
+    entry->second = {way.seconds, llvm::any_of(way.transfers, [](const Transfer &transfer) {
+                       return !transfer.axes.empty();
+                     })};
+  }
+  return entry->second;
+}
+
+double Catalog::bytes(RankedTensorType type, ShardingId id) {
+  auto [entry, isNew] = sizes.try_emplace({type, id});
   if (isNew)
-    entry->second = planRoute(model, type, shardings[from], shardings[to]).seconds;
+    entry->second = localElements(shardings[id], type.getShape()) *
+                    static_cast<double>(
+                        getElementBytes(model.localElement(type.getElementType(), shardings[id])));
   return entry->second;
 }
 

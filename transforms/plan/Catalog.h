@@ -26,6 +26,8 @@ struct Option {
   Strategy strategy;
   SmallVector<ShardingId, 4> shardings;
   double seconds = 0;
+  /// Whether it includes an exchange between ranks.
+  bool communicates = false;
 };
 
 class Catalog {
@@ -47,7 +49,18 @@ public:
   ArrayRef<OptionId> induce(Port port, ShardingId sharding, OptionId base);
   ArrayRef<OptionId> vary(int node, OptionId base, int axis);
 
-  double routeSeconds(RankedTensorType type, ShardingId from, ShardingId to);
+  struct RouteSummary {
+    double seconds = 0;
+    bool communicates = false;
+  };
+  RouteSummary route(RankedTensorType type, ShardingId from, ShardingId to);
+
+  /// Of the busiest rank's piece.
+  double bytes(RankedTensorType type, ShardingId sharding);
+
+  /// Nodes of one kind have the same options.
+  int kind(int node) const { return kindOf[node]; }
+
   /// A measure of the work done so far that does not depend on the clock.
   size_t routesPlanned() const { return routes.size(); }
 
@@ -74,7 +87,8 @@ private:
   DenseMap<std::pair<int, ShardingId>, std::optional<OptionId>> optionIds;
   DenseMap<std::tuple<OptionId, int, ShardingId>, std::vector<OptionId>> induced;
   DenseMap<std::pair<OptionId, int>, std::vector<OptionId>> varied;
-  DenseMap<std::tuple<Type, ShardingId, ShardingId>, double> routes;
+  DenseMap<std::tuple<Type, ShardingId, ShardingId>, RouteSummary> routes;
+  DenseMap<std::pair<Type, ShardingId>, double> sizes;
 };
 
 } // namespace mlir::strew

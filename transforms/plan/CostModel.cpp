@@ -61,8 +61,10 @@ static std::optional<double> evenExchangeElements(Transfer transfer) {
         continue;
       bool clashes = false;
       for (const Digit &other : *before) {
-        if (std::max(digit.stride, other.stride) % std::min(digit.stride, other.stride) != 0)
-          return std::nullopt;
+        for (int64_t ours : {digit.stride, digit.span()})
+          for (int64_t theirs : {other.stride, other.span()})
+            if (std::max(ours, theirs) % std::min(ours, theirs) != 0)
+              return std::nullopt;
         clashes |= digit.stride < other.span() && other.stride < digit.span();
       }
       auto ways = static_cast<double>(digit.axis.size);

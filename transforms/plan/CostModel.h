@@ -22,6 +22,8 @@ struct CostModel {
   Mesh mesh;
   Hardware hardware;
   bool widenReductions = false;
+  /// Makes any collective that no `strew.redistribute` asks for dearer than all plans without one.
+  bool avoidsImplicitCollectives = false;
 
   /// The elements of a rank's piece: f32 for partial sums that are kept wide.
   Type localElement(Type element, const Sharding &sharding) const;

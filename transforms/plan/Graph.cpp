@@ -1,6 +1,8 @@
 #include "transforms/plan/Graph.h"
 
+#include "dialect/ExtensionOps.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/rules/Tensors.h"
 #include "layout/Ownership.h"
 #include "transforms/plan/CostModel.h"
 
@@ -46,8 +48,6 @@ const Rule *Graph::intern(Rule rule) {
       return entry.second;
   return rulesByHash.emplace(hash, &rules.emplace_back(std::move(rule)))->second;
 }
-
-static bool isTensor(Value value) { return isa<RankedTensorType>(value.getType()); }
 
 static double getTrips(Operation *op) {
   if (isa<scf::IfOp>(op))
@@ -184,7 +184,7 @@ private:
         return;
       if (llvm::any_of(op.getResultTypes(), llvm::IsaPred<UnrankedTensorType>))
         status = op.emitOpError("gives a tensor of unknown rank, which strew cannot shard");
-      else if (isa<CollectiveOpInterface, LocalSliceOp, AxisIndexOp>(op))
+      else if (isa<CollectiveOpInterface, LocalSliceOp, AxisIndexOp, ExternalOp>(op))
         status = op.emitOpError("belongs in a local program, not in one on whole tensors");
       else if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op))
         addControlFlow(&op);
@@ -192,6 +192,8 @@ private:
         addRedistribute(redistribute);
       else if (auto barrier = dyn_cast<BarrierOp>(op))
         addBarrier(barrier);
+      else if (auto perRank = dyn_cast<PerRankOp>(op))
+        addPerRank(perRank);
       else if (auto terminator = dyn_cast<func::ReturnOp>(op))
         addReturn(terminator);
       else if (!op.hasTrait<OpTrait::IsTerminator>())
@@ -220,6 +222,23 @@ private:
       graph.portOf[&operand] = source;
       define(result, source);
     }
+  }
+
+  /// Only its edges are on whole tensors, and they leave nothing to choose.
+  void addPerRank(PerRankOp op) {
+    auto addEdge = [&](Value value, Attribute declared) {
+      auto type = cast<RankedTensorType>(value.getType());
+      int site = addNode(getIdentityRule(type));
+      if (succeeded(verifyRecord(cast<ShardingAttr>(declared), type, op)))
+        graph.nodes[site].pin = cast<ShardingAttr>(declared).resolve(graph.mesh, type.getShape());
+      else
+        status = failure();
+      return site;
+    };
+    for (auto [operand, declared] : llvm::zip(op->getOpOperands(), op.getFrom()))
+      use(operand, {addEdge(operand.get(), declared), 0});
+    for (auto [result, declared] : llvm::zip(op.getResults(), op.getTo()))
+      define(result, {addEdge(result, declared), 1});
   }
 
   void addReturn(func::ReturnOp op) {

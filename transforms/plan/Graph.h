@@ -45,6 +45,10 @@ struct Node {
   bool mayBePartial = true;
   /// The strategy that the IR records for an op.
   std::optional<Strategy> recorded;
+
+  bool isRedistribute() const {
+    return !slots.empty() && slots.front().kind == Slot::Kind::Redistribute;
+  }
 };
 
 /// A tensor of a node's rule.

@@ -23,8 +23,31 @@ double ChoiceProblem::costOf(std::span<const int> choices) const {
   for (size_t variable = 0; variable < costs.size(); ++variable)
     total += costs[variable][choices[variable]];
   for (const Edge &edge : edges)
-    total += edge.costs->row(choices[edge.first])[choices[edge.second]];
+    total += edge.at(choices);
   return total;
+}
+
+double ChoiceProblem::Load::timesAt(int step) const {
+  return static_cast<double>(std::ranges::count_if(
+      spans, [&](Span span) { return span.first <= step && step <= span.last; }));
+}
+
+ChoiceProblem::Peak ChoiceProblem::peakOf(std::span<const int> choices) const {
+  std::vector<double> changes;
+  for (const Load &load : loads) {
+    double bytes = load.bytes.at(choices);
+    for (Span span : load.spans) {
+      changes.resize(std::max(changes.size(), static_cast<size_t>(span.last) + 2));
+      changes[span.first] += bytes;
+      changes[span.last + 1] -= bytes;
+    }
+  }
+  Peak peak;
+  double live = 0;
+  for (size_t step = 0; step < changes.size(); ++step)
+    if (live += changes[step]; live > peak.bytes)
+      peak = {live, static_cast<int>(step)};
+  return peak;
 }
 
 static int cheapest(const Costs &costs) {
@@ -76,12 +99,14 @@ public:
       connect(edge.first, edge.second, edge.costs);
   }
 
-  std::vector<int> run() {
-    eliminateAll();
+  std::vector<int> run(const std::vector<bool> &kept, const Labeller &label) {
+    eliminateAll(kept);
     for (int variable = 0; variable < static_cast<int>(costs.size()); ++variable)
       if (!gone[variable])
         rest.push_back(variable);
-    if (!rest.empty())
+    if (!rest.empty() && label)
+      label(remainder(), rest, choices);
+    else if (!rest.empty())
       labelRest();
     for (int variable : std::views::reverse(eliminated))
       choices[variable] = cheapest(givenNeighbours(variable));
@@ -98,7 +123,7 @@ private:
       bool onFirst = first == second || matrix->columns == 1;
       Costs &own = costs[onFirst ? first : second];
       for (size_t i = 0; i < own.size(); ++i)
-        own[i] += matrix->row(onFirst ? i : 0)[onFirst && first != second ? 0 : i];
+        own[i] += matrix->row(onFirst ? i : 0)[matrix->columns == 1 ? 0 : i];
       return;
     }
     auto existing = arcBetween(first, second);
@@ -149,12 +174,21 @@ private:
     }
   }
 
-  void eliminateAll() {
+  ChoiceProblem remainder() const {
+    ChoiceProblem problem{costs};
+    for (int variable : rest)
+      for (const Arc &arc : arcs[variable])
+        if (!arc.flipped)
+          problem.edges.push_back({variable, arc.neighbour, arc.costs});
+    return problem;
+  }
+
+  void eliminateAll(const std::vector<bool> &kept) {
     // Leaves go first, since they cost a vector where a link in a chain costs a matrix.
     std::vector<int> leaves;
     std::vector<int> links;
     auto enqueue = [&](int variable) {
-      if (arcs[variable].size() <= 2)
+      if (arcs[variable].size() <= 2 && (kept.empty() || !kept[variable]))
         (arcs[variable].size() == 2 ? links : leaves).push_back(variable);
     };
     for (int variable = static_cast<int>(costs.size()) - 1; variable >= 0; --variable)
@@ -274,7 +308,12 @@ private:
 } // namespace
 
 std::vector<int> solve(const ChoiceProblem &problem, std::span<const int> start) {
-  return Solver(problem, start).run();
+  return Solver(problem, start).run({}, nullptr);
+}
+
+std::vector<int> solve(const ChoiceProblem &problem, std::span<const int> start,
+                       const std::vector<bool> &kept, const Labeller &label) {
+  return Solver(problem, start).run(kept, label);
 }
 
 } // namespace strew

@@ -1,4 +1,4 @@
-// A report as JSON and as a table.
+// A report as JSON and as text.
 
 #include "transforms/plan/CostModel.h"
 #include "transforms/report/Report.h"
@@ -48,6 +48,7 @@ std::string toJson(const Report &report) {
     json.attribute("to", collective.to);
     json.attribute("location", text(collective.location));
     json.attribute("modelled_seconds", collective.seconds);
+    json.attribute("cause", text(collective.cause));
   };
   json.object([&] {
     json.attribute("version", kJsonVersion);
@@ -60,17 +61,35 @@ std::string toJson(const Report &report) {
     json.attribute("peak_bytes", report.peakBytes);
     json.attribute("assumed_size",
                    report.assumesSizes ? std::optional(kNominalSize) : std::nullopt);
+    json.attribute("modelled_seconds", report.matmulSeconds + report.wireSeconds());
+    json.attribute("solver_gap", report.gap);
     json.attributeArray("collectives", [&] {
       for (const Report::Collective &collective : report.collectives)
         json.object([&] { writeCollective(collective); });
     });
     writeTensors("arguments", report.arguments);
     writeTensors("results", report.results);
+    json.attributeArray("peak", [&] {
+      for (const Report::Share &share : report.peakShares)
+        json.value(llvm::json::Object{{"what", text(share.what)}, {"bytes", share.bytes}});
+    });
+    json.attributeArray("ops_without_rule", [&] {
+      for (const Report::Op &op : report.opsWithoutRule)
+        json.value(llvm::json::Object{{"op", text(op.name)}, {"location", text(op.location)}});
+    });
   });
   return result + "\n";
 }
 
-static std::string formatBytes(int64_t bytes) {
+std::string formatSeconds(double seconds) {
+  if (seconds >= 1)
+    return llvm::formatv("{0:f2} s", seconds);
+  if (seconds >= 1e-3)
+    return llvm::formatv("{0:f2} ms", seconds * 1e3);
+  return llvm::formatv("{0:f1} us", seconds * 1e6);
+}
+
+std::string formatBytes(int64_t bytes) {
   auto amount = static_cast<double>(bytes);
   StringRef unit = "B";
   for (StringRef larger : {"KiB", "MiB", "GiB", "TiB"}) {
@@ -100,12 +119,31 @@ static std::string layOut(const Rows &rows) {
   return table + "\n";
 }
 
-std::string toTable(const Report &report) {
+std::string getTitle(const Report &report) {
   std::vector<std::string> axes;
   for (auto [name, size] : llvm::zip(report.mesh.names, report.mesh.sizes))
     axes.push_back(name + " = " + std::to_string(size));
-  std::string table = "@" + report.entry + " on mesh [" + llvm::join(axes, ", ") + "]\n\n";
+  return "@" + report.entry + " on mesh [" + llvm::join(axes, ", ") + "]";
+}
 
+std::vector<std::string> getNotes(const Report &report) {
+  std::vector<std::string> notes;
+  if (report.assumesSizes)
+    notes.push_back(llvm::formatv("dynamic sizes are taken as {0}", kNominalSize));
+  if (report.gap)
+    notes.push_back(llvm::formatv(
+        "the solver's plan is within {0:f2}% of the best of its candidates", 100 * *report.gap));
+  return notes;
+}
+
+std::string toSentence(const Report::Collective &c) {
+  return llvm::formatv("{0} of {1} over {2}, from [{3}] to [{4}], modelled at {5}: {6}",
+                       toString(c.kind), formatBytes(c.bytes), llvm::join(c.axes, ", "), c.from,
+                       c.to, formatSeconds(c.seconds), c.cause);
+}
+
+std::string toTable(const Report &report) {
+  std::string table = getTitle(report) + "\n\n";
   Rows tensors{{"tensor", "type", "sharding", "per rank"}};
   for (const Report::Tensor &tensor :
        llvm::concat<const Report::Tensor>(report.arguments, report.results))
@@ -113,18 +151,26 @@ std::string toTable(const Report &report) {
   table += layOut(tensors);
 
   Rows collectives{
-      {"collective", "over", "ranks", "bytes", "count", "modelled", "from", "to", "at"}};
-  for (const Report::Collective &c : report.collectives)
-    collectives.push_back({std::string(toString(c.kind)), llvm::join(c.axes, ","),
+      {"#", "collective", "over", "ranks", "bytes", "count", "modelled", "from", "to", "at"}};
+  std::string causes;
+  for (const Report::Collective &c : report.collectives) {
+    std::string number = std::to_string(collectives.size());
+    collectives.push_back({number, std::string(toString(c.kind)), llvm::join(c.axes, ","),
                            std::to_string(c.ranks), formatBytes(c.bytes),
-                           c.count ? std::to_string(*c.count) : "?",
-                           llvm::formatv("{0:f1} us", c.seconds * 1e6), "[" + c.from + "]",
-                           "[" + c.to + "]", c.location});
+                           c.count ? std::to_string(*c.count) : "?", formatSeconds(c.seconds),
+                           "[" + c.from + "]", "[" + c.to + "]", c.location});
+    if (!c.cause.empty())
+      causes += llvm::formatv("{0}: {1}\n", number, c.cause);
+  }
   table += report.collectives.empty() ? "no collectives\n\n" : layOut(collectives);
-  table += llvm::formatv("the busiest rank: {0} matmul flops, {1} at its peak\n",
-                         report.matmulFlops, formatBytes(report.peakBytes));
-  if (report.assumesSizes)
-    table += llvm::formatv("dynamic sizes are taken as {0}\n", kNominalSize);
+  for (const Report::Op &op : report.opsWithoutRule)
+    causes += "'" + op.name + "' at " + op.location + " runs replicated, for lack of a rule\n";
+  table += causes.empty() ? "" : causes + "\n";
+  table += llvm::formatv("the busiest rank: {0} matmul flops, {1} at its peak, {2} modelled\n",
+                         report.matmulFlops, formatBytes(report.peakBytes),
+                         formatSeconds(report.matmulSeconds + report.wireSeconds()));
+  for (const std::string &note : getNotes(report))
+    table += note + "\n";
   return table;
 }
 

@@ -1,13 +1,18 @@
 #include "transforms/report/PeakMemory.h"
 
+#include "dialect/Constants.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -21,8 +26,8 @@ class Liveness {
 public:
   explicit Liveness(const FirstRank &rank) : rank(rank) {}
 
-  int64_t run(func::FuncOp local) {
-    int64_t lasting = 0;
+  std::vector<Report::Share> run(func::FuncOp local) {
+    int64_t copiedResults = 0;
     for (Value argument : local.getArguments())
       if (isTensor(argument))
         buffers[add(argument)].lasts = true;
@@ -38,7 +43,7 @@ public:
                               buffers[bufferOf.at(argument)].last <= buffer.first))
           buffer.bytes = 0;
       } else if (buffer.lasts || buffer.bytes != rank.bytesOf(result)) {
-        lasting += rank.bytesOf(result);
+        copiedResults += rank.bytesOf(result);
       } else {
         buffer.lasts = true;
       }
@@ -53,19 +58,47 @@ public:
       changes[buffer.lasts ? 0 : buffer.first] += buffer.bytes;
       changes[buffer.lasts ? now + 1 : buffer.last + 1] -= buffer.bytes;
     }
-    int64_t live = 0;
-    int64_t peak = 0;
-    for (int64_t change : changes)
-      peak = std::max(peak, live += change);
-    return lasting + peak;
+    std::partial_sum(changes.begin(), changes.end(), changes.begin());
+    return describeStep(llvm::max_element(changes) - changes.begin(), copiedResults);
   }
 
 private:
+  std::vector<Report::Share> describeStep(size_t step, int64_t copiedResults) {
+    constexpr size_t kMostListed = 4;
+    std::vector<Report::Share> shares{
+        {"arguments"}, {"results", copiedResults}, {"constants"}, {"other tensors"}};
+    std::vector<const Buffer *> live;
+    for (auto [index, buffer] : llvm::enumerate(buffers)) {
+      if (earliest(index) != index)
+        continue;
+      if (isa<BlockArgument>(buffer.value))
+        shares[0].bytes += buffer.bytes;
+      else if (buffer.lasts)
+        shares[buffer.value.getDefiningOp<arith::ConstantOp>() ? 2 : 1].bytes += buffer.bytes;
+      else if (buffer.first <= step && step <= buffer.last)
+        live.push_back(&buffer);
+    }
+    llvm::stable_sort(live, [](const Buffer *a, const Buffer *b) { return a->bytes > b->bytes; });
+    for (auto [index, buffer] : llvm::enumerate(live)) {
+      if (index >= kMostListed) {
+        shares[3].bytes += buffer->bytes;
+        continue;
+      }
+      shares.push_back({llvm::formatv("{0} from '{1}' at {2}", buffer->value.getType(),
+                                      buffer->value.getDefiningOp()->getName(),
+                                      llvm::sys::path::filename(describe(buffer->value.getLoc()))),
+                        buffer->bytes});
+    }
+    llvm::erase_if(shares, [](const Report::Share &share) { return share.bytes == 0; });
+    llvm::stable_sort(shares, [](const auto &a, const auto &b) { return a.bytes > b.bytes; });
+    return shares;
+  }
+
   struct Buffer {
+    Value value;
     int64_t bytes = 0;
     size_t first = 0;
     size_t last = 0;
-    Block *block = nullptr;
     bool lasts = false;
     /// The buffer of the `outs` that its op was given.
     std::optional<size_t> destination;
@@ -73,7 +106,7 @@ private:
 
   size_t add(Value value) {
     bool isFree = value.getDefiningOp<tensor::EmptyOp>() != nullptr;
-    buffers.push_back({isFree ? 0 : rank.bytesOf(value), now, now, value.getParentBlock()});
+    buffers.push_back({value, isFree ? 0 : rank.bytesOf(value), now, now});
     return bufferOf[value] = buffers.size() - 1;
   }
 
@@ -96,7 +129,7 @@ private:
     auto found = bufferOf.find(value);
     if (found == bufferOf.end())
       return;
-    if (buffers[found->second].block == user->getBlock())
+    if (buffers[found->second].value.getParentBlock() == user->getBlock())
       buffers[found->second].last = now;
     else
       outerUses.push_back(found->second);
@@ -138,6 +171,8 @@ private:
 
   void define(OpResult result) {
     Operation *op = result.getOwner();
+    if (arith::ConstantOp constant = getShardedConstant(op))
+      buffers[bufferOf.at(constant)].bytes = rank.bytesOf(result);
     if (isa<ViewOp, ViewAsRealOp, ViewAsComplexOp, LocalSliceOp, BarrierOp, tensor::ExtractSliceOp,
             tensor::CastOp, tensor::BitcastOp>(op)) {
       if (auto source = bufferOf.find(op->getOperand(result.getResultNumber()));
@@ -166,7 +201,7 @@ private:
 
 } // namespace
 
-int64_t getPeakBytes(func::FuncOp local, const FirstRank &rank) {
+std::vector<Report::Share> getPeakShares(func::FuncOp local, const FirstRank &rank) {
   return Liveness(rank).run(local);
 }
 

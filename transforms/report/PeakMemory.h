@@ -2,15 +2,16 @@
 #define STREW_TRANSFORMS_REPORT_PEAKMEMORY_H
 
 #include "transforms/report/FirstRank.h"
+#include "transforms/report/Report.h"
 
-#include <cstdint>
+#include <vector>
 
 namespace mlir::strew {
 
-/// The most bytes that are live at once along a local program. The caller's buffers, for arguments
-/// and results, and constants are live throughout. Views and `tensor.empty` are free, and an op
-/// writes into its destination if nothing else needs that.
-int64_t getPeakBytes(func::FuncOp local, const FirstRank &rank);
+/// What is live when the most bytes are, along a local program, largest first. The caller's
+/// buffers, for arguments and results, and constants are live throughout. Views and `tensor.empty`
+/// are free, and an op writes into its destination if nothing else needs that.
+std::vector<Report::Share> getPeakShares(func::FuncOp local, const FirstRank &rank);
 
 } // namespace mlir::strew
 

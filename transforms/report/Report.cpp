@@ -18,15 +18,6 @@
 
 namespace mlir::strew {
 
-static std::string describe(Location loc) {
-  if (auto place = loc->findInstanceOf<FileLineColLoc>())
-    return llvm::formatv("{0}:{1}:{2}", place.getFilename().getValue(), place.getLine(),
-                         place.getColumn());
-  if (auto named = loc->findInstanceOf<NameLoc>())
-    return named.getName().str();
-  return "";
-}
-
 static int64_t countFlops(Operation *op, const FirstRank &rank) {
   auto einsum = dyn_cast<EinsumOp>(op);
   SmallVector<AffineMap> maps =
@@ -44,8 +35,8 @@ namespace {
 
 class Reporter {
 public:
-  Reporter(func::FuncOp local, const Hardware &hardware)
-      : local(local), rank(local), model{getMesh(local), hardware} {}
+  Reporter(func::FuncOp local, const Hardware &hardware, const Causes *causes)
+      : local(local), rank(local), model{getMesh(local), hardware}, causes(causes) {}
 
   Report run() {
     report.entry = local.getName();
@@ -58,8 +49,12 @@ public:
     for (auto [index, result] : llvm::enumerate(local.front().getTerminator()->getOperands()))
       addTensor(report.results, result, local.getResultAttrDict(index),
                 "result" + std::to_string(index));
-    report.matmulFlops = scan(local.getBody(), 1);
-    report.peakBytes = getPeakBytes(local, rank);
+    Work work = scan(local.getBody(), 1);
+    report.matmulFlops = work.flops;
+    report.matmulSeconds = work.seconds;
+    report.peakShares = getPeakShares(local, rank);
+    for (const Report::Share &share : report.peakShares)
+      report.peakBytes += share.bytes;
     report.assumesSizes = rank.assumesSizes();
     return std::move(report);
   }
@@ -71,12 +66,15 @@ private:
       return;
     auto global = attributes ? attributes.getAs<TypeAttr>(kGlobalTypeAttr) : nullptr;
     auto sharding = attributes ? attributes.getAs<ShardingAttr>(kShardingAttr) : nullptr;
-    auto tensor = dyn_cast<RankedTensorType>(value.getType());
-    list.push_back(
-        {std::move(name), llvm::formatv("{0}", global ? global.getValue() : value.getType()),
-         toString(sharding ? sharding.resolveLiterally(model.mesh, tensor.getRank()) : Sharding(),
-                  model.mesh),
-         tensor ? rank.bytesOf(value) : getElementBytes(value.getType())});
+    Type type = global ? global.getValue() : value.getType();
+    Report::Tensor &entry = list.emplace_back(std::move(name), llvm::formatv("{0}", type));
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    entry.bytes = tensor ? rank.bytesOf(value) : getElementBytes(type);
+    if (tensor)
+      entry.shape = tensor.getShape().vec();
+    if (sharding)
+      entry.placements = sharding.resolveLiterally(model.mesh, tensor.getRank());
+    entry.sharding = toString(entry.placements, model.mesh);
   }
 
   void addCollective(CollectiveOpInterface op, std::optional<int64_t> count) {
@@ -92,43 +90,67 @@ private:
     entry.from = toString(transfer.from, model.mesh);
     entry.to = toString(transfer.to, model.mesh);
     entry.location = describe(op.getLoc());
+    entry.cause = causes ? causes->lookup(op).text : "";
     entry.seconds =
         model.wireSeconds(transfer.kind, transfer.axes, static_cast<double>(entry.bytes));
   }
 
-  /// Lists the collectives of a region that runs `count` times, and gives the flops of one run. A
-  /// loop of unknown length counts once, and of two branches the costlier.
-  int64_t scan(Region &region, std::optional<int64_t> count) {
+  struct Work {
     int64_t flops = 0;
+    double seconds = 0;
+
+    void add(const Work &more, int64_t times = 1) {
+      flops += more.flops * times;
+      seconds += more.seconds * static_cast<double>(times);
+    }
+  };
+
+  /// Lists the collectives of a region that runs `count` times, and gives the products of one run.
+  /// A loop of unknown length counts once, and of two branches the costlier.
+  Work scan(Region &region, std::optional<int64_t> count) {
+    Work work;
     for (Operation &op : region.getOps()) {
       if (auto collective = dyn_cast<CollectiveOpInterface>(op)) {
         if (!collective.getAxes().empty())
           addCollective(collective, count);
       } else if (isProduct(&op)) {
-        flops += countFlops(&op, rank);
+        int64_t flops = countFlops(&op, rank);
+        work.add({flops, static_cast<double>(flops) /
+                             model.hardware.flopsFor(getElementTypeOrSelf(op.getOperand(0)))});
       } else if (!isa<linalg::LinalgOp>(op)) {
         std::optional<int64_t> trips = rank.tripsOf(&op);
-        int64_t once = 0;
+        Work once;
         for (Region &inner : op.getRegions()) {
-          int64_t own = scan(inner, count && trips ? std::optional(*count * *trips) : std::nullopt);
-          once = isa<scf::IfOp>(op) ? std::max(once, own) : once + own;
+          Work own = scan(inner, count && trips ? std::optional(*count * *trips) : std::nullopt);
+          if (!isa<scf::IfOp>(op))
+            once.add(own);
+          else if (own.flops > once.flops)
+            once = own;
         }
-        flops += once * trips.value_or(1);
+        work.add(once, trips.value_or(1));
       }
     }
-    return flops;
+    return work;
   }
 
   func::FuncOp local;
   FirstRank rank;
   CostModel model;
+  const Causes *causes;
   Report report;
 };
 
 } // namespace
 
-Report makeReport(func::FuncOp local, const Hardware &hardware) {
-  return Reporter(local, hardware).run();
+Report makeReport(func::FuncOp local, const Hardware &hardware, const Causes *causes) {
+  return Reporter(local, hardware, causes).run();
+}
+
+double Report::wireSeconds() const {
+  double total = 0;
+  for (const Collective &collective : collectives)
+    total += collective.seconds * static_cast<double>(collective.count.value_or(1));
+  return total;
 }
 
 } // namespace mlir::strew

@@ -5,6 +5,7 @@
 
 #include "dialect/Dialect.h"
 #include "transforms/plan/Hardware.h"
+#include "transforms/report/Causes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -27,6 +28,8 @@ struct Report {
     std::string from;
     std::string to;
     std::string location;
+    /// Empty for a program that was given as a local one.
+    std::string cause;
     /// Modelled, for one run.
     double seconds = 0;
   };
@@ -36,6 +39,19 @@ struct Report {
     std::string type;
     std::string sharding;
     int64_t bytes = 0;
+    ::strew::Shape shape;
+    Sharding placements;
+  };
+
+  struct Op {
+    std::string name;
+    std::string location;
+  };
+
+  /// A part of the memory that is live at the peak.
+  struct Share {
+    std::string what;
+    int64_t bytes = 0;
   };
 
   std::string entry;
@@ -44,15 +60,32 @@ struct Report {
   std::vector<Tensor> results;
   std::vector<Collective> collectives;
   int64_t matmulFlops = 0;
+  double matmulSeconds = 0;
   int64_t peakBytes = 0;
+  std::vector<Share> peakShares;
+  std::vector<Op> opsWithoutRule;
+  /// Under `--auto`: the share of the plan's price by which the best candidate may be cheaper.
+  std::optional<double> gap;
   /// Whether the figures take `kNominalSize` for a size that is known only at run time.
   bool assumesSizes = false;
+
+  /// Modelled. A collective that runs an unknown number of times counts once.
+  double wireSeconds() const;
 };
 
-Report makeReport(func::FuncOp local, const Hardware &hardware);
+Report makeReport(func::FuncOp local, const Hardware &hardware, const Causes *causes = nullptr);
 
 std::string toJson(const Report &report);
 std::string toTable(const Report &report);
+std::string toHtml(const Report &report);
+std::string toSentence(const Report::Collective &collective);
+
+std::string getTitle(const Report &report);
+/// What a reader should know of how the figures came about.
+std::vector<std::string> getNotes(const Report &report);
+
+std::string formatBytes(int64_t bytes);
+std::string formatSeconds(double seconds);
 
 } // namespace mlir::strew
 

@@ -1,0 +1,96 @@
+// States candidates as a choice problem, with a variable for each node.
+//
+// A value with several uses gets a further variable, its hub: the sharding to which it goes once
+// and from which its uses take it. A hub state may also stipulate that the source keeps its present
+// sharding; then each use takes the nearer of the two.
+
+#ifndef STREW_TRANSFORMS_PLAN_FORMULATION_H
+#define STREW_TRANSFORMS_PLAN_FORMULATION_H
+
+#include "transforms/plan/Candidates.h"
+#include "transforms/plan/Catalog.h"
+#include "transforms/plan/Graph.h"
+#include "transforms/plan/Solver.h"
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <tuple>
+#include <vector>
+
+namespace mlir::strew {
+
+using Spans = std::vector<::strew::ChoiceProblem::Span>;
+
+/// The steps during which the buffers of a net are live. A step is the number of a node.
+struct Lifetime {
+  /// The source's piece, whatever becomes of it.
+  Spans source;
+  /// For a net with one use: the wait for it, in the copy if that is smaller and else in the
+  /// source.
+  Spans wait;
+  /// For a net that is only returned: the caller's buffer, and the source's piece if that is another.
+  Spans result;
+  Spans beforeResult;
+  /// The copy that uses share.
+  Spans shared;
+  /// Each use's own copy.
+  std::vector<Spans> uses;
+};
+
+struct Formulation {
+  ::strew::ChoiceProblem problem;
+  /// The choices under which each node keeps its first candidate.
+  std::vector<int> start;
+};
+
+class Formulator {
+public:
+  /// With a lifetime for each net, problems have loads.
+  Formulator(const Graph &graph, Catalog &catalog, const CostModel &model,
+             ArrayRef<Lifetime> lifetimes = {})
+      : graph(graph), catalog(catalog), model(model), lifetimes(lifetimes) {}
+
+  Formulation formulate(const Candidates &candidates);
+
+private:
+  using List = const std::vector<ShardingId> *;
+  using Matrix = std::shared_ptr<const ::strew::CostMatrix>;
+
+  enum class Measure : uint8_t { Seconds, PenalizedSeconds, SourceBytes, TargetBytes, CopyBytes, CopiedBytes, WaitBytes };
+
+  /// Between the states of two variables. A hub's are its list twice, unless the source is fixed:
+  /// first the states that stipulate the source's `present` sharding, then the others.
+  struct Leg {
+    List from;
+    List to;
+    bool fromHub = false;
+    bool toHub = false;
+    ShardingId present = 0;
+    bool sourceIsFixed = false;
+
+    auto operator<=>(const Leg &) const = default;
+  };
+
+  List intern(std::vector<ShardingId> shardings);
+  List shardingsAt(Port port, const Candidates &candidates);
+  double measure(Measure what, RankedTensorType type, ShardingId from, ShardingId to);
+  Matrix tabulate(Measure what, const Net &net, const Leg &leg);
+  void addLoad(Measure what, const Net &net, int first, int second, const Leg &leg,
+               const Spans &spans);
+  void addNet(const Net &net, const Lifetime &life, const Candidates &candidates);
+  void addHub(const Net &net, const Lifetime &life, List source, ArrayRef<List> needs);
+
+  const Graph &graph;
+  Catalog &catalog;
+  const CostModel &model;
+  ArrayRef<Lifetime> lifetimes;
+  Formulation made;
+  std::set<std::vector<ShardingId>> lists;
+  std::map<std::tuple<Measure, const void *, double, Leg>, Matrix> matrices;
+};
+
+} // namespace mlir::strew
+
+#endif // STREW_TRANSFORMS_PLAN_FORMULATION_H

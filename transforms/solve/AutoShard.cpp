@@ -1,0 +1,296 @@
+// The solver works on the graph with its layers tied.
+//
+// 1. Rounds over single axes and pairs of them find a cheap plan, ignoring memory.
+// 2. While that does not fit, the bytes at its fullest step get a rising price, and rounds go on.
+// 3. The options of all those plans and of their neighbours go to HiGHS, which chooses among them
+// for
+//    all axes together under the limit. A small graph gives it every option that there is.
+//
+// A plan fits if the local program made from it does, whatever the solver's own model of memory
+// says.
+
+#include "transforms/solve/AutoShard.h"
+
+#include "transforms/partition/Partition.h"
+#include "transforms/plan/Formulation.h"
+#include "transforms/plan/Record.h"
+#include "transforms/plan/Search.h"
+#include "transforms/report/Report.h"
+#include "transforms/solve/Exact.h"
+#include "transforms/solve/Layers.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Process.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace mlir::strew {
+
+using ::strew::ChoiceProblem;
+
+constexpr size_t kMostRoutes = 600'000;
+
+namespace {
+
+/// A line on the terminal, once a solve has taken long enough to wonder about.
+class Progress {
+public:
+  Progress() = default;
+  Progress(const Progress &) = delete;
+  Progress &operator=(const Progress &) = delete;
+  ~Progress() {
+    if (isShown)
+      llvm::errs() << "\r\033[K";
+  }
+
+  void show(const Twine &state) {
+    if (std::chrono::steady_clock::now() - start < std::chrono::seconds(1) ||
+        !llvm::sys::Process::StandardErrIsDisplayed())
+      return;
+    llvm::errs() << "\r\033[Ksolving: " << state;
+    isShown = true;
+  }
+
+private:
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+  bool isShown = false;
+};
+
+/// A plan for the whole graph, with its price and its real peak.
+struct Trial {
+  Plan plan;
+  double seconds = 0;
+  int64_t peakBytes = 0;
+};
+
+class AutoSharder {
+public:
+  AutoSharder(const Graph &graph, Catalog &catalog, const CostModel &model,
+              std::optional<int64_t> limit)
+      : graph(graph), catalog(catalog), model(model), limit(limit), tied(tieLayers(graph, catalog)),
+        whole(graph, catalog, model),
+        folded(tied.graph, catalog, model, limit ? ArrayRef(tied.lifetimes) : ArrayRef<Lifetime>()),
+        pool(graph.nodes.size()) {
+    for (int axis : llvm::seq(graph.mesh.axisCount()))
+      if (graph.mesh.sizes[axis] > 1)
+        axes.push_back(axis);
+  }
+
+  FailureOr<Solution> run() {
+    Plan propagated = propagate(graph, catalog, model);
+    consider(propagated);
+    Search search(tied.graph, catalog, folded, propagated);
+    search.improve(axes, kMostRoutes);
+    if (axes.size() > 2 && canListEverything())
+      search.improveJointly(axes);
+    bool isAmple = fits(considerTied(search.plan()));
+    if (!isAmple)
+      economize(search);
+    // The leanest plan is looked for in the same way under any limit, so that its peak can be met.
+    if (!best)
+      chooseExactly(search.plan(), /*minimisesPeak=*/true);
+    if (!best)
+      return reportShortage();
+    chooseExactly(best->plan, /*minimisesPeak=*/false);
+    if (tied.tiesAny && isAmple) {
+      Search untied(graph, catalog, whole, best->plan);
+      untied.improve(axes, 0);
+      consider(untied.plan());
+    }
+    return Solution{best->plan,
+                    best->seconds > 0 ? std::clamp(1 - bound / best->seconds, 0.0, 1.0) : 0};
+  }
+
+private:
+  static Candidates only(const Plan &plan) {
+    Candidates candidates(plan.size());
+    for (auto [options, option] : llvm::zip(candidates, plan))
+      options.push_back(option);
+    return candidates;
+  }
+
+  Report reportOn(const Plan &plan) {
+    std::vector<Strategy> strategies = getStrategies(catalog, plan);
+    recordStrategies(graph, strategies);
+    func::FuncOp local = buildLocalFunction(graph, strategies, model).function;
+    Report report = makeReport(local, model.hardware);
+    local.erase();
+    return report;
+  }
+
+  bool fits(const Trial &trial) const { return !limit || trial.peakBytes <= *limit; }
+
+  const Trial &consider(const Plan &plan) {
+    auto [entry, isNew] = trials.try_emplace(plan);
+    Trial &trial = entry->second;
+    if (!isNew)
+      return trial;
+    auto [problem, start] = whole.formulate(only(plan));
+    trial = {plan, problem.costOf(start), limit ? reportOn(plan).peakBytes : 0};
+    if (fits(trial) && (!best || trial.seconds < best->seconds))
+      best = &trial;
+    if (!leanest || trial.peakBytes < leanest->peakBytes)
+      leanest = &trial;
+    for (auto [options, option] : llvm::zip(pool, plan))
+      if (!llvm::is_contained(options, option))
+        options.push_back(option);
+    progress.show(best ? llvm::formatv("{0} plans, the best that fits takes {1:f1} us",
+                                       trials.size(), 1e6 * best->seconds)
+                             .str()
+                       : llvm::formatv("{0} plans, the leanest needs {1}", trials.size(),
+                                       formatBytes(leanest->peakBytes))
+                             .str());
+    return trial;
+  }
+
+  const Trial &considerTied(const Plan &plan) { return consider(tied.spread(plan)); }
+
+  ChoiceProblem::Peak modelPeak(const Plan &plan) {
+    auto [problem, start] = folded.formulate(only(plan));
+    return problem.peakOf(start);
+  }
+
+  void economize(Search &search) {
+    constexpr int kMostSteps = 14;
+    constexpr double kGrowth = 3;
+    const Trial &first = considerTied(search.plan());
+    // At first, halving the memory is worth a hundredth of the time.
+    double charge =
+        0.02 * std::max(first.seconds, 1e-9) / std::max(static_cast<double>(first.peakBytes), 1.0);
+    for (int attempt = 0; attempt < kMostSteps; ++attempt, charge *= kGrowth) {
+      int step = modelPeak(search.plan()).step;
+      if (!llvm::is_contained(steps, step))
+        steps.push_back(step);
+      // Steps that were the fullest before must stay as dear, or they would take turns.
+      for (int full : steps)
+        search.chargeMemory(full, charge / static_cast<double>(steps.size()));
+      search.improve(axes, kMostRoutes);
+      if (fits(considerTied(search.plan())))
+        return;
+    }
+  }
+
+  /// Whether pricing each pair of options of neighbouring nodes, on all axes at once, is
+  /// affordable.
+  bool canListEverything() const {
+    constexpr double kMostPairs = 400'000;
+    auto options = [&](Port port) {
+      auto roles = static_cast<double>(tied.graph.nodes[port.node].rule->factors.size() + 1);
+      return catalog.isFixed(port.node) ? 1 : std::pow(roles, static_cast<double>(axes.size()));
+    };
+    double pairs = 0;
+    for (const Net &net : tied.graph.nets)
+      for (Port use : net.uses)
+        pairs += options(net.source) * options(use);
+    return pairs <= kMostPairs;
+  }
+
+  static size_t countPairs(const ChoiceProblem &problem) {
+    size_t pairs = 0;
+    for (const ChoiceProblem::Edge &edge : problem.edges)
+      pairs += edge.costs->values.size();
+    return pairs;
+  }
+
+  /// The widest set of candidates around `plan` that HiGHS can take.
+  Candidates gatherCandidates(const Plan &plan) {
+    constexpr size_t kMostPairsUnderLimit = 12'000;
+    constexpr size_t kMostPairs = 2'000'000;
+    auto join = [&](Candidates into, const Candidates &more) {
+      for (auto [node, options, others] : llvm::zip(tied.graph.nodes, into, more))
+        for (OptionId option : others)
+          if (node.weight > 0 && !llvm::is_contained(options, option))
+            options.push_back(option);
+      return into;
+    };
+    Candidates widest = join(only(plan), pool);
+    auto widen = [&](ArrayRef<int> freed) {
+      Candidates wider = join(widest, growCandidates(tied.graph, catalog, plan, freed));
+      if (countPairs(folded.formulate(wider).problem) <=
+          (steps.empty() ? kMostPairs : kMostPairsUnderLimit))
+        widest = std::move(wider);
+    };
+    for (int axis : axes)
+      widen(axis);
+    if (axes.size() > 1 && canListEverything())
+      widen(axes);
+    return widest;
+  }
+
+  /// The solver's model of memory is off by some bytes, so its limit moves by the error last seen.
+  void chooseExactly(Plan around, bool minimisesPeak) {
+    constexpr int kMostCorrections = 4;
+    Candidates candidates = gatherCandidates(around);
+    auto [problem, choices] = folded.formulate(candidates);
+    ::strew::ExactQuery query{std::numeric_limits<double>::infinity(), minimisesPeak, steps};
+    const Trial *last = &considerTied(around);
+    double modelled = problem.peakOf(choices).bytes;
+    for (int attempt = 0; attempt < kMostCorrections; ++attempt) {
+      if (limit && !minimisesPeak) {
+        double corrected = modelled + static_cast<double>(*limit - last->peakBytes);
+        if (fits(*last) && attempt > 0 && corrected <= query.limit * 1.001)
+          return;
+        query.limit = corrected;
+      }
+      ::strew::ExactAnswer answer = solveExactly(problem, choices, query);
+      const Trial *previous =
+          std::exchange(last, &considerTied(toPlan(candidates, answer.choices)));
+      if (attempt == 0 || fits(*last))
+        bound = answer.bound;
+      if (!limit || minimisesPeak || last == previous)
+        return;
+      modelled = problem.peakOf(answer.choices).bytes;
+      query.steps = std::move(answer.steps);
+      if (fits(*last))
+        choices = std::move(answer.choices);
+    }
+  }
+
+  InFlightDiagnostic reportShortage() {
+    Report report = reportOn(leanest->plan);
+    InFlightDiagnostic error = emitError(graph.function->getLoc());
+    error << "no plan fits in " << limit.value_or(0)
+          << " bytes a rank; the least that one needs is " << report.peakBytes << " bytes ("
+          << formatBytes(report.peakBytes) << "):";
+    for (const Report::Share &share : report.peakShares)
+      error << "\n  " << formatBytes(share.bytes) << "  " << share.what;
+    return error;
+  }
+
+  const Graph &graph;
+  Catalog &catalog;
+  const CostModel &model;
+  std::optional<int64_t> limit;
+  TiedGraph tied;
+  Formulator whole;
+  Formulator folded;
+  SmallVector<int> axes;
+  std::map<Plan, Trial> trials;
+  /// The cheapest trial that fits, and the one with the least peak.
+  const Trial *best = nullptr;
+  const Trial *leanest = nullptr;
+  /// Each node's options in all trials.
+  Candidates pool;
+  /// The steps that have been a plan's fullest.
+  std::vector<int> steps;
+  double bound = 0;
+  Progress progress;
+};
+
+} // namespace
+
+FailureOr<Solution> autoShard(const Graph &graph, Catalog &catalog, const CostModel &model,
+                              std::optional<int64_t> memoryLimit) {
+  return AutoSharder(graph, catalog, model, memoryLimit).run();
+}
+
+} // namespace mlir::strew

@@ -1,0 +1,27 @@
+#ifndef STREW_TRANSFORMS_SOLVE_AUTOSHARD_H
+#define STREW_TRANSFORMS_SOLVE_AUTOSHARD_H
+
+#include "transforms/plan/Candidates.h"
+#include "transforms/plan/Catalog.h"
+#include "transforms/plan/CostModel.h"
+#include "transforms/plan/Graph.h"
+
+#include <cstdint>
+#include <optional>
+
+namespace mlir::strew {
+
+struct Solution {
+  Plan plan;
+  /// The share of the plan's price by which the best of the candidates may be cheaper.
+  double gap = 0;
+};
+
+/// Chooses every open placement and strategy, on all axes, at no higher a price than `propagate`
+/// where that fits. If no plan that it finds fits `memoryLimit`, it reports the leanest.
+FailureOr<Solution> autoShard(const Graph &graph, Catalog &catalog, const CostModel &model,
+                              std::optional<int64_t> memoryLimit);
+
+} // namespace mlir::strew
+
+#endif // STREW_TRANSFORMS_SOLVE_AUTOSHARD_H
