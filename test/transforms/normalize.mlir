@@ -8,7 +8,9 @@ strew.mesh @mesh [x = 2]
 // CHECK-LABEL: @reshapes
 // CHECK-NEXT: strew.view %arg0 : (tensor<4x6xf32>) -> tensor<24xf32>
 // CHECK-NEXT: strew.view %arg0 : (tensor<4x6xf32>) -> tensor<4x2x3xf32>
-// CHECK-NEXT: strew.view %arg0 : (tensor<4x6xf32>) -> tensor<3x8xf32>
+// A view that both merges and divides dimensions becomes two.
+// CHECK-NEXT: %[[FLAT:.*]] = strew.view %arg0 : (tensor<4x6xf32>) -> tensor<24xf32>
+// CHECK-NEXT: strew.view %[[FLAT]] : (tensor<24xf32>) -> tensor<3x8xf32>
 // CHECK-NEXT: return
 func.func @reshapes(%x: !t) -> (tensor<24xf32>, tensor<4x2x3xf32>, tensor<3x8xf32>) {
   %0 = tensor.collapse_shape %x [[0, 1]] : !t into tensor<24xf32>
