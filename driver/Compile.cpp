@@ -8,8 +8,10 @@
 
 #include <cstdint>
 #include <deque>
+#include <filesystem>
 #include <optional>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -54,7 +56,24 @@ using Outputs = std::vector<std::pair<std::string, std::string>>;
 
 static bool isPage(StringRef path) { return path.ends_with_insensitive(".html"); }
 
+static bool isSameFile(StringRef a, StringRef b) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  auto resolved = [&](StringRef path) {
+    return fs::weakly_canonical(fs::absolute(path.str(), ignored), ignored);
+  };
+  return a != "-" && b != "-" && !a.empty() && !b.empty() && !fs::is_other(a.str(), ignored) &&
+         resolved(a) == resolved(b);
+}
+
 static LogicalResult verifyFlags(const CompileFlags &flags, Frontend &frontend) {
+  SmallVector<StringRef> paths{flags.file.getValue(), flags.output.getValue()};
+  llvm::append_range(paths, flags.reports);
+  for (auto [index, path] : llvm::enumerate(paths))
+    for (size_t earlier : llvm::seq(index))
+      if (isSameFile(path, paths[earlier]))
+        return frontend.error() << "writing " << path << " would replace "
+                                << (earlier == 0 ? "the input" : "another output");
   for (StringRef report : flags.reports)
     if (report != "-" && !report.ends_with_insensitive(".json") && !isPage(report))
       return frontend.error() << "--report=" << report
@@ -114,7 +133,11 @@ static ::strew::FileError writeAll(const Outputs &outputs) {
   for (const auto &[path, contents] : outputs)
     if (path == "-")
       llvm::outs() << contents;
-  return std::nullopt;
+  llvm::outs().flush();
+  std::error_code error = llvm::outs().error();
+  llvm::outs().clear_error();
+  return error ? ::strew::FileError("cannot write to standard output: " + error.message())
+               : std::nullopt;
 }
 
 static LogicalResult compile(const CompileFlags &flags) {

@@ -1,8 +1,8 @@
 #include "driver/Frontend.h"
 
 #include "conversion/import/Import.h"
-#include "driver/Target.h"
 #include "dialect/Limits.h"
+#include "driver/Target.h"
 #include "driver/Tools.h"
 #include "transforms/Annotate.h"
 #include "transforms/Passes.h"
@@ -72,6 +72,10 @@ OwningOpRef<ModuleOp> Frontend::load() {
   auto file = llvm::MemoryBuffer::getFileOrSTDIN(flags.file);
   if (!file) {
     error() << "cannot read " << flags.file.getValue() << ": " << file.getError().message();
+    return nullptr;
+  }
+  if ((*file)->getBuffer().starts_with("\177ELF")) {
+    error() << flags.file.getValue() << " is compiled already; this needs the program's MLIR";
     return nullptr;
   }
   if (StringRef text = (*file)->getBuffer(); text.consume_front("\xEF\xBB\xBF"))

@@ -116,8 +116,17 @@ static LogicalResult loadLibrary(const RunFlags &flags, Frontend &frontend, Prog
   // A bare name would be searched for as a system library.
   SmallString<128> path(flags.file.getValue());
   (void)llvm::sys::fs::make_absolute(path);
-  return take([&](strew_program **out) { return strew_program_load(path.c_str(), out); }, frontend,
-              program);
+  if (failed(take([&](strew_program **out) { return strew_program_load(path.c_str(), out); },
+                  frontend, program)))
+    return failure();
+  strew_program_info info{sizeof(info)};
+  strew_error_destroy(strew_program_describe(program.get(), &info));
+  StringRef target = info.target == STREW_CPU ? "cpu" : "cuda";
+  if (flags.target.getNumOccurrences() > 0 &&
+      !StringRef(flags.target).split(':').first.equals_insensitive(target))
+    return frontend.error() << "--target=" << flags.target.getValue() << ": "
+                            << flags.file.getValue() << " is compiled for " << target;
+  return success();
 }
 
 static bool isLibrary(StringRef path) {

@@ -234,6 +234,36 @@ std::optional<Transfer> directTransfer(const Sharding &from, const Sharding &to,
                   lost);
 }
 
+static int64_t receivedElements(const Transfer &transfer, int64_t rank) {
+  int64_t received = 0;
+  for (int index = 0; index < static_cast<int>(transfer.sources.size()); ++index) {
+    const Source &source = transfer.sources[index];
+    int64_t wanted = 1;
+    for (int dim = 0; dim < static_cast<int>(transfer.shape.size()); ++dim) {
+      int64_t covered = 0;
+      for (Range range : targetRanges(transfer, dim, rank))
+        covered += std::max<int64_t>(std::min(range.end(), source.origin[dim] + source.shape[dim]) -
+                                         std::max(range.start, source.origin[dim]),
+                                     0);
+      wanted *= covered;
+    }
+    std::optional<Block> kept = blockBetween(transfer, index, rank, rank);
+    received += wanted - (kept ? kept->elementCount() : 0);
+  }
+  return received;
+}
+
+int64_t sampleReceivedElements(const Transfer &transfer) {
+  int64_t middle = 0;
+  int64_t last = 0;
+  for (const SubAxis &axis : transfer.axes) {
+    middle += axis.size / 2 * axis.stride;
+    last += (axis.size - 1) * axis.stride;
+  }
+  return std::max({receivedElements(transfer, 0), receivedElements(transfer, middle),
+                   receivedElements(transfer, last)});
+}
+
 Axes exchangeAxes(const Transfer &transfer) {
   if (transfer.isRedistribution()) {
     std::optional<Transfer> direct =
@@ -257,7 +287,9 @@ Axes exchangeAxes(const Transfer &transfer) {
   // Shifted dimensions are static, so whether anything crosses ranks does not depend on the others.
   Transfer trial = transfer.withSizes(Shape(transfer.shape.size(), 1));
   trial.axes = axesOf(lost);
-  return onlyShifts && countedElements(trial) == 0 ? Axes() : trial.axes;
+  return onlyShifts && sampleReceivedElements(trial) == 0 && countedElements(trial) == 0
+             ? Axes()
+             : trial.axes;
 }
 
 } // namespace strew

@@ -42,6 +42,10 @@ std::optional<Sharding> refineTowards(const Sharding &base, const Sharding &goal
 /// fits, and over no axes if ranks already hold what they need.
 std::optional<Transfer> directTransfer(const Sharding &from, const Sharding &to, ShapeRef shape);
 
+/// The most that the first, middle or last rank of a group receives from others: a quick lower
+/// bound on `countedElements` of an exchange, and as a rule that very number for a shift or a halo.
+int64_t sampleReceivedElements(const Transfer &transfer);
+
 /// The axes over which a transfer with the given sources, windows and shardings has to trade.
 Axes exchangeAxes(const Transfer &transfer);
 

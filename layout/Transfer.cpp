@@ -245,9 +245,20 @@ int64_t countedElements(const Transfer &transfer) {
   if (transfer.kind != CollectiveKind::Exchange)
     return std::max(product(localShape(transfer.from, transfer.shape, 0)),
                     product(localShape(transfer.to, transfer.shape, 0)));
-  Axes involved = transfer.from.shardAxes();
-  for (const SubAxis &axis : transfer.to.shardAxes())
-    involved.push_back(axis);
+  // Along a dimension that stays as it is, coordinate 0 is the busiest, so only the others vary.
+  Axes involved;
+  for (int dim = 0; dim < rankOf(transfer); ++dim) {
+    Cuts before = transfer.from.cutsOf(dim);
+    Cuts after = transfer.to.cutsOf(dim);
+    if (before == after && !hasWindow(transfer, dim) &&
+        std::ranges::all_of(transfer.sources, [&](const Source &source) {
+          return source.origin[dim] == 0 && source.shape[dim] == transfer.shape[dim];
+        }))
+      continue;
+    for (const Cuts *cuts : {&before, &after})
+      for (const Placement &cut : *cuts)
+        involved.push_back(cut.axis);
+  }
   ExchangeCounter counter(transfer);
   int64_t most = 0;
   for (int64_t rank : groupOf(spanningAxes(involved), 0))

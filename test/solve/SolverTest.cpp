@@ -1,5 +1,5 @@
-#include "support/Repeats.h"
 #include "transforms/plan/Solver.h"
+#include "support/Repeats.h"
 #include "transforms/solve/Exact.h"
 
 #include <gmock/gmock.h>
@@ -32,8 +32,9 @@ public:
       for (int link = between(0, mostLinks); link > 0; --link) {
         int other = between(std::max(variable - window, 0), variable);
         size_t theirs = problem.costs[other].size();
-        problem.edges.push_back(between(0, 1) ? ChoiceProblem::Edge{variable, other, matrix(choices, theirs)}
-                                              : ChoiceProblem::Edge{other, variable, matrix(theirs, choices)});
+        problem.edges.push_back(
+            between(0, 1) ? ChoiceProblem::Edge{variable, other, matrix(choices, theirs)}
+                          : ChoiceProblem::Edge{other, variable, matrix(theirs, choices)});
         if (between(0, 1))
           problem.loads.push_back({{other, variable, matrix(theirs, choices)}, spans()});
       }
@@ -94,7 +95,9 @@ std::vector<Point> evaluateAll(const ChoiceProblem &problem) {
   std::vector<int> choices(problem.costs.size());
   for (size_t carry = 0; carry < choices.size();) {
     points.push_back(evaluate(problem, choices));
-    for (carry = 0; carry < choices.size() && ++choices[carry] == static_cast<int>(problem.costs[carry].size()); ++carry)
+    for (carry = 0; carry < choices.size() &&
+                    ++choices[carry] == static_cast<int>(problem.costs[carry].size());
+         ++carry)
       choices[carry] = 0;
   }
   return points;
@@ -112,7 +115,8 @@ TEST(Solver, IsExactWhereEliminationSuffices) {
   for (int round = 0; round < 200; ++round) {
     ChoiceProblem problem = problems.make(8, 3, /*window=*/2);
     std::vector<int> choices = solve(problem, std::vector<int>(8));
-    EXPECT_EQ(evaluate(problem, choices).cost, cheapestWithin(evaluateAll(problem), kInfinity)) << round;
+    EXPECT_EQ(evaluate(problem, choices).cost, cheapestWithin(evaluateAll(problem), kInfinity))
+        << round;
   }
 }
 
@@ -121,8 +125,10 @@ TEST(Solver, KeepsAnOptimalStartOnDenseGraphs) {
   for (int round = 0; round < 100; ++round) {
     ChoiceProblem problem = problems.make(8, 8, /*window=*/8);
     std::vector<int> optimal = solveExactly(problem, std::vector<int>(8), {}).choices;
-    EXPECT_EQ(evaluate(problem, optimal).cost, cheapestWithin(evaluateAll(problem), kInfinity)) << round;
-    EXPECT_EQ(evaluate(problem, solve(problem, optimal)).cost, evaluate(problem, optimal).cost) << round;
+    EXPECT_EQ(evaluate(problem, optimal).cost, cheapestWithin(evaluateAll(problem), kInfinity))
+        << round;
+    EXPECT_EQ(evaluate(problem, solve(problem, optimal)).cost, evaluate(problem, optimal).cost)
+        << round;
   }
 }
 
@@ -153,13 +159,21 @@ TEST(Exact, FindsTheLeastPeak) {
   for (int round = 0; round < 50; ++round) {
     ChoiceProblem problem = problems.make(7, 3, /*window=*/7);
     ExactAnswer answer = solveExactly(problem, std::vector<int>(7), {.minimisesPeak = true});
-    EXPECT_EQ(evaluate(problem, answer.choices).peak, std::ranges::min(evaluateAll(problem), {}, &Point::peak).peak) << round;
+    EXPECT_EQ(evaluate(problem, answer.choices).peak,
+              std::ranges::min(evaluateAll(problem), {}, &Point::peak).peak)
+        << round;
   }
 }
 
 TEST(Exact, GivesTheStartAndATrueBoundWhenOutOfWork) {
-  ChoiceProblem problem = RandomProblems(5).make(9, 12, /*window=*/9);
-  std::vector<int> start(9);
+  // Each variable neighbours all others, so that none can be eliminated.
+  ChoiceProblem problem{std::vector(5, std::vector{2.0, 1.0})};
+  auto prefersToDiffer = std::make_shared<CostMatrix>(2, 2);
+  prefersToDiffer->values = {3, 0, 0, 3};
+  for (int second = 1; second < 5; ++second)
+    for (int first = 0; first < second; ++first)
+      problem.edges.push_back({first, second, prefersToDiffer});
+  std::vector<int> start(5);
   ExactAnswer answer = solveExactly(problem, start, {.effort = {.mostColumns = 1}});
   EXPECT_EQ(answer.choices, start);
   EXPECT_GT(answer.bound, 0);

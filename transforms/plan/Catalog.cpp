@@ -74,9 +74,9 @@ OptionId Catalog::addOption(int kind, Strategy strategy) {
   option.seconds = model.opSeconds(rule, strategy);
   for (const Sharding &sharding : strategy.shardings)
     option.shardings.push_back(intern(sharding));
-  for (int tensor : llvm::seq(strategy.shifted.empty() ? 0 : rule.tensorCount()))
+  for (int tensor : llvm::seq(model.avoidsImplicitCollectives ? rule.tensorCount() : 0))
     if (std::optional<Transfer> shift = getShift(rule, strategy, tensor))
-      option.communicates |= !shift->axes.empty();
+      option.isAvoided |= !shift->axes.empty();
   option.strategy = std::move(strategy);
   return static_cast<int>(options.size()) - 1;
 }

@@ -26,8 +26,8 @@ struct Option {
   Strategy strategy;
   SmallVector<ShardingId, 4> shardings;
   double seconds = 0;
-  /// Whether it includes an exchange between ranks.
-  bool communicates = false;
+  /// Whether it includes an exchange between ranks, where those are to be avoided.
+  bool isAvoided = false;
 };
 
 class Catalog {

@@ -76,9 +76,9 @@ static std::optional<double> evenExchangeElements(Transfer transfer) {
   return std::max(sent, localElements(transfer.to, transfer.shape)) - kept;
 }
 
-/// Exact where that is quick, and otherwise as if no rank kept anything.
+/// Exact where that is quick, and otherwise from a few ranks or as if no rank kept anything.
 static double exchangeElements(const Transfer &transfer) {
-  constexpr int64_t kMostRunsToCount = 256;
+  constexpr int64_t kMostRunsToCount = 32;
   if (transfer.isRedistribution())
     if (std::optional<double> elements = evenExchangeElements(transfer))
       return *elements;
@@ -87,12 +87,15 @@ static double exchangeElements(const Transfer &transfer) {
   double copies = static_cast<double>(groupSize(transfer.axes));
   for (const Placement &cut :
        llvm::concat<const Placement>(transfer.from.placements, transfer.to.placements)) {
-    if (cut.isShard())
-      involved.push_back(cut.axis);
+    if (!cut.isShard() || transfer.from.cutsOf(cut.dim) == transfer.to.cutsOf(cut.dim))
+      continue;
+    involved.push_back(cut.axis);
     runs = std::max({runs, cut.groups, static_cast<int64_t>(cut.groupSizes.size())});
   }
-  if (groupSize(spanningAxes(involved)) * runs <= kMostRunsToCount || !transfer.isRedistribution())
+  if (groupSize(spanningAxes(involved)) * runs <= kMostRunsToCount)
     return static_cast<double>(countedElements(transfer));
+  if (!transfer.isRedistribution())
+    return static_cast<double>(sampleReceivedElements(transfer));
   for (const SubAxis &axis : transfer.to.shardAxes())
     if (llvm::any_of(transfer.axes, [&](const SubAxis &other) { return other.overlaps(axis); }))
       copies /= static_cast<double>(axis.size);

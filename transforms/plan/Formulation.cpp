@@ -131,8 +131,7 @@ Formulation Formulator::formulate(const Candidates &candidates) {
     costs.reserve(options.size());
     for (OptionId id : options) {
       const Option &option = catalog.option(id);
-      bool isAvoided = model.avoidsImplicitCollectives && option.communicates;
-      costs.push_back(node.weight * (option.seconds + (isAvoided ? kPenaltySeconds : 0)));
+      costs.push_back(node.weight * (option.seconds + (option.isAvoided ? kPenaltySeconds : 0)));
     }
   }
   const Lifetime none;

@@ -30,7 +30,8 @@ struct Lifetime {
   /// For a net with one use: the wait for it, in the copy if that is smaller and else in the
   /// source.
   Spans wait;
-  /// For a net that is only returned: the caller's buffer, and the source's piece if that is another.
+  /// For a net that is only returned: the caller's buffer, and the source's piece if that is
+  /// another.
   Spans result;
   Spans beforeResult;
   /// The copy that uses share.
@@ -58,7 +59,15 @@ private:
   using List = const std::vector<ShardingId> *;
   using Matrix = std::shared_ptr<const ::strew::CostMatrix>;
 
-  enum class Measure : uint8_t { Seconds, PenalizedSeconds, SourceBytes, TargetBytes, CopyBytes, CopiedBytes, WaitBytes };
+  enum class Measure : uint8_t {
+    Seconds,
+    PenalizedSeconds,
+    SourceBytes,
+    TargetBytes,
+    CopyBytes,
+    CopiedBytes,
+    WaitBytes
+  };
 
   /// Between the states of two variables. A hub's are its list twice, unless the source is fixed:
   /// first the states that stipulate the source's `present` sharding, then the others.

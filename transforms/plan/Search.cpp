@@ -94,7 +94,7 @@ static SmallVector<int> getAnnotatedAxes(const Graph &graph) {
 
 Plan propagate(const Graph &graph, Catalog &catalog, const CostModel &model) {
   constexpr size_t kMostNodesForPairs = 400;
-  constexpr size_t kMostRoutes = 150'000;
+  constexpr size_t kMostRoutes = 50'000;
   Formulator formulator(graph, catalog, model);
   Search search(graph, catalog, formulator, followAnnotations(graph, catalog));
   search.improve(getAnnotatedAxes(graph),

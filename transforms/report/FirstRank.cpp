@@ -2,6 +2,7 @@
 
 #include "dialect/Elements.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/rules/Tensors.h"
 #include "layout/Ownership.h"
 #include "transforms/plan/CostModel.h"
 
@@ -18,8 +19,6 @@
 namespace mlir::strew {
 
 using ::strew::Shape;
-
-static RankedTensorType typeOf(Value value) { return cast<RankedTensorType>(value.getType()); }
 
 static bool isDynamicTensor(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
@@ -91,6 +90,17 @@ std::optional<int64_t> FirstRank::tripsOf(Operation *op) const {
   return span <= 0 ? 0 : llvm::divideCeilSigned(span, std::max<int64_t>(sizeOf(loop.getStep()), 1));
 }
 
+/// A size that depends on data counts as the most that it can be.
+Shape FirstRank::sliceShape(tensor::ExtractSliceOp slice) const {
+  llvm::SmallBitVector dropped = slice.getDroppedDims();
+  Shape shape;
+  for (auto [dim, size, most] : llvm::enumerate(slice.getMixedSizes(), shapeOf(slice.getSource())))
+    if (!dropped[dim])
+      shape.push_back(isa<Value>(size) && !scalars.contains(cast<Value>(size)) ? most
+                                                                               : sizeOf(size));
+  return shape;
+}
+
 Shape FirstRank::inferShape(OpResult result) {
   Operation *op = result.getOwner();
   ArrayRef<int64_t> declared = typeOf(result).getShape();
@@ -104,7 +114,7 @@ Shape FirstRank::inferShape(OpResult result) {
   if (isa<tensor::EmptyOp, ViewOp>(op))
     return sizesOf(declared, op->getOperands().drop_front(isa<ViewOp>(op) ? 1 : 0));
   if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
-    return sizesOf(declared, slice.getSizes());
+    return sliceShape(slice);
   if (auto loop = dyn_cast<scf::ForOp>(op))
     return shapeOf(loop.getTiedLoopInit(result)->get());
   if (isa<scf::IfOp, scf::WhileOp>(op))

@@ -4,6 +4,7 @@
 #include "dialect/Dialect.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 #include <cstdint>
 #include <optional>
@@ -30,6 +31,7 @@ public:
 private:
   void evaluate(Block &block);
   void evaluate(Operation *op);
+  ::strew::Shape sliceShape(tensor::ExtractSliceOp slice) const;
   ::strew::Shape inferShape(OpResult result);
   int64_t sizeOf(OpFoldResult index) const;
   ::strew::Shape sizesOf(ArrayRef<int64_t> shape, ValueRange dynamic) const;

@@ -1,5 +1,7 @@
 #include "transforms/report/PeakMemory.h"
 
+#include "dialect/rules/Tensors.h"
+
 #include "dialect/Constants.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -17,8 +19,6 @@
 #include <vector>
 
 namespace mlir::strew {
-
-static bool isTensor(Value value) { return isa<RankedTensorType>(value.getType()); }
 
 namespace {
 
