@@ -30,7 +30,7 @@ os.execv(os.path.join(package, "bin", "{tool}"), sys.argv)
 
 def write_archive(root: Path, version: str, folder: Path) -> Path:
     def disown(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="")
+        return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     name = f"strew-{version}-linux-x86_64"
     path = folder / f"{name}.tar.gz"

@@ -106,6 +106,13 @@ def test_cmake_builds_the_c_example(package, tmp_path):
     assert run("build/generate", "model.mlir", cwd=tmp_path)
 
 
+def test_the_archive_unpacks_into_one_folder(package, tmp_path):
+    root, version = package
+    archive = assemble.write_archive(root / "python", version, tmp_path)
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    assert (tmp_path / f"strew-{version}-linux-x86_64/strew/__init__.py").is_file()
+
+
 def test_pip_installs_the_wheel(package, tmp_path, monkeypatch):
     root, version = package
     monkeypatch.setattr(assemble, "COMPRESSION", 0)
