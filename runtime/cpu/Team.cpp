@@ -3,11 +3,11 @@
 #include "runtime/Errors.h"
 
 #include <omp.h>
+#include <sanitizer/tsan_interface.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <fstream>
 #include <mutex>
 
@@ -16,6 +16,15 @@
 extern "C" void GOMP_parallel(void (*body)(void *), void *data, unsigned threads, unsigned flags);
 
 namespace strew::runtime::cpu {
+
+// These spell out the ordering that OpenMP gives, which ThreadSanitizer cannot see.
+#if __has_feature(thread_sanitizer)
+static void noteAcquire(void *address) { __tsan_acquire(address); }
+static void noteRelease(void *address) { __tsan_release(address); }
+#else
+static void noteAcquire(void *) {}
+static void noteRelease(void *) {}
+#endif
 
 int64_t machineCores() {
   int64_t quota = 0;
@@ -50,13 +59,11 @@ absl::Status splitAmongTeam(int64_t count,
     decltype(work) part;
     std::mutex mutex;
     absl::Status status;
-    /// Spells out the ordering that OpenMP gives, which ThreadSanitizer cannot see.
-    std::atomic<int> order;
   } job{count, work};
 
   auto body = [](void *data) {
-    auto &[count, part, mutex, status, order] = *static_cast<Job *>(data);
-    ++order;
+    noteAcquire(data);
+    auto &[count, part, mutex, status] = *static_cast<Job *>(data);
     const int64_t member = omp_get_thread_num();
     const int64_t members = omp_get_num_threads();
     auto start = [&](int64_t index) {
@@ -71,11 +78,11 @@ absl::Status splitAmongTeam(int64_t count,
         status.Update(outcome);
       }
     }
-    ++order;
+    noteRelease(data);
   };
-  ++job.order;
+  noteRelease(&job);
   GOMP_parallel(body, &job, /*threads=*/0, /*flags=*/0);
-  ++job.order;
+  noteAcquire(&job);
   return job.status;
 }
 
