@@ -107,9 +107,10 @@ static std::optional<Placement> unflattenWithin(const Placement &flat, int dim,
   std::optional<int64_t> inner = pieces.common(dim + 1, pieces.rank());
   Placement cut = flat;
   cut.dim = dim;
-  if (!flat.isGrouped() && flat.unit == 1 && pieces.divides(dim, flat.axis.size))
+  if (flat.groupSizes.empty() && flat.unit == 1 &&
+      pieces.divides(dim, flat.groups * flat.axis.size))
     return cut;
-  if (!inner)
+  if (!inner || flat.groups != 1)
     return std::nullopt;
   if (!flat.groupSizes.empty()) {
     for (int64_t &group : cut.groupSizes) {
@@ -165,11 +166,9 @@ static bool unflatten(Placement flat, Pieces &pieces, Cuts &cuts) {
     std::optional<int64_t> size = pieces.common(dim, dim + 1);
     if (size && *size > 0 && dim + 1 < pieces.rank() && keepOneRow(flat, *size))
       continue;
-    if (flat.groups == 1) {
-      if (std::optional<Placement> cut = unflattenWithin(flat, dim, pieces)) {
-        keep(*cut);
-        return true;
-      }
+    if (std::optional<Placement> cut = unflattenWithin(flat, dim, pieces)) {
+      keep(*cut);
+      return true;
     }
     if (!size || !flat.groupSizes.empty() || flat.unit != 1 || *size % flat.groups != 0 ||
         !pieces.common(dim, pieces.rank()))
@@ -177,10 +176,6 @@ static bool unflatten(Placement flat, Pieces &pieces, Cuts &cuts) {
     Placement cut = flat;
     cut.dim = dim;
     int64_t room = *size / flat.groups;
-    if (room % flat.axis.size == 0) {
-      keep(cut);
-      return true;
-    }
     // The axis is larger than the dimension: its major digit goes here, and the rest further in.
     if (flat.axis.size % room != 0 ||
         *pieces.common(dim, pieces.rank()) % (flat.groups * flat.axis.size) != 0)

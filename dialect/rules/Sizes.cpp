@@ -91,18 +91,18 @@ namespace {
 /// Searches backwards from two sizes for one that both equal.
 class Prover {
 public:
-  bool areSame(Size a, Size b) {
+  std::optional<Size> findCommon(Size a, Size b) {
     std::array<DenseSet<std::pair<Value, int64_t>>, 2> seen;
     std::deque<std::pair<Size, int>> queue{{a, 0}, {b, 1}};
     for (; !queue.empty(); queue.pop_front()) {
       auto [size, side] = queue.front();
       if (seen[1 - side].contains({size.value, size.dim}))
-        return true;
+        return size;
       if (seen[side].insert({size.value, size.dim}).second && size.value)
         for (Size earlier : earlierSizes(size))
           queue.emplace_back(earlier, side);
     }
-    return false;
+    return std::nullopt;
   }
 
 private:
@@ -125,7 +125,9 @@ private:
     if (auto branch = dyn_cast<scf::IfOp>(result.getOwner())) {
       Size taken{branch.thenYield().getOperand(number), size.dim};
       Size other{branch.elseYield().getOperand(number), size.dim};
-      return provesOnce(size, taken, other) ? Sizes{taken} : Sizes();
+      // What else a branch proves equal holds only if it runs.
+      std::optional<Size> common = findOnce(size, taken, other);
+      return common ? Sizes{*common} : Sizes();
     }
     return earlierResultSizes(result, size.dim);
   }
@@ -139,31 +141,31 @@ private:
       return {{loop.getConditionOp().getArgs()[argument.getArgNumber()], dim}};
     auto loop = cast<LoopLikeOpInterface>(op);
     Size carried{argument, dim};
-    if (!provesOnce(carried, carried, {loop.getTiedLoopYieldedValue(argument)->get(), dim}))
+    if (!findOnce(carried, carried, {loop.getTiedLoopYieldedValue(argument)->get(), dim}))
       return {};
     return {{loop.getTiedLoopInit(argument)->get(), dim}};
   }
 
   /// While the question about `subject` is open, searches that come back to it stop there.
-  bool provesOnce(Size subject, Size a, Size b) {
+  std::optional<Size> findOnce(Size subject, Size a, Size b) {
     std::pair key(subject.value, subject.dim);
-    if (auto [entry, isNew] = answers.try_emplace(key, false); !isNew)
+    if (auto [entry, isNew] = answers.try_emplace(key); !isNew)
       return entry->second;
-    bool answer = areSame(a, b);
+    std::optional<Size> answer = findCommon(a, b);
     return answers[key] = answer;
   }
 
-  DenseMap<std::pair<Value, int64_t>, bool> answers;
+  DenseMap<std::pair<Value, int64_t>, std::optional<Size>> answers;
 };
 
 } // namespace
 
 bool isSizeOf(OpFoldResult size, Value tensor, int64_t dim) {
-  return Prover().areSame(sizeFrom(size), {tensor, dim});
+  return Prover().findCommon(sizeFrom(size), {tensor, dim}).has_value();
 }
 
 bool haveSameSize(Value a, int64_t aDim, Value b, int64_t bDim) {
-  return Prover().areSame({a, aDim}, {b, bDim});
+  return Prover().findCommon({a, aDim}, {b, bDim}).has_value();
 }
 
 } // namespace mlir::strew

@@ -102,6 +102,22 @@ def test_a_slice_of_all_of_a_dynamic_dimension_keeps_its_sharding(
     assert collectives(tmp_path, 3, signature, body) == []
 
 
+def test_sizes_that_only_an_untaken_branch_equates_stay_apart(tmp_path: Path) -> None:
+    body = """%n = tensor.dim %y, %c0 : T<?>
+    %half = arith.shrui %n, %c1 : index
+    %x = tensor.extract_slice %y[0] [%half] [1] : T<?> to T<?>
+    %same = arith.cmpi eq, %n, %half : index
+    %t = scf.if %same -> T<?> {
+      %sum = arith.addf %x, %y : T<?>
+      scf.yield %sum : T<?>
+    } else {
+      scf.yield %y : T<?>
+    }
+    %s = tensor.extract_slice %t[0] [%half] [1] : T<?> to T<?>
+    return %s : T<?>"""
+    assert collectives(tmp_path, 2, "(%y: T<?> @[shard(0)]@) -> (T<?> @[shard(0)]@)", body)
+
+
 def test_softmax_over_shards_reduces_rows(tmp_path: Path) -> None:
     body = """%empty = tensor.empty() : T<16x4000>
     %y = linalg.softmax dimension(1) ins(%x : T<16x4000>) outs(%empty : T<16x4000>) -> T<16x4000>
@@ -141,6 +157,19 @@ def test_a_slice_of_a_fill_is_made_at_its_local_size(tmp_path: Path) -> None:
     return %y : T<64>"""
     assert collectives(tmp_path, 4, "(%x: T<64> @[shard(0)]@) -> (T<64> @[shard(0)]@)", body) == []
     assert "local_slice" not in (tmp_path / "local.mlir").read_text()
+
+
+def test_a_product_of_empty_tensors_sends_nothing(tmp_path: Path) -> None:
+    signature = "(%x: T<24x0x7> @[shard(2)]@, %w: T<7x0>) -> (T<24x0x0> @[replicate]@)"
+    body = "%y = strew.matmul %x, %w : (T<24x0x7>, T<7x0>) -> T<24x0x0>\nreturn %y : T<24x0x0>"
+    assert collectives(tmp_path, 2, signature, body) == []
+
+
+def test_an_empty_update_is_inserted_into_shards(tmp_path: Path) -> None:
+    signature = "(%x: T<8x3> @[shard(0)]@, %u: T<2x0>) -> (T<8x3> @[shard(0)]@)"
+    body = """%y = tensor.insert_slice %u into %x[3, 0] [2, 0] [1, 1] : T<2x0> into T<8x3>
+    return %y : T<8x3>"""
+    assert collectives(tmp_path, 2, signature, body) == []
 
 
 @pytest.mark.parametrize("end", ["%c1", "%c4"])

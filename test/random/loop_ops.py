@@ -27,9 +27,7 @@ Map = Sequence[int | str]
 def spread(array: Any, map_: Map, loops: int) -> Any:
     """With one dimension for each loop, of size 1 where the map lacks it."""
     used = [expr for expr in map_ if isinstance(expr, int)]
-    array = array[
-        tuple(slice(None) if isinstance(expr, int) else int(expr) for expr in map_) + (...,)
-    ]
+    array = array[*(slice(None) if isinstance(expr, int) else int(expr) for expr in map_), ...]
     return np.expand_dims(
         array.transpose(np.argsort(used).astype(int)),
         [each for each in range(loops) if each not in used],

@@ -196,6 +196,9 @@ private:
     RankedTensorType type = typeWith(input, kept);
     if (type == input.getType() && type.hasStaticShape())
       return input;
+    // MLIR refuses even an empty slice of a dimension that is known to be empty.
+    if (llvm::is_contained(type.getShape(), 0))
+      return tensor::EmptyOp::create(b, loc, kept, type.getElementType());
     return tensor::ExtractSliceOp::create(b, loc, type, input, box.offsets, box.sizes, box.strides);
   }
 
