@@ -224,8 +224,15 @@ private:
     // device 0 would make a context there.
     DeviceScope scope(devices[0].ordinal);
     threads->run([&](int64_t i) {
-      cudaSetDevice(devices[i].ordinal);
-      work(i);
+      auto select = [&]() -> absl::Status {
+        STREW_CHECK_CALL(cudaSetDevice, devices[i].ordinal);
+        return absl::OkStatus();
+      };
+      if (absl::Status status = select(); !status.ok())
+        fail(absl::Status(status.code(),
+                          absl::StrCat("rank ", settings.firstRank + i, ": ", status.message())));
+      else
+        work(i);
     });
   }
 
