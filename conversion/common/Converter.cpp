@@ -8,7 +8,9 @@
 
 #include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::strew {
 
@@ -354,7 +356,8 @@ LogicalResult Converter::convertGeneric(GenericOp op) {
   if (op.getNumResults() == 0)
     return op.hasPureTensorSemantics() && isMemoryEffectFree(op) ? success() : refuse(op);
 
-  if (isBlasProduct(op, options))
+  // The strides of an empty tensor may be zero, which no matrix has.
+  if (isBlasProduct(op, options) && !llvm::is_contained(op.getStaticLoopRanges(), 0))
     convertProduct(op);
   else if (!isPointwise(op))
     convertReduction(op);
