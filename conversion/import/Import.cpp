@@ -35,6 +35,14 @@ static void upgradeMap(linalg::MapOp op) {
     op->insertOperands(op->getNumOperands(), op->getOperands().back());
 }
 
+/// jaxlib leaves such a cast between an unsigned tensor and the signless one that linalg uses.
+static void importSignCast(UnrealizedConversionCastOp op) {
+  if (op->getNumOperands() != 1 || op->getNumResults() != 1 ||
+      !tensor::BitcastOp::areCastCompatible(op->getOperandTypes(), op->getResultTypes()))
+    return;
+  IRRewriter(op).replaceOpWithNewOp<tensor::BitcastOp>(op, op.getType(0), op.getOperand(0));
+}
+
 static LogicalResult importBarrier(RewriterBase &rewriter, Operation *op) {
   if (op->getNumOperands() == 0 && op->getNumResults() == 0)
     rewriter.eraseOp(op);
@@ -76,6 +84,7 @@ static LogicalResult importModule(ModuleOp module) {
   module.walk(upgradeMap);
   if (failed(verify(module)))
     return failure();
+  module.walk(importSignCast);
   if (!module.getContext()->getLoadedDialect("sdy") && findOps(module, isStandIn).empty())
     return success();
   if (failed(importShardings(module)))

@@ -93,6 +93,17 @@ static llvm::Expected<LoadedLibrary> load(StringRef object) {
       llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create();
   if (!jit)
     return jit.takeError();
+  // The JIT sees only global symbols, which leaves out those of a library that was opened locally.
+  llvm::Expected<std::set<std::string>> libraries = librariesFor(object);
+  if (!libraries)
+    return libraries.takeError();
+  for (const std::string &path : *libraries) {
+    llvm::Expected<llvm::orc::JITDylib &> library =
+        (*jit)->loadPlatformDynamicLibrary(path.c_str());
+    if (!library)
+      return library.takeError();
+    (*jit)->getMainJITDylib().addToLinkOrder(*library);
+  }
   if (llvm::Error error = (*jit)->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
     return std::move(error);
   llvm::Expected<llvm::orc::ExecutorAddr> address = (*jit)->lookup(::strew::abi::kLibrarySymbol);

@@ -124,6 +124,30 @@ def test_pieces_round_trip(element, dtype, placements):
     np.testing.assert_array_equal(program(x), x)
 
 
+def test_code_that_calls_libgcc():
+    """Python does not have that library among its global symbols."""
+    text = """
+    func.func @main(%first: i1, %a: bf16, %b: bf16) -> tensor<3xbf16> {
+      %chosen = arith.select %first, %a, %b : bf16
+      %y = tensor.splat %chosen : tensor<3xbf16>
+      return %y : tensor<3xbf16>
+    }"""
+    assert strew.compile(text)(False, *map(ml_dtypes.bfloat16, [1, 2])).tolist() == [2, 2, 2]
+
+
+def test_unsigned_arguments():
+    text = """
+    func.func @main(%x: tensor<5xui8>) -> tensor<5xf32> {
+      %bits = builtin.unrealized_conversion_cast %x : tensor<5xui8> to tensor<5xi8>
+      %y = arith.uitofp %bits : tensor<5xi8> to tensor<5xf32>
+      return %y : tensor<5xf32>
+    }"""
+    x = np.uint8([0, 1, 127, 128, 255])
+    np.testing.assert_array_equal(
+        strew.compile(text, mesh={"a": 2}, placements={"x": "S(0)"})(x), x
+    )
+
+
 def test_placed_state_is_updated_in_place():
     text = """
     func.func @main(%total: tensor<5xf32>, %step: f32) -> (tensor<5xf32> {strew.alias = 0}) {

@@ -85,6 +85,8 @@ FUNCTIONS = {
     ),
     "while": lambda x, _: jax.lax.while_loop(lambda y: (y * y).sum() < 1e3, lambda y: 2 * y, x),
     "cond": lambda x, i: jax.lax.cond(i[0] > 3, jnp.sin, jnp.cos, x),
+    "unsigned": lambda x, i: x[:20] * i.astype(jnp.uint8)[:, None],
+    "bfloat16": lambda x, i: jnp.zeros_like(x, jnp.bfloat16).at[i].add(1).astype(jnp.float32),
     "argmax": lambda x, _: x.argmax(axis=0),
     "cumsum": lambda x, _: x.cumsum(axis=0),
 }
