@@ -37,8 +37,8 @@ private:
   void bindCarried(ValueRange values, ValueRange scalars, ArrayRef<host::View> carried);
   /// Puts each tensor in its slot, as if all at once.
   void fillSlots(ArrayRef<OpOperand *> operands);
-  void pack(Value tensor, SmallVectorImpl<Value> &scalars);
-  void unpack(Value tensor, ValueRange &scalars);
+  void pack(Value value, SmallVectorImpl<Value> &scalars);
+  void unpack(Value value, ValueRange &scalars);
 
   LogicalResult convert(Operation *op);
   LogicalResult convertScalar(Operation *op);
@@ -61,9 +61,9 @@ private:
   /// is stored, or has now been stored in `stored`, so that the op must make a view.
   bool reindexLazily(Operation *op, ArrayRef<OpFoldResult> sizes, host::View &stored);
   void defineFused(Operation *op, ArrayRef<OpFoldResult> sizes);
-  void define(Value value, host::View view) { memory.define(value, Tensor::stored(view)); }
+  void define(Value value, const host::View &view) { memory.define(value, Tensor::stored(view)); }
   /// The tensor dense in `order`: where it is, or else copied to a place that suits `result`.
-  host::View densified(Value tensor, Value result, ArrayRef<int64_t> order = {});
+  host::View densified(Value value, Value result, ArrayRef<int64_t> order = {});
   /// Where to compute `result` by overwriting `init`: in its buffer if that is free. The caller
   /// stores `init` there, which does nothing in that case.
   host::View placeUpdate(Value init, Value result);

@@ -44,8 +44,7 @@ private:
 };
 
 /// The sizes of a `strew.view`'s result. There are none if an operand is yet to be computed.
-std::optional<Indices> reshapedSizes(Memory &memory, Operation *view,
-                                     ArrayRef<OpFoldResult> source);
+std::optional<Indices> reshapedSizes(Memory &memory, Operation *op, ArrayRef<OpFoldResult> source);
 
 } // namespace mlir::strew
 

@@ -2,6 +2,7 @@
 #include "conversion/common/Strides.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace mlir::strew {
 

@@ -5,6 +5,8 @@
 
 #include "conversion/common/StageBuilder.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 #include <array>
 
 namespace mlir::strew {

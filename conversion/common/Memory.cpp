@@ -8,7 +8,9 @@ namespace mlir::strew {
 
 using host::View;
 
-Tensor Tensor::stored(View view) { return {Kind::Stored, view.sizes, view, {}, {view.base}}; }
+Tensor Tensor::stored(const View &view) {
+  return {Kind::Stored, view.sizes, view, {}, {view.base}};
+}
 
 OpFoldResult Memory::index(OpFoldResult source) const {
   if (auto value = dyn_cast<Value>(source))

@@ -32,7 +32,7 @@ struct Tensor {
   /// The buffers that its elements come from.
   SmallVector<Value, 2> reads;
 
-  static Tensor stored(host::View view);
+  static Tensor stored(const host::View &view);
   bool isStored() const { return kind == Kind::Stored; }
 };
 

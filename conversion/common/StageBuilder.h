@@ -20,7 +20,7 @@ public:
   ArrayRef<host::View> inputs() const { return inputViews; }
   host::View inLoops(const host::View &view, AffineMap map);
 
-  Value elementAt(Value tensor, const Point &point);
+  Value elementAt(Value value, const Point &point);
   Value read(const host::View &view, const Point &point);
   /// What the body of `op` yields, at the stage's own loops. If `reduces`, the inits' arguments are
   /// the stage's accumulators.
@@ -65,10 +65,10 @@ Point pointInSliced(Memory &memory, OffsetSizeAndStrideOpInterface slice,
 void emitCopy(Memory &memory, const host::View &source, const host::View &target);
 
 /// Writes a tensor's elements to `target`, which may be one that it reads.
-void emitStore(Memory &memory, Value tensor, const host::View &target);
+void emitStore(Memory &memory, Value value, const host::View &target);
 
 /// The tensor in memory: where it is, or else in a new temporary.
-host::View storedView(Memory &memory, Value tensor);
+host::View storedView(Memory &memory, Value value);
 
 } // namespace mlir::strew
 

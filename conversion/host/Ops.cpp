@@ -68,10 +68,10 @@ Value View::create(OpBuilder &builder, Location location) const {
                                 staticStrides);
 }
 
-Value rootOf(Value value) {
-  while (isa_and_nonnull<ViewOp, AdvanceOp>(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
-  return value;
+Value rootOf(Value viewOrPointer) {
+  while (isa_and_nonnull<ViewOp, AdvanceOp>(viewOrPointer.getDefiningOp()))
+    viewOrPointer = viewOrPointer.getDefiningOp()->getOperand(0);
+  return viewOrPointer;
 }
 
 LogicalResult ViewOp::verify() {
