@@ -8,6 +8,7 @@
 #include "transforms/report/Causes.h"
 #include "transforms/report/Report.h"
 #include "transforms/solve/AutoShard.h"
+#include "transforms/solve/Loops.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -44,22 +45,17 @@ public:
   Sharder(const SpmdOptions &options, Hardware hardware, std::optional<int64_t> memoryLimit)
       : options(options), hardware(std::move(hardware)), memoryLimit(memoryLimit) {}
 
-  LogicalResult run(func::FuncOp function) {
-    if (!isToBePartitioned(function)) {
-      if (options.reports && !function.isExternal() && function.isPublic())
-        options.reports->push_back(makeReport(function, hardware));
-      return success();
-    }
+  LogicalResult run(func::FuncOp function, bool mayUnhoist = true) {
+    if (!isToBePartitioned(function))
+      return function.isExternal() ? success() : checkLocal(function);
     FailureOr<Graph> built = Graph::build(function);
     if (failed(built))
       return failure();
     const Graph &graph = built.value();
-    for (Operation *op : graph.opsWithoutRule)
-      if (!op->hasAttr(kResultShardingsAttr))
-        emitWarning(op->getLoc()) << "'" << op->getName()
-                                  << "' has no sharding rule, so it runs replicated";
-
     CostModel model{graph.mesh, hardware, options.widenReductions, options.noImplicitCollectives};
+    if (memoryLimit && mayUnhoist && unhoistIfNeeded(graph, model, *memoryLimit))
+      return run(function, /*mayUnhoist=*/false);
+    warn(graph);
     Catalog catalog(graph, model);
     bool solves = options.solves || memoryLimit;
     FailureOr<Solution> solved = solves ? autoShard(graph, catalog, model, memoryLimit)
@@ -80,6 +76,39 @@ public:
   }
 
 private:
+  void warn(const Graph &graph) const {
+    for (Operation *op : graph.opsWithoutRule)
+      if (!op->hasAttr(kResultShardingsAttr))
+        emitWarning(op->getLoc()) << "'" << op->getName()
+                                  << "' has no sharding rule, so it runs replicated";
+    auto axes = llvm::to_vector(hardware.axisLinks.keys());
+    llvm::sort(axes);
+    for (StringRef axis : axes)
+      if (!llvm::is_contained(graph.mesh.names, axis))
+        emitWarning(graph.function->getLoc())
+            << "the hardware profile has figures for axis '" << axis << "', which mesh "
+            << graph.meshName << " lacks";
+    if (memoryLimit && llvm::any_of(graph.nets, [](const Net &net) {
+          return !cast<ShapedType>(net.value.getType()).hasStaticShape();
+        }))
+      emitWarning(graph.function->getLoc())
+          << "the memory limit holds only while dynamic sizes are at most " << kNominalSize;
+  }
+
+  /// A local program leaves nothing to choose, but must still fit.
+  LogicalResult checkLocal(func::FuncOp function) const {
+    if (!memoryLimit && !options.reports)
+      return success();
+    Report report = makeReport(function, hardware);
+    if (memoryLimit && report.peakBytes > *memoryLimit)
+      return emitError(function.getLoc())
+             << "this local program needs " << report.peakBytes
+             << " bytes a rank, more than the limit of " << *memoryLimit;
+    if (options.reports && function.isPublic())
+      options.reports->push_back(std::move(report));
+    return success();
+  }
+
   LogicalResult explain(const Graph &graph, ArrayRef<Strategy> strategies,
                         const LocalFunction &local, std::optional<double> gap) {
     if (!options.reports && !options.explains && !options.noImplicitCollectives)

@@ -111,6 +111,42 @@ def test_a_saved_plan_gives_the_same_local_program(compile_text, plan, layers):
     assert compile_text(saved, flags[0], "--emit=spmd").stdout == local
 
 
+def test_a_loop_gathers_for_itself_when_hoisting_does_not_fit(plan):
+    body = "".join(
+        f"%g{i} = strew.matmul %h{i}, %w{i} : (!x, !w0) -> !x\n"
+        f"%h{i + 1} = strew.redistribute %g{i} to <@mesh, [shard(0)]> : !x\n"
+        for i in range(4)
+    )
+    text = program(
+        "dp = 4",
+        ["x: 4096x2048xf32 @ shard(0)", *(f"w{i}: 2048x2048xf32 @ shard(0)" for i in range(4))],
+        ["y: 4096x2048xf32 @ shard(0)"],
+        f"""%c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %c8 = arith.constant 8 : index
+        %y = scf.for %i = %c0 to %c8 step %c1 iter_args(%h0 = %x) -> !x {{
+          {body} scf.yield %h4 : !x
+        }}""",
+    )
+    assert [c["count"] for c in plan(text, "--auto")["collectives"]] == [1] * 4
+    tight = plan(text, "--memory-limit=72MiB")
+    assert tight["peak_bytes"] <= 72 * 2**20
+    assert [(c["kind"], c["count"]) for c in tight["collectives"]] == [("all_gather", 8)] * 4
+
+
+def test_a_local_program_must_fit_too(compile_text):
+    local = compile_text(MATMUL, "--emit=spmd").stdout
+    done = compile_text(local, "--memory-limit=1", "--emit=spmd")
+    assert done.returncode == 1
+    assert "more than the limit of 1" in done.stderr
+
+
+def test_a_limit_on_dynamic_sizes_is_qualified(compile_text):
+    done = compile_text(MATMUL.replace("<8x", "<?x"), "--memory-limit=1GiB", "--emit=spmd")
+    assert done.returncode == 0
+    assert "holds only while dynamic sizes are at most 1024" in done.stderr
+
+
 def test_a_cause_names_both_annotations(plan):
     (collective,) = plan(MATMUL)["collectives"]
     assert (collective["from"], collective["to"]) == ("partial(sum)", "replicate")

@@ -102,7 +102,10 @@ static Hardware readProfile(const json::Value &profile, std::string &fault) {
   hardware.flops = fields.number("flops");
   hardware.memoryBandwidth = fields.number("memory_bandwidth");
   hardware.link = {fields.number("link_bandwidth"), fields.number("link_latency")};
-  hardware.nodeSize = static_cast<int64_t>(std::min(fields.number("node_size", 0), 1e9));
+  double nodeSize = fields.number("node_size", 0);
+  if (nodeSize != std::floor(nodeSize))
+    fields.fail("'node_size' must be a whole number");
+  hardware.nodeSize = static_cast<int64_t>(std::clamp(nodeSize, 0.0, 1e9));
   hardware.network = {fields.number("network_bandwidth", hardware.link.bandwidth),
                       fields.number("network_latency", hardware.link.latency)};
   if (const json::Value *axes = fields.find("axes")) {
