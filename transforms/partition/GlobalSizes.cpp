@@ -124,11 +124,11 @@ void GlobalSizes::infer(Operation *op, const Rule &rule, ArrayRef<OpOperand *> u
     checkView(view);
 }
 
-void GlobalSizes::complete(Value tensor, Value piece) {
+void GlobalSizes::complete(Value tensor, Value local) {
   if (auto found = known.find(tensor); found != known.end())
     for (auto [dim, size] : llvm::enumerate(found->second))
       if (!size)
-        size = tensor::DimOp::create(b, b.loc, piece, static_cast<int64_t>(dim)).getResult();
+        size = tensor::DimOp::create(b, b.loc, local, static_cast<int64_t>(dim)).getResult();
 }
 
 Value GlobalSizes::sizeAt(Value tensor, Value index) {

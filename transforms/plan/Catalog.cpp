@@ -146,12 +146,12 @@ Catalog::RouteSummary Catalog::route(RankedTensorType type, ShardingId from, Sha
   return entry->second;
 }
 
-double Catalog::bytes(RankedTensorType type, ShardingId id) {
-  auto [entry, isNew] = sizes.try_emplace({type, id});
+double Catalog::bytes(RankedTensorType type, ShardingId sharding) {
+  auto [entry, isNew] = sizes.try_emplace({type, sharding});
   if (isNew)
-    entry->second = localElements(shardings[id], type.getShape()) *
-                    static_cast<double>(
-                        getElementBytes(model.localElement(type.getElementType(), shardings[id])));
+    entry->second = localElements(shardings[sharding], type.getShape()) *
+                    static_cast<double>(getElementBytes(
+                        model.localElement(type.getElementType(), shardings[sharding])));
   return entry->second;
 }
 

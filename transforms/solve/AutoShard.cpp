@@ -227,7 +227,7 @@ private:
   }
 
   /// The solver's model of memory is off by some bytes, so its limit moves by the error last seen.
-  void chooseExactly(Plan around, bool minimisesPeak) {
+  void chooseExactly(const Plan &around, bool minimisesPeak) {
     constexpr int kMostCorrections = 4;
     Candidates candidates = gatherCandidates(around);
     auto [problem, choices] = folded.formulate(candidates);

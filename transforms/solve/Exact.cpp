@@ -209,12 +209,12 @@ static double getPlainBound(const ChoiceProblem &problem) {
 }
 
 ExactAnswer solveExactly(const ChoiceProblem &problem, std::span<const int> start,
-                         const ExactQuery &given) {
+                         const ExactQuery &query) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   // HiGHS's tolerances are absolute, so the start is scaled to these.
   constexpr double kScaledCost = 1e4;
   constexpr double kScaledPeak = 1e3;
-  ExactQuery query = given;
+  ExactQuery rows = query;
   ExactAnswer best{{start.begin(), start.end()},
                    problem.peakOf(start).bytes <= query.limit,
                    getPlainBound(problem)};
@@ -229,10 +229,10 @@ ExactAnswer solveExactly(const ChoiceProblem &problem, std::span<const int> star
     double ceiling = best.fits && !query.minimisesPeak ? problem.costOf(best.choices) : kInfinity;
     std::optional<double> slack = 0.0;
     std::vector<int> choices = solve(
-        problem, best.choices, getLoadedVariables(problem, query.steps),
+        problem, best.choices, getLoadedVariables(problem, rows.steps),
         [&](const ChoiceProblem &rest, std::span<const int> variables, std::vector<int> &labels) {
           slack =
-              Program(rest, variables, problem, query, ceiling).solve(labels, costScale, byteScale);
+              Program(rest, variables, problem, rows, ceiling).solve(labels, costScale, byteScale);
         });
     if (!slack)
       break;
@@ -245,11 +245,11 @@ ExactAnswer solveExactly(const ChoiceProblem &problem, std::span<const int> star
       best.choices = std::move(choices);
       best.fits = true;
     }
-    if ((fits && !query.minimisesPeak) || std::ranges::count(query.steps, peak.step) > 0)
+    if ((fits && !query.minimisesPeak) || std::ranges::count(rows.steps, peak.step) > 0)
       break;
-    query.steps.push_back(peak.step);
+    rows.steps.push_back(peak.step);
   }
-  best.steps = std::move(query.steps);
+  best.steps = std::move(rows.steps);
   return best;
 }
 
