@@ -26,7 +26,7 @@ dev_bench() {
     all | compile | solve | library | time | peers)
       ensure_peer XLA_PYTHON python=3.12 jax=0.10.2 'jaxlib=0.10.2=cpu*'
       ;;&
-    all | time | peers) ensure_peer DTENSOR_PYTHON python=3.12 pytorch-cpu=2.14.1 numpy ;;
+    all | time | peers) ensure_peer DTENSOR_PYTHON pytorch-cpu=2.14.1 numpy ;;
   esac
   [[ -n ${STREW_BIN:-} ]] || dev_build --show_result=0 >&2
   STREW_BIN=${STREW_BIN:-$STREW_ROOT/bazel-bin/tools} PYTHONPATH=$STREW_ROOT \
