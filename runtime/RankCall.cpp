@@ -144,7 +144,7 @@ const abi::Services &ServiceTable::get() {
 absl::Status querySizes(decltype(abi::EntryCode::workspaceSize) query, int64_t rank,
                         int64_t workerCount, std::span<const int64_t> sizes, int64_t *answer) {
   Frame frame{{&ServiceTable::get(), rank, workerCount, 0}};
-  const absl::Status status = frame.take(query(&frame, sizes.data(), answer));
+  absl::Status status = frame.take(query(&frame, sizes.data(), answer));
   if (status.ok())
     return status;
   return invalid("the sizes ", shapeText(sizes), " do not suit the program: ", status.message());
