@@ -151,8 +151,8 @@ LogicalResult mlir::strew::verifyCollective(CollectiveOpInterface op, SymbolTabl
   return success();
 }
 
-LogicalResult ExchangeOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return verifyCollective(*this, symbols);
+LogicalResult ExchangeOp::verifySymbolUses(SymbolTableCollection &symbolTable) {
+  return verifyCollective(*this, symbolTable);
 }
 
 LogicalResult LocalSliceOp::verifySymbolUses(SymbolTableCollection &) {
@@ -172,8 +172,8 @@ OpFoldResult LocalSliceOp::fold(FoldAdaptor) {
   return {};
 }
 
-LogicalResult AxisIndexOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  auto mesh = symbols.lookupNearestSymbolFrom<MeshOp>(*this, getMeshAttr());
+LogicalResult AxisIndexOp::verifySymbolUses(SymbolTableCollection &symbolTable) {
+  auto mesh = symbolTable.lookupNearestSymbolFrom<MeshOp>(*this, getMeshAttr());
   if (!mesh)
     return emitOpError() << getMeshAttr() << " does not name a strew.mesh";
   if (!llvm::is_contained(mesh.getAxisNames(), getAxisAttr()))

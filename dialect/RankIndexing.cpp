@@ -24,8 +24,8 @@ IndexValue::IndexValue(OpBuilder &builder, Location loc, OpFoldResult index)
     value = cast<Value>(index);
 }
 
-OpFoldResult IndexValue::get(Builder &attributes) const {
-  return value ? OpFoldResult(value) : attributes.getIndexAttr(constant);
+OpFoldResult IndexValue::get(Builder &builder) const {
+  return value ? OpFoldResult(value) : builder.getIndexAttr(constant);
 }
 
 Value IndexValue::materialize() const {

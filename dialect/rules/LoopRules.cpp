@@ -215,7 +215,7 @@ private:
     }
   }
 
-  void addLinearity(std::vector<int> tensors) {
+  void addLinearity(const std::vector<int> &tensors) {
     for (Combiner in : {Combiner::Sum, Combiner::Max, Combiner::Min, Combiner::Prod}) {
       if (std::optional<PartialFlow> flow = trace(tensors, in)) {
         Linearity &linearity = rule.linearities.emplace_back(in, flow->out, tensors);
@@ -244,7 +244,7 @@ private:
       for (auto [bit, tensor] : llvm::enumerate(read))
         if (subset >> bit & 1)
           tensors.push_back(tensor);
-      addLinearity(std::move(tensors));
+      addLinearity(tensors);
     }
   }
 

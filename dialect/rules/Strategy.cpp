@@ -110,10 +110,11 @@ static std::optional<Roles> canonicalRoles(const Rule &rule, const Roles &roles)
 }
 
 std::optional<Strategy> applyRoles(const Rule &rule, Roles roles) {
-  std::optional<Roles> canonical = canonicalRoles(rule, roles);
+  Strategy strategy{std::move(roles)};
+  std::optional<Roles> canonical = canonicalRoles(rule, strategy.roles);
   if (!canonical)
     return std::nullopt;
-  Strategy strategy{std::move(*canonical)};
+  strategy.roles = std::move(*canonical);
   for (const Placement &role : strategy.roles.placements)
     if (role.isShard() && !llvm::is_contained(strategy.shifted, role.dim) &&
         isShifted(rule, role.dim, strategy.roles.cutsOf(role.dim)))

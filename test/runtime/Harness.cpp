@@ -145,17 +145,17 @@ void forEachIndex(const Shape &shape, const std::function<void(const Shape &)> &
   }
 }
 
-Array::Array(abi::ElementType type, Shape sizes, Random *random)
-    : type(type), shape(std::move(sizes)), strides(shape.size()) {
-  std::vector<size_t> innermostFirst(shape.size());
+Array::Array(abi::ElementType type, Shape shape, Random *random)
+    : type(type), shape(std::move(shape)), strides(this->shape.size()) {
+  std::vector<size_t> innermostFirst(this->shape.size());
   std::iota(innermostFirst.rbegin(), innermostFirst.rend(), 0);
   if (random && draw(*random, 0, 2) > 0)
     std::ranges::shuffle(innermostFirst, *random);
   int64_t stride = random && draw(*random, 0, 9) == 0 ? 2 : 1;
   for (size_t dim : innermostFirst) {
     strides[dim] = stride;
-    stride =
-        stride * std::max<int64_t>(shape[dim], 1) + (random && draw(*random, 0, 3) == 0 ? 3 : 0);
+    stride = stride * std::max<int64_t>(this->shape[dim], 1) +
+             (random && draw(*random, 0, 3) == 0 ? 3 : 0);
   }
   bytes.assign(stride * type.bytes(), kGap);
 }
