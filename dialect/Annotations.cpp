@@ -2,6 +2,8 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/ExtensionOps.h"
+#include "dialect/Likely.h"
+#include "dialect/Limits.h"
 #include "dialect/Verifiers.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -152,8 +154,20 @@ LogicalResult StrewDialect::verifyOperationAttribute(Operation *op, NamedAttribu
     return verifyShardingOf(op->getResult(0).getType(), attribute.getValue(), op,
                             [&] { return op->emitOpError(); });
   }
+  if (name == kLikelyAttr) {
+    auto view = dyn_cast<ViewOp>(op);
+    if (view ? view.getSizes().empty() : op->getName().getStringRef() != "scf.if")
+      return op->emitOpError() << "'" << name << "' belongs on a view with sizes, or on an scf.if";
+    return success();
+  }
   if (name == kRuleAttr)
     return verifyRuleAttribute(op, attribute.getValue());
+  if (name == kMemoryLimitAttr) {
+    auto bytes = dyn_cast<IntegerAttr>(attribute.getValue());
+    if (!isa<FunctionOpInterface>(op) || !bytes || !bytes.getType().isSignlessInteger(64))
+      return op->emitOpError() << "'" << name << "' must be an i64, on a function";
+    return success();
+  }
   if (name == kPartitionedAttr) {
     auto mesh = dyn_cast<FlatSymbolRefAttr>(attribute.getValue());
     if (!isa<FunctionOpInterface>(op) || !mesh ||

@@ -28,6 +28,7 @@ void StrewDialect::registerAttributes() {
 
 /// Keeps sums and products of group counts, units and rank counts within 64 bits.
 constexpr int64_t kMaxCount = int64_t{1} << 40;
+constexpr size_t kMaxParts = 64;
 
 namespace {
 
@@ -61,6 +62,8 @@ LogicalResult PlacementAttr::verify(function_ref<InFlightDiagnostic()> emitError
     return emitError() << "a placement has groups or a unit, not both";
   if (kind == PlacementKind::Split && (parts.empty() || parts.size() != sizes.size()))
     return emitError() << "a split needs one size for each of its parts";
+  if (parts.size() > kMaxParts)
+    return emitError() << "a split has more than " << kMaxParts << " parts";
   return success();
 }
 

@@ -9,6 +9,8 @@
 #include "llvm/ADT/StringExtras.h"
 
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #define GET_OP_CLASSES
 #include "dialect/ExtensionOps.cpp.inc"
@@ -21,9 +23,35 @@ void registerExtensionOps(Dialect &dialect) {
   RegisteredOperationName::insert<PerRankYieldOp>(dialect);
 }
 
-/// Checks that each of `pieces` is what its sharding leaves of its tensor in `wholes`.
+/// The axes whose placement is of `kind`.
+static AxisSet axesThatAre(PlacementKind kind, ShardingAttr sharding) {
+  AxisSet axes;
+  for (auto [axis, placement] : llvm::enumerate(sharding.getPlacements().take_front(axes.size())))
+    axes[axis] = placement.getKind() == kind;
+  return axes;
+}
+
+/// The axes on which `sharding` divides a tensor or makes it partial.
+static AxisSet usedAxes(ShardingAttr sharding) {
+  return axesThatAre(PlacementKind::Shard, sharding) |
+         axesThatAre(PlacementKind::Partial, sharding) |
+         axesThatAre(PlacementKind::Split, sharding);
+}
+
+static AxisSet closedAxes(ShardingAttr sharding) {
+  return usedAxes(sharding) | axesThatAre(PlacementKind::Replicate, sharding);
+}
+
+Sharding resolveEdge(ShardingAttr edge, const Mesh &mesh, ArrayRef<int64_t> shape) {
+  Sharding sharding = edge.resolveLiterally(mesh, std::ssize(shape));
+  std::erase_if(sharding.placements, [](const Placement &p) { return p.isOpen(); });
+  return canonicalize(std::move(sharding), shape);
+}
+
+/// Checks that each of `pieces` is what its sharding leaves of its tensor in `wholes`. Shardings
+/// may be open only on the whole axes `open`.
 static LogicalResult verifyPieces(Operation *op, StringRef what, TypeRange wholes,
-                                  ArrayAttr shardings, TypeRange pieces) {
+                                  ArrayAttr shardings, TypeRange pieces, AxisSet open = {}) {
   if (shardings.size() != wholes.size() || pieces.size() != wholes.size())
     return op->emitOpError() << "needs a sharding and a piece for each of its " << wholes.size()
                              << " " << what << "s";
@@ -36,9 +64,10 @@ static LogicalResult verifyPieces(Operation *op, StringRef what, TypeRange whole
     if (failed(verifySharding(sharding, op, whole.getShape(), error)))
       return failure();
     Mesh mesh = getMesh(op, sharding.getMesh());
-    if (sharding.resolveLiterally(mesh, whole.getRank()).isOpen())
-      return error() << "a placement cannot be open here";
-    Sharding resolved = sharding.resolve(mesh, whole.getShape());
+    for (const Placement &placement : sharding.resolveLiterally(mesh, whole.getRank()).placements)
+      if (placement.isOpen() && !open[placement.axis.axis])
+        return error() << "a placement cannot be open here";
+    Sharding resolved = resolveEdge(sharding, mesh, whole.getShape());
     if (resolved.combiner() == Combiner::Sum && whole.getElementType().isFloat(16))
       return error() << "a partial sum must be of floats wider than 16 bits here";
     if (Type expected = whole.clone(commonLocalShape(resolved, whole.getShape()));
@@ -48,20 +77,86 @@ static LogicalResult verifyPieces(Operation *op, StringRef what, TypeRange whole
   return success();
 }
 
+ShardingAttr PerRankOp::getFirstEdge() {
+  ArrayAttr edges = getFrom().empty() ? getTo() : getFrom();
+  return edges.empty() ? nullptr : cast<ShardingAttr>(edges[0]);
+}
+
+AxisSet PerRankOp::getManualAxes() {
+  auto outer = (*this)->getParentOfType<PerRankOp>();
+  ShardingAttr edge = getFirstEdge();
+  return (edge ? closedAxes(edge) : ~AxisSet()) | (outer ? outer.getManualAxes() : AxisSet());
+}
+
+/// Checks one side of a region: `inner` holds the pieces of `wholes`, and then their dynamic sizes.
+static LogicalResult verifyEdges(PerRankOp op, StringRef what, TypeRange wholes, ArrayAttr edges,
+                                 TypeRange inner) {
+  ShardingAttr first = op.getFirstEdge();
+  for (auto edge : edges.getAsRange<ShardingAttr>())
+    if (edge.getMesh() != first.getMesh() ||
+        axesThatAre(PlacementKind::Open, edge) != axesThatAre(PlacementKind::Open, first))
+      return op.emitOpError("must have one mesh, and the same axes open, at all of its edges");
+  if (failed(verifyPieces(op, what, wholes, edges, inner.take_front(wholes.size()),
+                          first ? axesThatAre(PlacementKind::Open, first) : AxisSet())))
+    return failure();
+  size_t dynamic = 0;
+  for (Type whole : wholes)
+    dynamic += cast<RankedTensorType>(whole).getNumDynamicDims();
+  TypeRange sizes = inner.drop_front(wholes.size());
+  if (sizes.size() != dynamic || !llvm::all_of(sizes, llvm::IsaPred<IndexType>))
+    return op.emitOpError() << "needs, after the pieces of its " << what << "s, an index for each "
+                            << "of their " << dynamic << " dynamic sizes";
+  return success();
+}
+
+/// Checks that an op of a region's body uses manual axes only by hand, and no others by hand.
+static LogicalResult verifyWithin(PerRankOp region, Operation *op) {
+  ShardingAttr edge = region.getFirstEdge();
+  AxisSet manual = region.getManualAxes();
+  bool isByHand = isa<CollectiveOpInterface, LocalSliceOp, ExternalOp, AxisIndexOp>(op);
+  AxisSet byHand;
+  AxisSet annotated;
+  bool isOnMesh = true;
+  for (NamedAttribute attribute : op->getAttrDictionary()) {
+    bool isOwn = isByHand && !op->getDiscardableAttr(attribute.getName());
+    attribute.getValue().walk([&](ShardingAttr sharding) {
+      (isOwn ? byHand : annotated) |= usedAxes(sharding);
+      isOnMesh &= !edge || sharding.getMesh() == edge.getMesh();
+    });
+  }
+  if (auto inner = dyn_cast<PerRankOp>(op); inner && inner.getFirstEdge())
+    annotated |= closedAxes(inner.getFirstEdge());
+  if (auto index = dyn_cast<AxisIndexOp>(op); index && edge) {
+    isOnMesh = index.getMeshAttr() == edge.getMesh();
+    Mesh mesh = getMesh(region, edge.getMesh());
+    for (auto [axis, name] : llvm::enumerate(mesh.names))
+      byHand[axis] = name == index.getAxis();
+  }
+  if (!isOnMesh)
+    return op->emitOpError() << "must be on the mesh of the strew.local around it, "
+                             << edge.getMesh();
+  if ((byHand & ~manual).any())
+    return op->emitOpError("uses an axis that the strew.local around it leaves automatic");
+  if ((annotated & manual).any())
+    return op->emitOpError(
+        "speaks of whole tensors on an axis on which strew.local has only pieces");
+  return success();
+}
+
 LogicalResult PerRankOp::verifySymbolUses(SymbolTableCollection &) {
   auto yield = getBody()->empty() ? nullptr : dyn_cast<PerRankYieldOp>(getBody()->back());
   if (!yield)
     return emitOpError("must end in strew.yield");
-  WalkResult nested = getBodyRegion().walk([](Operation *inner) -> WalkResult {
-    if (isa<PerRankOp, RedistributeOp>(inner) || inner->hasAttr(kShardingAttr))
-      return inner->emitOpError("speaks of whole tensors, but strew.local has only pieces");
-    return WalkResult::advance();
+  if (failed(verifyEdges(*this, "operand", getOperandTypes(), getFrom(),
+                         getBody()->getArgumentTypes())) ||
+      failed(verifyEdges(*this, "result", getResultTypes(), getTo(), yield.getOperandTypes())))
+    return failure();
+  WalkResult nested = getBodyRegion().walk<WalkOrder::PreOrder>([&](Operation *inner) {
+    if (failed(verifyWithin(*this, inner)))
+      return WalkResult::interrupt();
+    return isa<PerRankOp>(inner) ? WalkResult::skip() : WalkResult::advance();
   });
-  return success(
-      !nested.wasInterrupted() &&
-      succeeded(verifyPieces(*this, "operand", getOperandTypes(), getFrom(),
-                             getBody()->getArgumentTypes())) &&
-      succeeded(verifyPieces(*this, "result", getResultTypes(), getTo(), yield.getOperandTypes())));
+  return failure(nested.wasInterrupted());
 }
 
 LogicalResult ExternalOp::verifySymbolUses(SymbolTableCollection &) {

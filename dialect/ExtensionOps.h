@@ -3,6 +3,7 @@
 #ifndef STREW_DIALECT_EXTENSIONOPS_H
 #define STREW_DIALECT_EXTENSIONOPS_H
 
+#include "dialect/AxisSet.h"
 #include "dialect/Dialect.h"
 
 #define GET_OP_CLASSES
@@ -17,6 +18,9 @@ inline constexpr StringLiteral kRuleAttr = "strew.rule";
 SmallVector<StringRef> getRuleTerms(StringRef equation);
 
 LogicalResult verifyRuleAttribute(Operation *op, Attribute value);
+
+/// What an edge of a `strew.local` declares on the manual axes, in canonical form.
+Sharding resolveEdge(ShardingAttr edge, const Mesh &mesh, ArrayRef<int64_t> shape);
 
 void registerExtensionOps(Dialect &dialect);
 

@@ -13,8 +13,12 @@ def Strew_PerRankOp : Strew_Op<"local", [
   let summary = "A region that each rank runs on its own pieces";
   let description = [{
     As JAX's `shard_map` and PyTorch's `local_map`. The operands are placed as `from` says, and the
-    body gets the rank's pieces. What it yields is taken to lie as `to` says. The body is a part of
-    the local program, so it may hold collectives and `strew.axis_index`.
+    body gets the rank's pieces. What it yields is taken to lie as `to` says.
+
+    An axis that the edges leave open stays automatic: the body's tensors are whole on it, and
+    strew shards them as it does any others. The other axes are manual: on them the body may use
+    collectives and `strew.axis_index`. After the pieces, the body takes the global size of each
+    dynamic dimension of the operands, and yields that of each of the results.
 
     ```mlir
     %y = strew.local %x from [#strew.sharding<@mesh, [shard(0)]>]
@@ -25,17 +29,23 @@ def Strew_PerRankOp : Strew_Op<"local", [
     }
     ```
   }];
-  let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs, Strew_ShardingArrayAttr:$from,
+  let arguments = (ins Variadic<AnyRankedTensor>:$inputs, Strew_ShardingArrayAttr:$from,
                        Strew_ShardingArrayAttr:$to);
-  let results = (outs Variadic<AnyStaticShapeTensor>:$results);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let assemblyFormat =
       "$inputs `from` $from `to` $to attr-dict `:` functional-type(operands, results) $bodyRegion";
+  let extraClassDeclaration = [{
+    /// The first sharding of `from` and `to`, if there is one.
+    ShardingAttr getFirstEdge();
+    /// With those of the regions around it.
+    AxisSet getManualAxes();
+  }];
 }
 
 def Strew_PerRankYieldOp : Strew_Op<"yield", [Pure, HasParent<"PerRankOp">, Terminator]> {
-  let summary = "Gives the rank's pieces of the results of a `strew.local`";
-  let arguments = (ins Variadic<AnyRankedTensor>:$pieces);
+  let summary = "Gives the rank's pieces of the results of a `strew.local`, and their dynamic sizes";
+  let arguments = (ins Variadic<AnyTypeOf<[AnyRankedTensor, Index]>>:$pieces);
   let assemblyFormat = "attr-dict ($pieces^ `:` type($pieces))?";
 }
 

@@ -7,6 +7,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
+#include <string>
 
 namespace mlir::strew {
 
@@ -15,14 +17,20 @@ constexpr int64_t kMostDimensions = 48;
 /// Keeps counts of bytes within 64 bits.
 constexpr int kElementBits = 56;
 constexpr int kMostBrackets = 512;
+/// Fewer are left to the verifier, which knows whether the type is used.
+constexpr int64_t kMostWrittenDimensions = 1024;
+
+static std::string tooManyDimensions(int64_t count) {
+  return "a tensor has " + std::to_string(count) + " dimensions; the most is " +
+         std::to_string(kMostDimensions);
+}
 
 static LogicalResult verifyType(Type type, Location loc) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   if (!tensor)
     return success();
   if (tensor.getRank() > kMostDimensions)
-    return emitError(loc) << "a tensor has " << tensor.getRank() << " dimensions; the most is "
-                          << kMostDimensions;
+    return emitError(loc) << tooManyDimensions(tensor.getRank());
   // Empty and dynamic dimensions count as 1, since strides multiply the others regardless.
   int64_t room = int64_t{1} << kElementBits;
   for (int64_t size : tensor.getShape())
@@ -57,8 +65,17 @@ LogicalResult verifyLimits(Operation *root) {
           .wasInterrupted());
 }
 
-/// The offset of the first bracket that nests too deep, or `npos`.
-static size_t findDeepBracket(StringRef text) {
+namespace {
+
+struct Excess {
+  size_t offset;
+  std::string message;
+};
+
+} // namespace
+
+/// MLIR's parser recurses into brackets, and takes quadratic time over a list of dimensions.
+static std::optional<Excess> findExcess(StringRef text) {
   int depth = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     switch (text[at]) {
@@ -78,7 +95,12 @@ static size_t findDeepBracket(StringRef text) {
     case '{':
     case '<':
       if (!text.substr(at).starts_with("<=") && ++depth > kMostBrackets)
-        return at;
+        return Excess{at, "brackets nest more than " + std::to_string(kMostBrackets) + " deep"};
+      if (text[at] == '<')
+        if (auto count = static_cast<int64_t>(
+                text.slice(at, text.find_first_not_of("0123456789?x", at + 1)).count('x'));
+            count > kMostWrittenDimensions)
+          return Excess{at, tooManyDimensions(count)};
       break;
     case ')':
     case ']':
@@ -90,17 +112,18 @@ static size_t findDeepBracket(StringRef text) {
       break;
     }
   }
-  return StringRef::npos;
+  return std::nullopt;
 }
 
 LogicalResult verifyNesting(llvm::SourceMgr &sources, MLIRContext &context) {
   const llvm::MemoryBuffer &file = *sources.getMemoryBuffer(sources.getMainFileID());
-  size_t at = isBytecode(file) ? StringRef::npos : findDeepBracket(file.getBuffer());
-  if (at == StringRef::npos)
+  std::optional<Excess> excess = isBytecode(file) ? std::nullopt : findExcess(file.getBuffer());
+  if (!excess)
     return success();
-  auto [line, column] = sources.getLineAndColumn(SMLoc::getFromPointer(file.getBufferStart() + at));
+  auto [line, column] =
+      sources.getLineAndColumn(SMLoc::getFromPointer(file.getBufferStart() + excess->offset));
   return emitError(FileLineColLoc::get(&context, file.getBufferIdentifier(), line, column))
-         << "brackets nest more than " << kMostBrackets << " deep";
+         << excess->message;
 }
 
 } // namespace mlir::strew

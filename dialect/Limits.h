@@ -8,6 +8,9 @@
 
 namespace mlir::strew {
 
+/// On a function: the bytes a rank may hold, which bound how early a back end starts collectives.
+inline constexpr StringLiteral kMemoryLimitAttr = "strew.memory_limit";
+
 /// Checks the ranks and sizes of the tensors that an op takes and gives.
 LogicalResult verifyTensorLimits(Operation *op);
 

@@ -30,7 +30,9 @@ ParseResult mlir::strew::parseSources(OpAsmParser &parser, DenseI64ArrayAttr,
     llvm::append_range(allShapes, shape);
     return failure(parser.parseKeyword("at") ||
                    parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
-                     return parser.parseInteger(allOrigins.emplace_back());
+                     int64_t &origin = allOrigins.emplace_back(ShapedType::kDynamic);
+                     return succeeded(parser.parseOptionalQuestion()) ? ParseResult(success())
+                                                                      : parser.parseInteger(origin);
                    }));
   };
   if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Paren, parseSource))
@@ -48,7 +50,15 @@ void mlir::strew::printSources(OpAsmPrinter &printer, Operation *, DenseI64Array
   printer << " sources(";
   llvm::interleaveComma(llvm::seq(shapes.size() / rank), printer, [&](int64_t source) {
     printer.printDimensionList(shapes.asArrayRef().slice(source * rank, rank));
-    printer << " at [" << origins.asArrayRef().slice(source * rank, rank) << "]";
+    printer << " at [";
+    llvm::interleaveComma(origins.asArrayRef().slice(source * rank, rank), printer,
+                          [&](int64_t origin) {
+                            if (ShapedType::isDynamic(origin))
+                              printer << "?";
+                            else
+                              printer << origin;
+                          });
+    printer << "]";
   });
   printer << ")";
 }
@@ -69,11 +79,13 @@ LogicalResult ExchangeOp::verify() {
       !llvm::all_of(strides, isPositive) || !llvm::all_of(extents, isPositive))
     return emitOpError("needs a positive window stride and extent for each dimension, or none");
   for (auto [index, size] : llvm::enumerate(shapes)) {
+    if (!origins.empty() && ShapedType::isDynamic(origins[index]))
+      continue;
     bool isDynamic = ShapedType::isDynamic(getShape()[index % rank]);
     bool moves = (!origins.empty() && origins[index] != 0) ||
                  (!strides.empty() && (strides[index % rank] != 1 || extents[index % rank] != 1));
     if (isDynamic != ShapedType::isDynamic(size) || (isDynamic && moves))
-      return emitOpError("cannot shift, join or widen a dynamic dimension");
+      return emitOpError("cannot shift, join or widen a dynamic dimension from a static origin");
   }
   for (Value input : getInputs())
     if (getElementTypeOrSelf(input) != getType().getElementType())
@@ -94,14 +106,21 @@ static LogicalResult verifyLocalShape(Operation *op, Value value, ArrayRef<int64
 
 /// Checks the attributes that collectives and local slices share.
 template <typename Op>
-static LogicalResult verifyShardings(Op op, ArrayRef<int64_t> sourceShapes) {
+static LogicalResult verifyShardings(Op op, ArrayRef<int64_t> sourceShapes,
+                                     ArrayRef<int64_t> sourceOrigins = {}) {
   ArrayRef<int64_t> shape = op.getShape();
   auto error = [&] { return op->emitOpError(); };
   for (int64_t size : llvm::concat<const int64_t>(shape, sourceShapes))
     if (size < 0 && ShapedType::isStatic(size))
       return error() << "has a negative size";
-  if (op.getSizes().size() != static_cast<size_t>(llvm::count_if(shape, ShapedType::isDynamic)))
-    return error() << "needs one size for each dynamic dimension of the global shape";
+  size_t placed = 0;
+  for (auto [size, origin] : llvm::zip(sourceShapes, sourceOrigins))
+    if (ShapedType::isDynamic(origin))
+      placed += ShapedType::isDynamic(size) ? 2 : 1;
+  if (op.getSizes().size() != placed + llvm::count_if(shape, ShapedType::isDynamic))
+    return error() << "needs one size for each dynamic dimension of the global shape"
+                   << (placed > 0 ? ", and then " + std::to_string(placed) + " for its sources"
+                                  : "");
   if (op.getFrom().getMesh() != op.getTo().getMesh())
     return error() << "must stay on one mesh";
   do {
@@ -123,8 +142,10 @@ static LogicalResult verifyPieces(Operation *op, ValueRange inputs, const Transf
 
 LogicalResult mlir::strew::verifyCollective(CollectiveOpInterface op, SymbolTableCollection &) {
   auto exchange = dyn_cast<ExchangeOp>(*op);
-  if (failed(verifyShardings(op, exchange ? exchange.getSourceShapes().value_or(op.getShape())
-                                          : op.getShape())))
+  if (failed(exchange && exchange.getSourceShapesAttr()
+                 ? verifyShardings(op, exchange.getSourceShapesAttr().asArrayRef(),
+                                   exchange.getSourceOriginsAttr().asArrayRef())
+                 : verifyShardings(op, op.getShape())))
     return failure();
   Transfer transfer = getTransfer(op);
   if (failed(verifyPieces(op, op.getInputs(), transfer)))

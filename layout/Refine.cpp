@@ -3,6 +3,7 @@
 #include "layout/Mesh.h"
 #include "layout/Ownership.h"
 #include "layout/Sharding.h"
+#include "layout/SourceNumbers.h"
 #include "layout/Transfer.h"
 
 #include <algorithm>
@@ -284,6 +285,8 @@ Axes exchangeAxes(const Transfer &transfer) {
     }
     lost.insert(lost.end(), cuts.begin(), cuts.end());
   }
+  if (countSourceNumbers(transfer) > 0)
+    return axesOf(lost);
   // Shifted dimensions are static, so whether anything crosses ranks does not depend on the others.
   Transfer trial = transfer.withSizes(Shape(transfer.shape.size(), 1));
   trial.axes = axesOf(lost);

@@ -52,7 +52,8 @@ Transfer Transfer::withSizes(ShapeRef sizes) const {
       continue;
     sized.shape[dim] = sizes[next++];
     for (Source &source : sized.sources)
-      source.shape[dim] = sized.shape[dim];
+      if (source.shape[dim] == kDynamic)
+        source.shape[dim] = sized.shape[dim];
   }
   return sized;
 }

@@ -41,6 +41,13 @@ static std::string nameOfDescriptor(int descriptor) {
   return "/proc/self/fd/" + std::to_string(descriptor);
 }
 
+/// Its descriptor, or -1 for any other path.
+static int standardStream(const std::string &path) {
+  if (path == "/dev/stdout")
+    return STDOUT_FILENO;
+  return path == "/dev/stderr" ? STDERR_FILENO : -1;
+}
+
 OutputFile::~OutputFile() {
   if (descriptor >= 0)
     close(descriptor);
@@ -63,7 +70,7 @@ FileError OutputFile::open(const std::string &name) {
     errno = EISDIR;
     return failure();
   }
-  if (exists && (!S_ISREG(old.st_mode) || path == "/dev/stdout" || path == "/dev/stderr")) {
+  if (exists && (!S_ISREG(old.st_mode) || standardStream(path) >= 0)) {
     descriptor = memfd_create("strew-output", MFD_CLOEXEC);
     return descriptor < 0 ? failure() : std::nullopt;
   }
@@ -129,7 +136,9 @@ FileError OutputFile::flush() {
 }
 
 FileError OutputFile::copyToDevice() {
-  std::FILE *device = std::fopen(path.c_str(), "ab");
+  // Opening a standard stream anew would leave its offset behind, for the next writer to overwrite.
+  const int stream = standardStream(path);
+  std::FILE *device = stream < 0 ? std::fopen(path.c_str(), "ab") : fdopen(dup(stream), "wb");
   if (!device)
     return failure();
   std::array<char, 1 << 16> chunk{};

@@ -1,6 +1,7 @@
 #include "transforms/Annotate.h"
 
 #include "dialect/Dialect.h"
+#include "dialect/ExtensionOps.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -29,11 +30,19 @@ static StringRef unwrap(StringRef text) {
   return text.rtrim(',');
 }
 
+static bool consumeEmptyParentheses(StringRef &text) {
+  StringRef rest = text;
+  if (!rest.consume_front("(") || !rest.ltrim().starts_with(")"))
+    return false;
+  text = rest.ltrim().drop_front();
+  return true;
+}
+
 /// Rewrites DTensor's spellings, such as `Shard(dim=0)`, `S(0)`, `R` and `Partial()`, as the IR's.
 static std::string respell(StringRef text) {
   std::string spelt;
   while (!text.empty()) {
-    StringRef word = text.take_while(llvm::isAlpha);
+    StringRef word = text.take_while([](char c) { return llvm::isAlpha(c) || c == '_'; });
     if (word.empty()) {
       if (text.front() != '\'' && text.front() != '"')
         spelt += llvm::isSpace(text.front()) ? ' ' : text.front();
@@ -42,7 +51,7 @@ static std::string respell(StringRef text) {
     }
     text = text.drop_front(word.size()).ltrim();
     std::string lower = word.lower();
-    if (lower == "dim" && text.consume_front("="))
+    if ((lower == "dim" || lower == "reduce_op") && text.consume_front("="))
       continue;
     StringRef name = StringSwitch<StringRef>(lower)
                          .Case("s", "shard")
@@ -51,8 +60,8 @@ static std::string respell(StringRef text) {
                          .Default(lower);
     spelt += name;
     if (name == "replicate")
-      text.consume_front("()");
-    if (name == "partial" && (text.consume_front("()") || !text.starts_with("(")))
+      consumeEmptyParentheses(text);
+    if (name == "partial" && (consumeEmptyParentheses(text) || !text.starts_with("(")))
       spelt += "(sum)";
     spelt += " ";
   }
@@ -77,16 +86,22 @@ static ShardingAttr parsePlacements(StringRef text, MeshOp mesh, ErrorEmitter em
   return dyn_cast_if_present<ShardingAttr>(parsed);
 }
 
+/// `dp=2,tp=4`, `dp=2 tp=4` or `{"dp": 2, "tp": 4}`.
 static std::optional<Mesh> parseMesh(StringRef text, ErrorEmitter emitError) {
   Mesh mesh;
-  for (StringRef axis : llvm::split(unwrap(text), ',')) {
-    auto [name, size] = axis.split('=');
-    mesh.names.push_back(name.trim().str());
-    if (size.trim().getAsInteger(10, mesh.sizes.emplace_back())) {
+  text = unwrap(text);
+  do {
+    StringRef axis = text.split(',').first;
+    auto [name, rest] = axis.split(axis.contains('=') ? '=' : ':');
+    StringRef size = rest.ltrim().take_until(llvm::isSpace);
+    mesh.names.push_back(name.trim().trim("'\"").str());
+    if (size.getAsInteger(10, mesh.sizes.emplace_back())) {
       emitError() << "expected an axis as NAME=SIZE, not '" << axis.trim() << "'";
       return std::nullopt;
     }
-  }
+    text = text.drop_front(size.end() - text.begin()).ltrim();
+    text.consume_front(",");
+  } while (!text.trim().empty());
   return mesh;
 }
 
@@ -247,7 +262,8 @@ LogicalResult annotate(ModuleOp module, const Annotations &annotations) {
 }
 
 void eraseShardings(ModuleOp module) {
-  module.walk([](Operation *op) {
+  bool hasRegions = module.walk([](PerRankOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  module.walk([&](Operation *op) {
     for (StringRef name : {kShardingAttr, kOperandShardingsAttr, kResultShardingsAttr})
       op->removeDiscardableAttr(name);
     if (auto function = dyn_cast<func::FuncOp>(op)) {
@@ -258,7 +274,7 @@ void eraseShardings(ModuleOp module) {
     }
     if (isa<RedistributeOp>(op))
       op->replaceAllUsesWith(op->getOperands());
-    if (isa<RedistributeOp, MeshOp>(op))
+    if (isa<RedistributeOp>(op) || (isa<MeshOp>(op) && !hasRegions))
       op->erase();
   });
 }

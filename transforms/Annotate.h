@@ -23,7 +23,7 @@ struct Annotations {
 /// Also makes the entries the only public functions, and erases those that they do not reach.
 LogicalResult annotate(ModuleOp module, const Annotations &annotations);
 
-/// Makes the program one for a single rank.
+/// Makes the program one for a single rank, or leaves its regions alone on their mesh.
 void eraseShardings(ModuleOp module);
 
 } // namespace mlir::strew

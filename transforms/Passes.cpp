@@ -141,14 +141,15 @@ void registerTransformPasses() {
       [](OpPassManager &manager, const SpmdPipelineOptions &options) { options.build(manager); });
 }
 
-void SpmdPipelineOptions::build(OpPassManager &manager) const {
+void SpmdPipelineOptions::build(OpPassManager &manager, HeldBytes heldBytes) const {
   if (!entries.empty() || !mesh.empty() || !arguments.empty() || !results.empty())
     manager.addPass(createAnnotatePass({{entries.begin(), entries.end()},
                                         mesh,
                                         {arguments.begin(), arguments.end()},
                                         {results.begin(), results.end()}}));
   buildSpmdPipeline(manager, {hardware, widenReductions, !noFoldViewMatmul, solves, memoryLimit,
-                              noImplicitCollectives, explains});
+                              noImplicitCollectives, explains, /*partitions=*/true,
+                              /*reports=*/nullptr, heldBytes});
 }
 
 } // namespace mlir::strew

@@ -5,6 +5,7 @@
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassManager.h"
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,9 @@ namespace mlir::strew {
 #include "transforms/Passes.h.inc"
 
 struct Report;
+
+/// What a rank will really hold for a local function.
+using HeldBytes = int64_t (*)(Operation *local);
 
 struct SpmdOptions {
   std::string hardware = "cpu";
@@ -30,6 +34,10 @@ struct SpmdOptions {
   bool partitions = true;
   /// If given, it gets a report on each function.
   std::vector<Report> *reports = nullptr;
+  /// For a back end that can need more than the program's tensors. `peak_bytes` then covers that.
+  HeldBytes heldBytes = nullptr;
+  /// Chooses nothing: all that is left open replicates.
+  bool replicates = false;
 };
 
 /// `--strew-spmd`: from an annotated program on whole tensors to the local program.
@@ -55,7 +63,7 @@ struct SpmdPipelineOptions : PassPipelineOptions<SpmdPipelineOptions> {
                                      llvm::cl::desc("As for --strew-propagate")};
   Option<bool> explains{*this, "explain", llvm::cl::desc("As for --strew-propagate")};
 
-  void build(OpPassManager &manager) const;
+  void build(OpPassManager &manager, HeldBytes heldBytes = nullptr) const;
 };
 
 /// The strew dialect and the upstream ones that a source or local program may use.

@@ -67,7 +67,6 @@ def NormalizePass : Strew_Pass<"strew-normalize"> {
     | `strew.cat`, `strew.repeat` | `tensor.concat`; `linalg.broadcast` between views |
     | Elementwise ops on tensors, `linalg.map`, `linalg.softmax`, `tensor.generate` | `linalg.generic` |
     | Splat constants, `tensor.splat` | `linalg.fill` |
-    | Argmax and argmin | Max and min reductions |
     | An `outs` that is never read | `tensor.empty` |
     | `strew.sharding` on an op or a callee's signature | `strew.redistribute` |
   }];

@@ -1,5 +1,6 @@
 #include "transforms/Shard.h"
 
+#include "dialect/Limits.h"
 #include "transforms/normalize/Normalize.h"
 #include "transforms/partition/Partition.h"
 #include "transforms/plan/Graph.h"
@@ -38,6 +39,13 @@ static std::optional<int64_t> parseBytes(StringRef text) {
   return amount >= 0 && amount < 9e18 ? std::optional(static_cast<int64_t>(amount)) : std::nullopt;
 }
 
+static Plan replicateAll(const Graph &graph, const Catalog &catalog) {
+  Plan plan;
+  for (int node : llvm::seq(static_cast<int>(graph.nodes.size())))
+    plan.push_back(catalog.first(node));
+  return plan;
+}
+
 namespace {
 
 class Sharder {
@@ -53,13 +61,15 @@ public:
       return failure();
     const Graph &graph = built.value();
     CostModel model{graph.mesh, hardware, options.widenReductions, options.noImplicitCollectives};
+    model.intend(graph.annotatedSplits());
     if (memoryLimit && mayUnhoist && unhoistIfNeeded(graph, model, *memoryLimit))
       return run(function, /*mayUnhoist=*/false);
     warn(graph);
     Catalog catalog(graph, model);
     bool solves = options.solves || memoryLimit;
     FailureOr<Solution> solved = solves ? autoShard(graph, catalog, model, memoryLimit)
-                                        : Solution{propagate(graph, catalog, model)};
+                                 : options.replicates ? Solution{replicateAll(graph, catalog)}
+                                                      : Solution{propagate(graph, catalog, model)};
     if (failed(solved))
       return failure();
     std::vector<Strategy> strategies = getStrategies(catalog, solved.value().plan);
@@ -164,6 +174,10 @@ LogicalResult shard(ModuleOp module, const SpmdOptions &options) {
                    << ": expected a number of bytes, such as 1000000, 40GiB or 80GB";
   if (failed(normalize(module)))
     return failure();
+  hardware->heldBytes = options.heldBytes;
+  if (memoryLimit && options.heldBytes)
+    for (func::FuncOp function : module.getOps<func::FuncOp>())
+      function->setAttr(kMemoryLimitAttr, Builder(function).getI64IntegerAttr(*memoryLimit));
   Sharder sharder(options, std::move(*hardware), memoryLimit);
   for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>()))
     if (failed(sharder.run(function)))

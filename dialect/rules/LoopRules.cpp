@@ -47,7 +47,7 @@ static DimRule getWindow(AffineExpr expr, unsigned loops, const Rule &rule) {
   for (int loop : llvm::seq(static_cast<int>(loops))) {
     if (terms[loop] == 0)
       continue;
-    if (rule.factors[loop].size <= 0)
+    if (rule.factors[loop].size == 0)
       return {};
     if (rule.factors[loop].kind == Kind::Parallel &&
         (dim.factor == DimRule::kNone || terms[loop] > terms[dim.factor]))
@@ -56,9 +56,13 @@ static DimRule getWindow(AffineExpr expr, unsigned loops, const Rule &rule) {
   if (dim.factor == DimRule::kNone)
     return {};
   dim.window = {terms[dim.factor], terms.back() + 1};
-  for (int loop : llvm::seq(static_cast<int>(loops)))
-    if (loop != dim.factor && terms[loop] != 0)
-      dim.window.extent += terms[loop] * (rule.factors[loop].size - 1);
+  for (int loop : llvm::seq(static_cast<int>(loops))) {
+    if (loop == dim.factor || terms[loop] == 0)
+      continue;
+    if (ShapedType::isDynamic(rule.factors[loop].size))
+      return {};
+    dim.window.extent += terms[loop] * (rule.factors[loop].size - 1);
+  }
   return dim;
 }
 
@@ -70,7 +74,7 @@ static void followMap(Rule &rule, int tensor, AffineMap map, bool isOutput) {
     DimRule &dim = described.dims[index];
     if (auto loop = dyn_cast<AffineDimExpr>(expr))
       dim.factor = static_cast<int>(loop.getPosition());
-    else if (!isOutput && !isa<AffineConstantExpr>(expr) && described.type.getDimSize(index) > 0)
+    else if (!isOutput && !isa<AffineConstantExpr>(expr) && described.type.getDimSize(index) != 0)
       dim = getWindow(expr, map.getNumDims(), rule);
     if (dim.kind == DimRule::Kind::Window)
       rule.factors[dim.factor].contiguous = true;

@@ -6,6 +6,7 @@
 #include "dialect/rules/ViewGroups.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Matchers.h"
@@ -130,6 +131,11 @@ static Rule getSliceRule(tensor::ExtractSliceOp op) {
       // As for a table: ranks give the elements they hold, and zero for the others.
       from.factor = rule.addFactor(size, Kind::Reduced);
       to.factor = rule.addFactor(count);
+      if (int64_t stride = op.getStaticStrides()[dim]; stride > 0) {
+        from.spare = to.factor;
+        from.offset = op.getStaticOffsets()[dim];
+        from.window.stride = stride;
+      }
     }
   }
   return rule;
@@ -139,6 +145,7 @@ static Rule getInsertRule(tensor::InsertSliceOp op) {
   Rule rule = getFreeRule(op);
   TensorRule &update = rule.tensors.front();
   update.traffic = 2;
+  rule.movesData = false;
   llvm::SmallBitVector dropped = op.getDroppedDims();
   unsigned next = 0;
   for (unsigned dim : llvm::seq<unsigned>(op.getType().getRank())) {
@@ -149,24 +156,21 @@ static Rule getInsertRule(tensor::InsertSliceOp op) {
       if (update.type.isDynamicDim(next))
         rule.factors[factor].size = ShapedType::kDynamic;
     } else {
-      // Each rank gets the whole update, and writes what falls within its range.
+      // Each rank writes what falls within its range, of the whole update or of what it fetches.
       rule.factors[factor].contiguous = true;
-      if (op.getStaticStrides()[dim] != 1)
+      int64_t offset = op.getStaticOffsets()[dim];
+      int64_t stride = op.getStaticStrides()[dim];
+      if (stride < 1) {
         rule.factors[factor].kind = Kind::Whole;
+      } else if (!dropped[dim] && !llvm::is_contained(update.type.getShape(), 0)) {
+        update.dims[next].spare = factor;
+        update.dims[next].offset =
+            ShapedType::isDynamic(offset) || stride > 1 ? ShapedType::kDynamic : -offset;
+      }
     }
     next += dropped[dim] ? 0 : 1;
   }
   return rule;
-}
-
-/// Whether all tensors have one size, static or not, in each of `dims`. An exchange needs that.
-static bool agreeIn(const Rule &rule, function_ref<bool(int64_t)> isShared) {
-  RankedTensorType result = rule.tensors.back().type;
-  for (const TensorRule &tensor : rule.tensors)
-    for (int64_t dim : llvm::seq(result.getRank()))
-      if (isShared(dim) && tensor.type.getDimSize(dim) != result.getDimSize(dim))
-        return false;
-  return true;
 }
 
 static Rule getConcatRule(tensor::ConcatOp op) {
@@ -176,15 +180,14 @@ static Rule getConcatRule(tensor::ConcatOp op) {
   for (int64_t dim : llvm::seq(op.getRank()))
     if (dim != joined)
       rule.tie(dim);
-  if (!agreeIn(rule, [&](int64_t dim) { return dim != joined; }) ||
-      llvm::any_of(rule.tensors, [&](const TensorRule &t) { return t.type.isDynamicDim(joined); }))
-    return rule;
   Factor &factor = rule.factors[rule.tie(joined)];
-  int64_t offset = 0;
+  bool isStatic = ShapedType::isStatic(factor.size);
+  int64_t offset = isStatic ? 0 : ShapedType::kDynamic;
   for (TensorRule &part : llvm::drop_end(rule.tensors)) {
     part.dims[joined].kind = DimRule::Kind::Part;
     part.dims[joined].offset = offset;
-    offset += factor.parts.emplace_back(part.type.getDimSize(joined));
+    if (isStatic)
+      offset += factor.parts.emplace_back(part.type.getDimSize(joined));
   }
   return rule;
 }
@@ -200,22 +203,58 @@ static std::optional<Rule> getPadRule(tensor::PadOp op) {
     return linearity.in == Combiner::Prod || (linearity.in == Combiner::Sum && !isZero);
   });
   llvm::SmallBitVector padded = op.getPaddedDims();
-  bool agrees = agreeIn(rule, [&](int64_t dim) { return !padded[dim]; });
   TensorRule &source = rule.tensors.front();
   for (int64_t dim : llvm::seq(source.type.getRank())) {
     int64_t low = op.getStaticLow()[dim];
     int64_t high = op.getStaticHigh()[dim];
     if (!padded[dim]) {
       rule.tie(dim);
-    } else if (agrees && low >= 0 && high >= 0 && source.type.getDimSize(dim) > 0 &&
-               !op.getType().isDynamicDim(dim)) {
-      rule.factors[rule.tie(dim)].parts = {low, source.type.getDimSize(dim), high};
-      llvm::erase(rule.factors.back().parts, 0);
+    } else if (source.type.getDimSize(dim) != 0) {
+      Factor &factor = rule.factors[rule.tie(dim)];
+      bool isStatic = low >= 0 && high >= 0 && ShapedType::isStatic(factor.size);
       source.dims[dim].kind = DimRule::Kind::Part;
-      source.dims[dim].offset = low;
+      source.dims[dim].offset = isStatic ? low : ShapedType::kDynamic;
+      if (isStatic)
+        factor.parts = {low, source.type.getDimSize(dim), high};
+      llvm::erase(factor.parts, 0);
     }
   }
   return rule;
+}
+
+/// Whether a slice with a stride of 1 is known to end where its source does.
+static bool reachesEnd(tensor::ExtractSliceOp op, unsigned dim) {
+  std::array<OpFoldResult, 2> terms{op.getMixedOffsets()[dim], op.getMixedSizes()[dim]};
+  if (std::optional<SmallVector<int64_t>> known = getConstantIntValues(terms))
+    return known->front() + known->back() == op.getSourceType().getDimSize(dim);
+  auto isRest = [&](OpFoldResult rest, OpFoldResult other) {
+    auto value = dyn_cast<Value>(rest);
+    auto difference = value ? value.getDefiningOp<arith::SubIOp>() : nullptr;
+    return difference && isEqualConstantIntOrValue(difference.getRhs(), other) &&
+           isSizeOf(difference.getLhs(), op.getSource(), dim);
+  };
+  return isRest(terms[0], terms[1]) || isRest(terms[1], terms[0]);
+}
+
+bool mayFetchThrough(OpOperand &use) {
+  Operation *producer = use.get().getDefiningOp();
+  if (!isa_and_present<tensor::ExtractSliceOp, tensor::PadOp, tensor::ConcatOp>(producer) ||
+      llvm::any_of(use.get().getUses(), [&](OpOperand &other) {
+        return &other != &use && !isa<tensor::DimOp>(other.getOwner());
+      }))
+    return false;
+  auto slice = dyn_cast<tensor::ExtractSliceOp>(producer);
+  if (slice && !slice.hasUnitStride())
+    return false;
+  auto concat = dyn_cast<tensor::ConcatOp>(use.getOwner());
+  if (!concat)
+    return isa<linalg::LinalgOp>(use.getOwner());
+  if (!slice || slice.getSourceType().getRank() != concat.getRank())
+    return false;
+  // What the slice leaves out must fall outside the result.
+  auto dim = static_cast<unsigned>(concat.getDim());
+  return (use.getOperandNumber() == 0 || isZeroInteger(slice.getMixedOffsets()[dim])) &&
+         (use.getOperandNumber() + 1 == concat.getNumOperands() || reachesEnd(slice, dim));
 }
 
 std::optional<Rule> getDataMovementRule(Operation *op) {

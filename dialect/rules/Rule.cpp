@@ -1,6 +1,11 @@
 #include "dialect/rules/Rule.h"
 
+#include "dialect/ExtensionOps.h"
+#include "dialect/Likely.h"
+#include "dialect/rules/ArgReduction.h"
 #include "dialect/rules/Models.h"
+#include "dialect/rules/Regions.h"
+#include "dialect/rules/ViewGroups.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -37,9 +42,9 @@ void Rule::passPartials() {
 llvm::hash_code hashRule(const Rule &rule) {
   llvm::hash_code hash = llvm::hash_combine(rule.factors.size(), rule.linearities.size());
   for (const TensorRule &tensor : rule.tensors) {
-    int64_t dims = 0;
+    uint64_t dims = 0;
     for (const DimRule &dim : tensor.dims)
-      dims = (dims * 31 + dim.factor + dim.offset) % 1000003;
+      dims = dims * 31 + dim.factor + dim.offset;
     hash = llvm::hash_combine(hash, tensor.type, dims);
   }
   return hash;
@@ -91,11 +96,24 @@ std::optional<Rule> getRule(Operation *op) {
     return described.getShardingRule();
   if (auto einsum = dyn_cast<EinsumOp>(op))
     return getEinsumRule(einsum);
-  if (auto structured = dyn_cast<linalg::LinalgOp>(op))
-    return getLinalgRule(structured);
+  if (auto structured = dyn_cast<linalg::LinalgOp>(op)) {
+    std::optional<Rule> rule = getLinalgRule(structured);
+    if (std::optional<ArgReduction> search = rule ? matchArgReduction(structured) : std::nullopt)
+      search->letRanksDivide(*rule);
+    return rule;
+  }
+  if (isa<CollectiveOpInterface, LocalSliceOp>(op))
+    return getCollectiveRule(op);
+  if (isa<ExternalOp>(op))
+    return getWholeRule(op);
   if (auto call = dyn_cast<func::CallOp>(op))
     return getCallRule(call);
-  return getDataMovementRule(op);
+  std::optional<Rule> rule = getDataMovementRule(op);
+  if (auto view = dyn_cast<ViewOp>(op); view && rule && op->hasAttr(kLikelyAttr))
+    for (auto [input, result] : getPossiblyKeptDims(view))
+      rule->tensors.front().dims[input] =
+          rule->tensors.back().dims[result] = {rule->addFactor(view.getType().getDimSize(result))};
+  return rule;
 }
 
 } // namespace mlir::strew

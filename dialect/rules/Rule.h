@@ -3,6 +3,7 @@
 #ifndef STREW_DIALECT_RULES_RULE_H
 #define STREW_DIALECT_RULES_RULE_H
 
+#include "dialect/AxisSet.h"
 #include "dialect/Dialect.h"
 #include "layout/Sharding.h"
 #include "layout/Transfer.h"
@@ -52,8 +53,11 @@ struct DimRule {
   /// With none, the op needs the dimension whole.
   int factor = kNone;
   Kind kind = Kind::Direct;
+  /// Dynamic if it is known only at run time.
   int64_t offset = 0;
   ::strew::Window window;
+  /// A second way for an operand: divided on this factor's axes, as a `Window` on it.
+  int spare = kNone;
 
   bool operator==(const DimRule &) const = default;
 };
@@ -65,6 +69,9 @@ struct TensorRule {
   std::optional<Combiner> combiner;
   /// The share of it that the op reads or writes in memory.
   double traffic = 1;
+  /// At the edge of a `strew.local`, how it lies on the manual axes. The factors run over its
+  /// piece.
+  Sharding declared;
 
   bool operator==(const TensorRule &) const = default;
 };
@@ -88,6 +95,12 @@ struct Rule {
   int productLoops = 0;
   /// The one result consists of the operands' elements, as for a slice, a concatenation or a pad.
   bool movesData = false;
+  /// Within a `strew.local`, the axes that can take no role.
+  AxisSet manualAxes;
+  /// For argmax and its like, the factor that it searches. Ranks that divide it gather the (value,
+  /// position) pairs that they find, as two `pairWord`s each.
+  int searchedFactor = DimRule::kNone;
+  Type pairWord;
 
   int tensorCount() const { return static_cast<int>(tensors.size()); }
   bool isResult(int tensor) const { return tensor >= operandCount; }
@@ -106,6 +119,10 @@ llvm::hash_code hashRule(const Rule &rule);
 
 /// The uses of tensors whose elements `op` may read: its operands, then what its regions capture.
 SmallVector<OpOperand *> getTensorUses(Operation *op);
+
+/// Whether the exchange of the op at `use` can read straight from the operands of the slice, pad or
+/// concatenation that defines it, in place of an exchange for each.
+bool mayFetchThrough(OpOperand &use);
 
 /// The rule under which `op` runs replicated; the start for writing a better one.
 Rule getWholeRule(Operation *op);

@@ -1,5 +1,6 @@
 #include "dialect/rules/Strategy.h"
 
+#include "dialect/rules/Regions.h"
 #include "layout/Ownership.h"
 #include "layout/Refine.h"
 #include "layout/Regroup.h"
@@ -23,7 +24,7 @@ static SmallVector<Range> getRuns(const TensorRule &tensor) {
   for (auto [index, dim] : llvm::enumerate(tensor.dims)) {
     if (dim.kind == DimKind::Digit && index > 0 && tensor.dims[index - 1] == dim)
       ++runs.back().size;
-    else if (dim.factor != DimRule::kNone)
+    else if (dim.factor != DimRule::kNone || dim.spare != DimRule::kNone)
       runs.push_back({static_cast<int64_t>(index), 1});
   }
   return runs;
@@ -58,22 +59,33 @@ static bool isShifted(const Rule &rule, int factor, const Cuts &cuts) {
       if (dim.factor == factor &&
           (dim.kind == DimKind::Window ||
            (dim.kind == DimKind::Part &&
-            !restrictCuts(cuts, rule.factors[factor].size, {dim.offset, size}))))
+            (ShapedType::isDynamic(dim.offset) ||
+             !restrictCuts(cuts, rule.factors[factor].size, {dim.offset, size})))))
         return true;
   return false;
+}
+
+static bool isPartOrWindow(const DimRule &dim) {
+  return dim.kind == DimKind::Part || dim.kind == DimKind::Window;
+}
+
+DimRule Strategy::resolve(const DimRule &dim) const {
+  return llvm::is_contained(shifted, dim.spare)
+             ? DimRule{dim.spare, DimKind::Window, dim.offset, dim.window}
+             : dim;
 }
 
 /// The cuts of a run of dimensions, numbered from 0, under the roles of `strategy`.
 static std::optional<Cuts> cutsOfRun(const Rule &rule, const Strategy &strategy,
                                      const TensorRule &tensor, Range run) {
-  const DimRule &dim = tensor.dims[run.start];
+  DimRule dim = strategy.resolve(tensor.dims[run.start]);
+  if (isPartOrWindow(dim) && strategy.shifts(dim))
+    return renumbered(strategy.partCuts.cutsOf(dim.factor), 0);
   Cuts cuts = renumbered(strategy.roles.cutsOf(dim.factor), 0);
   if (dim.kind == DimKind::Direct || cuts.empty())
     return cuts;
   if (dim.kind == DimKind::Digit)
     return unflattenCuts(cuts, shapeOf(tensor, run));
-  if (strategy.shifts(dim))
-    return plain(std::move(cuts));
   return restrictCuts(cuts, rule.factors[dim.factor].size, {dim.offset, shapeOf(tensor, run)[0]});
 }
 
@@ -95,6 +107,8 @@ static std::optional<Roles> canonicalRoles(const Rule &rule, const Roles &roles)
   for (const Factor &factor : rule.factors)
     sizes.push_back(factor.size);
   Roles cuts = roles.withoutPartials();
+  auto isManual = [&](const Placement &role) { return rule.manualAxes[role.axis.axis]; };
+  llvm::erase_if(cuts.placements, isManual);
   if (whyInvalid(cuts, sizes))
     return std::nullopt;
   cuts = canonicalize(std::move(cuts), sizes);
@@ -104,22 +118,14 @@ static std::optional<Roles> canonicalRoles(const Rule &rule, const Roles &roles)
       return std::nullopt;
   }
   for (const Placement &role : roles.placements)
-    if (role.isPartial())
+    if (role.isPartial() && !isManual(role))
       cuts.add(role);
   return cuts;
 }
 
-std::optional<Strategy> applyRoles(const Rule &rule, Roles roles) {
-  Strategy strategy{std::move(roles)};
-  std::optional<Roles> canonical = canonicalRoles(rule, strategy.roles);
-  if (!canonical)
-    return std::nullopt;
-  strategy.roles = std::move(*canonical);
-  for (const Placement &role : strategy.roles.placements)
-    if (role.isShard() && !llvm::is_contained(strategy.shifted, role.dim) &&
-        isShifted(rule, role.dim, strategy.roles.cutsOf(role.dim)))
-      strategy.shifted.push_back(role.dim);
-
+/// Works out the shardings from all else.
+static std::optional<Strategy> complete(const Rule &rule, Strategy strategy) {
+  strategy.shardings.clear();
   for (auto [index, tensor] : llvm::enumerate(rule.tensors)) {
     Sharding sharding;
     for (Range run : getRuns(tensor)) {
@@ -131,11 +137,79 @@ std::optional<Strategy> applyRoles(const Rule &rule, Roles roles) {
     for (const Placement &role : strategy.roles.placements)
       if (std::optional<Combiner> combiner = partialUnder(rule, static_cast<int>(index), role))
         sharding.add(Placement::partial(role.axis, *combiner));
-    if (whyInvalid(sharding, tensor.type.getShape()))
+    std::optional<Sharding> whole = nestWithin(tensor, std::move(sharding));
+    if (!whole)
       return std::nullopt;
-    strategy.shardings.push_back(canonicalize(std::move(sharding), tensor.type.getShape()));
+    strategy.shardings.push_back(canonicalize(std::move(*whole), tensor.type.getShape()));
   }
   return strategy;
+}
+
+std::optional<Strategy> applyRoles(const Rule &rule, Roles roles) {
+  Strategy strategy{std::move(roles)};
+  std::optional<Roles> canonical = canonicalRoles(rule, strategy.roles);
+  if (!canonical)
+    return std::nullopt;
+  strategy.roles = std::move(*canonical);
+  for (const Placement &role : strategy.roles.placements) {
+    if (role.isShard() && !llvm::is_contained(strategy.shifted, role.dim) &&
+        isShifted(rule, role.dim, strategy.roles.cutsOf(role.dim))) {
+      strategy.shifted.push_back(role.dim);
+      addAll(strategy.partCuts, plain(strategy.roles.cutsOf(role.dim)));
+    }
+  }
+  return complete(rule, std::move(strategy));
+}
+
+bool mayRecut(const TensorRule &tensor) {
+  return llvm::any_of(tensor.dims, [](const DimRule &dim) {
+    return isPartOrWindow(dim) || dim.spare != DimRule::kNone;
+  });
+}
+
+static bool isGrouped(const Cuts &cuts) {
+  return llvm::any_of(cuts, [](const Placement &cut) { return cut.isGrouped(); });
+}
+
+static bool usesOnlyAxesOf(const Cuts &cuts, const Cuts &others) {
+  Axes axes = spanningAxes(Sharding{others}.shardAxes());
+  return llvm::all_of(cuts, [&](const Placement &cut) {
+    return llvm::any_of(axes, [&](const SubAxis &axis) {
+      return axis.span() % cut.axis.span() == 0 && cut.axis.stride % axis.stride == 0;
+    });
+  });
+}
+
+std::optional<Strategy> recut(const Rule &rule, Strategy base, int tensor,
+                              const Sharding &sharding) {
+  for (auto [index, dim] : llvm::enumerate(rule.tensors[tensor].dims)) {
+    bool hasSpare = dim.spare != DimRule::kNone;
+    if (hasSpare ? base.roles.cuts(dim.factor) : !isPartOrWindow(dim) || !base.shifts(dim))
+      continue;
+    int factor = hasSpare ? dim.spare : dim.factor;
+    Cuts cuts = renumbered(sharding.cutsOf(static_cast<int>(index)), factor);
+    Cuts roles = base.roles.cutsOf(factor);
+    if (!usesOnlyAxesOf(cuts, roles) ||
+        (!cuts.empty() && dim.window != ::strew::Window{} && isGrouped(roles)))
+      return std::nullopt;
+    llvm::erase(base.shifted, factor);
+    if (!hasSpare || !cuts.empty())
+      base.shifted.push_back(factor);
+    llvm::erase_if(base.partCuts.placements, [&](const Placement &p) { return p.cuts(factor); });
+    addAll(base.partCuts, cuts);
+  }
+  return complete(rule, std::move(base));
+}
+
+Roles toSpareFactors(const Rule &rule, int tensor, const Sharding &sharding, Roles roles) {
+  for (auto [index, dim] : llvm::enumerate(rule.tensors[tensor].dims)) {
+    if (dim.spare == DimRule::kNone)
+      continue;
+    Sharding moved{plain(renumbered(sharding.cutsOf(static_cast<int>(index)), dim.spare))};
+    llvm::erase_if(roles.placements, [&](const Placement &role) { return moved.uses(role.axis); });
+    addAll(roles, moved.placements);
+  }
+  return roles;
 }
 
 /// The cuts of its factor, numbered 0, that could give a run of dimensions its cuts in `sharding`.
@@ -145,22 +219,21 @@ static SmallVector<Cuts, 2> cutsOfFactor(const Rule &rule, const TensorRule &ten
   for (const Placement &cut : sharding.placements)
     if (cut.isShard() && cut.dim >= run.start && cut.dim < run.end())
       cuts.emplace_back(cut).dim -= static_cast<int>(run.start);
+  if (!tensor.declared.isReplicated())
+    cuts = cutsWithin(tensor.declared.cutsOf(static_cast<int>(run.start)), std::move(cuts));
   const DimRule &dim = tensor.dims[run.start];
-  const Factor &factor = rule.factors[dim.factor];
   SmallVector<Cuts, 2> options;
-  if (cuts.empty() || factor.kind == Factor::Kind::Whole)
+  if (cuts.empty() || dim.factor == DimRule::kNone ||
+      rule.factors[dim.factor].kind == Factor::Kind::Whole)
     return options;
+  const Factor &factor = rule.factors[dim.factor];
   if (dim.kind == DimKind::Direct) {
-    options.push_back(
-        factor.contiguous &&
-                llvm::any_of(cuts, [](const Placement &cut) { return cut.isGrouped(); })
-            ? plain(cuts)
-            : cuts);
+    options.push_back(factor.contiguous && isGrouped(cuts) ? plain(cuts) : cuts);
   } else if (dim.kind == DimKind::Digit) {
     if (std::optional<Cuts> flat = flattenCuts(cuts, shapeOf(tensor, run)))
       options.push_back(*flat);
   } else {
-    if (dim.kind == DimKind::Part)
+    if (dim.kind == DimKind::Part && !factor.parts.empty())
       if (std::optional<Cuts> grouped = repeatCuts(cuts, factor.parts))
         options.push_back(*grouped);
     options.push_back(plain(cuts));
@@ -270,7 +343,15 @@ static std::optional<Roles> readCuts(const Rule &rule, ArrayRef<Sharding> shardi
   for (auto [tensor, sharding] : llvm::zip(rule.tensors, shardings)) {
     for (Range run : getRuns(tensor)) {
       const DimRule &dim = tensor.dims[run.start];
-      int merit = (dim.kind == DimKind::Direct ? 2 : static_cast<int>(dim.kind == DimKind::Digit)) +
+      // On an axis that cuts the result, a dimension follows its spare factor.
+      bool isSpared =
+          dim.spare != DimRule::kNone &&
+          llvm::any_of(sharding.cutsOf(static_cast<int>(run.start)), [&](const Placement &cut) {
+            return shardings.back().withoutPartials().uses(cut.axis);
+          });
+      if (dim.factor == DimRule::kNone || isPartOrWindow(dim) || isSpared)
+        continue;
+      int merit = (dim.kind == DimKind::Direct ? 2 : 1) +
                   (ShapedType::isDynamicShape(shapeOf(tensor, run)) ? 2 : 0);
       if (merit <= best[dim.factor].first)
         continue;
@@ -314,12 +395,16 @@ std::optional<Strategy> findStrategy(const Rule &rule, ArrayRef<Sharding> shardi
     roles->add(passing(rule, axis, linearity - rule.linearities.begin()));
   }
   std::optional<Strategy> strategy = applyRoles(rule, std::move(*roles));
+  for (int tensor : llvm::seq(rule.tensorCount()))
+    if (strategy && strategy->shardings[tensor] != shardings[tensor])
+      strategy = recut(rule, std::move(*strategy), tensor, shardings[tensor]);
   return strategy && llvm::equal(strategy->shardings, shardings) ? strategy : std::nullopt;
 }
 
 std::optional<Transfer> getShift(const Rule &rule, const Strategy &strategy, int tensor) {
   const TensorRule &target = rule.tensors[tensor];
-  auto moves = [&](const DimRule &dim) {
+  auto moves = [&](const DimRule &given) {
+    DimRule dim = strategy.resolve(given);
     return strategy.shifts(dim) && (rule.movesData || dim.kind == DimKind::Window);
   };
   if (rule.movesData != rule.isResult(tensor) || llvm::none_of(target.dims, moves))
@@ -333,24 +418,30 @@ std::optional<Transfer> getShift(const Rule &rule, const Strategy &strategy, int
       Transfer::of(CollectiveKind::Exchange, {}, unmoved, unmoved, target.type.getShape());
   transfer.sources.resize(sources.size(), transfer.sources.front());
 
-  for (auto [index, dim] : llvm::enumerate(target.dims)) {
-    if (!moves(dim))
+  for (auto [index, given] : llvm::enumerate(target.dims)) {
+    if (!moves(given))
       continue;
-    Cuts cuts = renumbered(strategy.roles.cutsOf(dim.factor), static_cast<int64_t>(index));
+    DimRule dim = strategy.resolve(given);
+    Cuts whole = renumbered(strategy.roles.cutsOf(dim.factor), static_cast<int64_t>(index));
+    Cuts parts = renumbered(strategy.partCuts.cutsOf(dim.factor), static_cast<int64_t>(index));
     bool isPart = dim.kind == DimKind::Part;
-    addAll(transfer.to, isPart ? plain(cuts) : cuts);
-    addAll(transfer.from, isPart ? cuts : plain(cuts));
-    if (!isPart)
+    addAll(transfer.to, isPart ? parts : whole);
+    addAll(transfer.from, isPart ? whole : parts);
+    if (!rule.movesData)
       transfer.shape[index] = rule.factors[dim.factor].size;
     for (auto [source, moved] : llvm::zip(sources, transfer.sources)) {
-      int factor = dim.factor;
-      auto read = llvm::find_if(source.dims, [&](const DimRule &d) { return d.factor == factor; });
-      moved.shape[index] = source.type.getDimSize(read - source.dims.begin());
-      moved.origin[index] = read->kind == DimKind::Part ? read->offset : -read->offset;
-      moved.origin[index] -= isPart ? dim.offset : 0;
-      if (read->window != ::strew::Window{}) {
+      auto found = llvm::find_if(
+          source.dims, [&](const DimRule &d) { return strategy.resolve(d).factor == dim.factor; });
+      DimRule read = strategy.resolve(*found);
+      moved.shape[index] = source.type.getDimSize(found - source.dims.begin());
+      if (ShapedType::isDynamicShape({transfer.shape[index], moved.shape[index], read.offset}))
+        moved.origin[index] = ShapedType::kDynamic;
+      else
+        moved.origin[index] =
+            (read.kind == DimKind::Part ? read.offset : -read.offset) - (isPart ? dim.offset : 0);
+      if (read.window != ::strew::Window{}) {
         transfer.windows.resize(target.dims.size());
-        transfer.windows[index] = read->window;
+        transfer.windows[index] = read.window;
       }
     }
   }

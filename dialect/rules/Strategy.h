@@ -23,12 +23,30 @@ struct Strategy {
   /// The factors whose parts or windows do not lie where they are needed, so that the op includes
   /// an exchange.
   std::vector<int> shifted;
+  /// How the parts and windows of those factors are cut, on some or all of their roles' axes.
+  Roles partCuts;
 
   bool shifts(const DimRule &dim) const { return llvm::is_contained(shifted, dim.factor); }
+  /// `dim` as a window on its spare factor, if the strategy takes it so.
+  DimRule resolve(const DimRule &dim) const;
 };
 
-/// The strategy with these roles, if the rule allows them.
+/// The strategy with these roles, if the rule allows them. Shifted parts and windows are cut
+/// plainly.
 std::optional<Strategy> applyRoles(const Rule &rule, Roles roles);
+
+/// Whether `recut` can change anything.
+bool mayRecut(const TensorRule &tensor);
+
+/// `base` with the parts and windows of `tensor` cut as in `sharding`. An exchange takes elements
+/// from wherever they are and leaves them wherever they are wanted, so they need no move before or
+/// after it.
+std::optional<Strategy> recut(const Rule &rule, Strategy base, int tensor,
+                              const Sharding &sharding);
+
+/// `roles` with the axes that cut dimensions of `tensor` in `sharding` given to their spare
+/// factors.
+Roles toSpareFactors(const Rule &rule, int tensor, const Sharding &sharding, Roles roles);
 
 /// The strategy with these shardings, if the rule has one.
 std::optional<Strategy> findStrategy(const Rule &rule, ArrayRef<Sharding> shardings);
@@ -43,7 +61,7 @@ std::vector<Roles> varyRoles(const Rule &rule, const Strategy &base, const SubAx
 
 /// The exchange, if any, that shifted factors call for at `tensor`. For an op that moves data it
 /// makes the result from operands that already have the result's other dimensions. For other ops it
-/// fetches an operand's windows.
+/// fetches an operand's windows. Origins are dynamic wherever a size or an offset is.
 std::optional<Transfer> getShift(const Rule &rule, const Strategy &strategy, int tensor);
 
 } // namespace mlir::strew

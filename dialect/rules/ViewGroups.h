@@ -4,6 +4,8 @@
 #include "dialect/Dialect.h"
 #include "layout/Ownership.h"
 
+#include <utility>
+
 namespace mlir::strew {
 
 /// Dimensions of a view's input and of its result that hold the same elements. One side is empty
@@ -15,6 +17,10 @@ struct ViewGroup {
 
 /// The finest groups that can be proved, in order.
 SmallVector<ViewGroup> getViewGroups(ViewOp op);
+
+/// The dimensions, as input's and result's, of the groups that have one shape with several dynamic
+/// sizes on both sides. Only at run time can it be told whether the view changes them.
+SmallVector<std::pair<int, int>> getPossiblyKeptDims(ViewOp op);
 
 } // namespace mlir::strew
 

@@ -119,6 +119,15 @@ func.func @f(%a: tensor<?xf32>, %n: index) {
 // -----
 
 strew.mesh @mesh [x = 4]
+func.func @f(%a: tensor<?xf32>, %n: index) {
+  // expected-error @below {{needs one size for each dynamic dimension of the global shape, and then 2 for its sources}}
+  %y = strew.exchange %a over ["x"] from <@mesh, [shard(0)]> to <@mesh, [shard(0)]> shape ? sizes(%n, %n) sources(? at [?]) : (tensor<?xf32>) -> tensor<?xf32>
+  return
+}
+
+// -----
+
+strew.mesh @mesh [x = 4]
 func.func @f(%a: tensor<2xf16>) {
   // expected-error @below {{must keep the element type}}
   %y = strew.exchange %a over [] from <@mesh, [shard(0)]> to <@mesh, [shard(0)]> shape 8 : (tensor<2xf16>) -> tensor<2xf32>

@@ -194,7 +194,7 @@ class TestIndicesAreGlobal:
         x[0, [20, 21, 50]], x[2, [33, 63]] = 9, [-1, 1]
         sent = traffic(check_plans(text, [x], wanted))
         # Values and places travel, and not the input.
-        assert 1 <= len(sent) <= 2 and sum(size for _, _, size in sent) <= 4 * 3 * (4 + 8)
+        assert sent == [("all_gather", 4, 4 * 3 * (4 + 4))]
 
     @pytest.mark.parametrize("offset", [0, 14, 30, 60])
     def test_windows_at_a_run_time_offset(self, offset):

@@ -48,12 +48,33 @@ def test_dynamic_sizes(library, tmp_path, sizes):
     np.testing.assert_allclose(np.load(tmp_path / "total.npy"), y.sum((0, 1)), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["adam_step", "decode", "llama_block"])
+SQUARE = "tensor<8x8xf32>"
+COPIES = {
+    "scalars": """func.func @main(%a: f32, %b: f32) -> f32 {
+      %sum = arith.addf %a, %b : f32
+      return %sum : f32
+    }""",
+    "a slice of a result": f"""func.func @main(%x: {SQUARE}) -> ({SQUARE}, tensor<16xf32>) {{
+      %y = strew.matmul %x, %x : ({SQUARE}, {SQUARE}) -> {SQUARE}
+      %half = tensor.extract_slice %y[0, 0] [2, 8] [1, 1] : {SQUARE} to tensor<2x8xf32>
+      %flat = strew.view %half : (tensor<2x8xf32>) -> tensor<16xf32>
+      return %y, %flat : {SQUARE}, tensor<16xf32>
+    }}""",
+    "a product in place": f"""func.func @main(%x: {SQUARE}) -> ({SQUARE} {{strew.alias = 0}}) {{
+      %y = strew.matmul %x, %x : ({SQUARE}, {SQUARE}) -> {SQUARE}
+      return %y : {SQUARE}
+    }}""",
+}
+
+
+@pytest.mark.parametrize("name", ["adam_step", "decode", "llama_block", *COPIES])
 def test_a_library_does_what_its_report_says(tmp_path, name):
     plan, counts = tmp_path / "plan.json", tmp_path / "counts.json"
-    done = call(
-        "strew-compile", f"examples/{name}.mlir", "-o", tmp_path / "a.so", f"--report={plan}"
-    )
+    source = f"examples/{name}.mlir"
+    if name in COPIES:
+        source = tmp_path / "a.mlir"
+        source.write_text(COPIES[name])
+    done = call("strew-compile", source, "-o", tmp_path / "a.so", f"--report={plan}")
     assert done.returncode == 0, done.stderr
     done = call("strew-run", tmp_path / "a.so", "--repeat=3", f"--statistics={counts}")
     assert done.returncode == 0, done.stderr

@@ -71,6 +71,39 @@ def test_factories_are_made_at_their_local_size():
     assert done.statistics["allocated_bytes"] == 1024 * 4
 
 
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        ("%y = tensor.extract_slice %iota[5] [4000] [2] : !iota to !y", np.arange(5, 8005, 2)),
+        ("%y = tensor.extract_slice %iota[%at] [4000] [1] : !iota to !y", np.arange(7, 4007)),
+        (
+            """%a = tensor.extract_slice %iota[9] [1] [1] : !iota to tensor<1xi32>
+            %b = tensor.extract_slice %iota[0] [3999] [1] : !iota to tensor<3999xi32>
+            %y = strew.cat %a, %b dim = 0 : (tensor<1xi32>, tensor<3999xi32>) -> !y""",
+            np.r_[9, 0:3999],
+        ),
+        (
+            """%square = strew.view %iota : (!iota) -> tensor<90x100xi32>
+            %part = tensor.extract_slice %square[3, 1] [50, 80] [1, 1] : tensor<90x100xi32> to !part
+            %y = strew.view %part : (!part) -> !y""",
+            np.arange(9000).reshape(90, 100)[3:53, 1:81].ravel(),
+        ),
+    ],
+)
+def test_what_is_cut_from_a_factory_is_made_at_its_local_size(body, wanted):
+    iota = """%iota = tensor.generate {
+    ^bb0(%i: index):
+      %integer = arith.index_cast %i : index to i32
+      tensor.yield %integer : i32
+    } : !iota
+    """
+    results = ["y: 4000xi32 @ shard(0)"]
+    text = program("x = 8", ["at: index"], results, iota + body, iota="9000xi32", part="50x80xi32")
+    done = check_plans(text, [np.int64(7)], wanted)
+    assert not kinds(done)
+    assert done.statistics["allocated_bytes"] < 600 * 4
+
+
 class TestCat:
     def test_negative_dim_mixed_placements_and_empty_operands(self):
         text = program(
@@ -131,9 +164,8 @@ class TestHalos:
             "x = 4", arguments, [f"y: {f32(y.shape)} @ shard(2)"], body, padded="1x2x66x34xf32"
         )
         done = check_plans(text, [x, w], y)
-        assert set(kinds(done)) == {"exchange"}
-        # A few rows, of a rank's sixteen.
-        assert sum(size for _, _, size in traffic(done)) <= 6 * self.ROW
+        # A padded row from each neighbour that the windows reach.
+        assert traffic(done) == [("exchange", 4, (3 - stride) * 2 * 34 * 4)]
 
     def test_pooling(self):
         body = """%window = tensor.empty() : tensor<3x3xf32>

@@ -1,9 +1,11 @@
 """Matrix products: every rank combination, view -> mm -> view, and fused projections."""
 
+import json
+
 import numpy as np
 import pytest
 
-from test.conversion.harness import draw, tensor
+from test.conversion.harness import call, draw, tensor
 from test.e2e.sharded import check_plans, kinds, main, program, traffic
 
 BY_TOKEN = "shard(0), shard(1)"
@@ -137,6 +139,32 @@ class TestViewMatmulView:
         x, dy, w = draw(13, 15, 4), draw(13, 15, 3), draw(3, 4)
         done = check_plans(text, [x, dy, w], dy @ w, np.einsum("bsn,bsk->nk", dy, x))
         assert traffic(done) == [("all_reduce", 4, 48)]
+
+
+@pytest.mark.parametrize("hardware", ["cpu", "h100"])
+@pytest.mark.parametrize(("batch", "sequence"), [(7, 2047), (5, 4097), (3, 8192)])
+def test_an_uneven_split_that_was_asked_for_is_not_evened_out(tmp_path, hardware, batch, sequence):
+    body = """%rows = strew.view %x : (!x) -> !rows
+    %errors = strew.view %dy : (!dy) -> !p
+    %p = strew.matmul %rows, %w : (!rows, !w) -> !p
+    %y = strew.view %p : (!p) -> !y
+    %dw = strew.einsum "tk,tn->kn" %rows, %errors : (!rows, !p) -> !dw"""
+    x, y = (f"{batch}x{sequence}x{width}xf32 @ {BY_TOKEN}" for width in (4096, 14336))
+    w = f"4096x14336xf32 @ {WHOLE}"
+    text = program(
+        "dp = 2, cp = 4",
+        [f"x: {x}", f"w: {w}", f"dy: {y}"],
+        [f"y: {y}", f"dw: {w}"],
+        body,
+        rows=f"{batch * sequence}x4096xf32",
+        p=f"{batch * sequence}x14336xf32",
+    )
+    source, report = tmp_path / "program.mlir", tmp_path / "report.json"
+    source.write_text(text)
+    flags = [f"--hardware={hardware}", f"--report={report}", "--emit=spmd", "-o", "-"]
+    assert call("strew-compile", source, *flags).returncode == 0
+    collectives = json.loads(report.read_text())["collectives"]
+    assert [(each["kind"], each["ranks"]) for each in collectives] == [("all_reduce", 8)]
 
 
 def test_a_weight_broadcast_into_a_batch_matmul():

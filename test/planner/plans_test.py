@@ -159,6 +159,15 @@ def test_a_slice_of_a_fill_is_made_at_its_local_size(tmp_path: Path) -> None:
     assert "local_slice" not in (tmp_path / "local.mlir").read_text()
 
 
+def test_two_views_share_their_flat_form(tmp_path: Path) -> None:
+    signature = "(%x: T<1600x5> @[shard(1)]@) -> (T<8000> @[shard(0)]@, T<4000x2> @[shard(0)]@)"
+    body = """%flat = strew.view %x : (T<1600x5>) -> T<8000>
+    %pairs = strew.view %x : (T<1600x5>) -> T<4000x2>
+    return %flat, %pairs : T<8000>, T<4000x2>"""
+    assert collectives(tmp_path, 2, signature, body) == ["all_to_all"]
+    assert (tmp_path / "local.mlir").read_text().count("strew.view") == 2
+
+
 def test_a_product_of_empty_tensors_sends_nothing(tmp_path: Path) -> None:
     signature = "(%x: T<24x0x7> @[shard(2)]@, %w: T<7x0>) -> (T<24x0x0> @[replicate]@)"
     body = "%y = strew.matmul %x, %w : (T<24x0x7>, T<7x0>) -> T<24x0x0>\nreturn %y : T<24x0x0>"

@@ -40,6 +40,16 @@ static std::optional<Strategy> recordable(const Rule &rule, Roles roles) {
   return strategy ? findStrategy(rule, strategy->shardings) : std::nullopt;
 }
 
+/// The same, with the parts and windows of `tensor` taken as they lie in `sharding`.
+static std::optional<Strategy> recordableAs(const Rule &rule, Roles roles, int tensor,
+                                            const Sharding &sharding) {
+  std::optional<Strategy> strategy =
+      applyRoles(rule, toSpareFactors(rule, tensor, sharding, std::move(roles)));
+  if (strategy)
+    strategy = recut(rule, std::move(*strategy), tensor, sharding);
+  return strategy ? findStrategy(rule, strategy->shardings) : std::nullopt;
+}
+
 static void record(const Graph &graph, Operation *op, const Rule &rule, const Strategy &strategy) {
   auto all = llvm::map_to_vector(strategy.shardings, [&](const Sharding &sharding) -> Attribute {
     return ShardingAttr::from(graph.meshName, graph.mesh, sharding);
@@ -70,16 +80,20 @@ static void forceRandom(const Graph &graph) {
           drawn, graph.mesh.axis(axis), type.getShape(), combinersOf(type));
       drawn = options[random() % options.size()];
     }
+    auto tryToTake = [&](size_t index, const Sharding &sharding) {
+      auto taken = static_cast<int>(index);
+      tryOneOf(induceRoles(rule, taken, sharding, strategy.roles));
+      if (mayRecut(rule.tensors[index]) && random() % 4 != 0)
+        strategy = recordableAs(rule, strategy.roles, taken, sharding).value_or(strategy);
+    };
     if (random() % 2 == 0)
-      tryOneOf(induceRoles(rule, static_cast<int>(tensor), canonicalize(drawn, type.getShape()),
-                           strategy.roles));
+      tryToTake(tensor, canonicalize(drawn, type.getShape()));
     if (node.op) {
       for (auto [index, use] : llvm::enumerate(getTensorUses(node.op))) {
         if (graph.isFactory(use->get()) || random() % 2 == 0)
           continue;
         Port source = graph.nets[graph.netOf.at(use->get())].source;
-        tryOneOf(induceRoles(rule, static_cast<int>(index),
-                             chosen[source.node].shardings[source.tensor], strategy.roles));
+        tryToTake(index, chosen[source.node].shardings[source.tensor]);
       }
       if (random() % 8 != 0)
         record(graph, node.op, rule, strategy);
@@ -104,6 +118,18 @@ static std::vector<Strategy> allStrategies(const Mesh &mesh, const Rule &rule) {
   for (int axis : llvm::seq(mesh.axisCount()))
     for (size_t base : llvm::seq(all.size()))
       add(varyRoles(rule, all[base], mesh.axis(axis)));
+  for (auto [index, tensor] : llvm::enumerate(rule.tensors)) {
+    if (!mayRecut(tensor))
+      continue;
+    auto taken = static_cast<int>(index);
+    for (const Sharding &sharding :
+         ::strew::test::canonicalShardings(mesh, tensor.type.getShape(), combinersOf(tensor.type)))
+      for (Roles &roles : induceRoles(rule, taken, sharding, {}))
+        if (std::optional<Strategy> strategy = recordableAs(rule, roles, taken, sharding))
+          if (llvm::none_of(all,
+                            [&](const Strategy &s) { return s.shardings == strategy->shardings; }))
+            all.push_back(std::move(*strategy));
+  }
   return all;
 }
 

@@ -1,6 +1,7 @@
 """Runs a module through the tools, and raises `MismatchError` where they disagree with what is expected."""
 
 import json
+import re
 import subprocess
 from collections import Counter
 from collections.abc import Sequence
@@ -71,6 +72,25 @@ def _tally(collectives: Sequence[dict[str, Any]]) -> Counter[tuple[Any, ...]]:
     return tally
 
 
+def _check_collectives(
+    local: str, reported: Sequence[dict[str, Any]], counted: Sequence[dict[str, Any]]
+) -> None:
+    """Only the bytes of an exchange whose origins come at run time cannot be foretold."""
+    lines = re.findall(r'= strew\.\w+ [^\n]*? over \["[^\n]*', local)
+    exact, rough = [], []
+    for each, line in zip(reported, lines, strict=True):
+        if re.search(r" at \[[^\]]*\?", line):
+            rough.append(each | {"bytes": None})
+        else:
+            exact.append(each)
+    missing, rest = _tally(exact) - _tally(counted), _tally(counted) - _tally(exact)
+    unsized = Counter((kind, ranks, None, *more) for kind, ranks, _, *more in rest.elements())
+    if missing or unsized != +_tally(rough):
+        raise MismatchError(
+            f"only the report has {missing + _tally(rough)}, and only the statistics {rest}"
+        )
+
+
 def check_plan(folder: Path, file: str, flags: Sequence[str], is_predictable: bool) -> None:
     """The report foretells the statistics of `check_results`, and a recorded plan gives the same local program."""
     local = call(
@@ -80,11 +100,7 @@ def check_plan(folder: Path, file: str, flags: Sequence[str], is_predictable: bo
         report, counted = (
             json.loads((folder / name).read_text()) for name in ("report.json", "statistics.json")
         )
-        predicted, made = _tally(report["collectives"]), _tally(counted["collectives"])
-        if predicted != made:
-            raise MismatchError(
-                f"only the report has {predicted - made}, and only the statistics {made - predicted}"
-            )
+        _check_collectives(local, report["collectives"], counted["collectives"])
         if report["matmul_flops"] != counted["matmul_flops"]:
             raise MismatchError(
                 f"{report['matmul_flops']} flops are reported, and {counted['matmul_flops']} counted"

@@ -1,16 +1,19 @@
 """Random ops that reshape, slice, join, pad or place tensors."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from loop_ops import factory, transpose
 from placements import divisors
 from program import (
     COMPLEX,
     Dynamic,
     Program,
     Size,
+    UnfitError,
     Value,
     computed_as,
     constant_op,
@@ -188,12 +191,12 @@ class Box:
     def __init__(self, p: Program, whole: Value) -> None:
         # MLIR refuses even an empty slice of a dimension that is known to be empty.
         require(0 not in whole.shape)
-        self.offsets: list[int | Value] = [0] * whole.rank
+        self.offsets: list[Size | Value] = [0] * whole.rank
         self.sizes = p.own_sizes(whole)
         self.strides = [1] * whole.rank
         self.shape = list(whole.shape)
 
-    def narrow(self, dim: int, offset: int | Value, size: Size, stride: int = 1) -> None:
+    def narrow(self, dim: int, offset: Size | Value, size: Size, stride: int = 1) -> None:
         self.offsets[dim], self.strides[dim] = offset, stride
         self.sizes[dim] = self.shape[dim] = size
 
@@ -206,7 +209,8 @@ class Box:
     def slices(self, offsets: Sequence[Any]) -> tuple[slice, ...]:
         given = iter(offsets)
         starts = [
-            int(next(given)) if isinstance(offset, Value) else offset for offset in self.offsets
+            int(next(given)) if isinstance(offset, Value) else number(offset)
+            for offset in self.offsets
         ]
         return tuple(
             slice(start, start + size * stride, stride)
@@ -273,6 +277,28 @@ def split(p: Program) -> None:
         joined(p, parts[::-1], dim)
 
 
+def stretch(p: Program, x: Value, dim: int, start: Size, size: Size) -> Value:
+    box = Box(p, x)
+    box.narrow(dim, start, size)
+    return _sliced(p, x, box)
+
+
+def roll(p: Program) -> None:
+    """Joins the ends of a tensor the other way round, or to it, or shifts in another."""
+    x = p.pick(lambda value: value.rank > 0)
+    dim = p.rng.randrange(x.rank)
+    size = x.shape[dim]
+    require(number(size) > 1)
+    cut = p.amount(p.rng.randrange(1, number(size)))
+    head, tail = stretch(p, x, dim, 0, cut), stretch(p, x, dim, cut, p.less(size, cut))
+    other = p.operand([*x.shape[:dim], p.size(), *x.shape[dim + 1 :]], x.element)
+    orders = [[tail, head], [tail, x, head], [tail, other], [other, head], [head, other, tail]]
+    parts = p.rng.choice([orders[0], *orders])
+    for part in (head, tail):
+        p.blocks[-1].tensors.remove(part)
+    joined(p, parts, dim)
+
+
 def insert_slice(p: Program) -> None:
     x = p.pick(lambda value: value.rank > 0)
     box = _draw_box(p, x)
@@ -323,10 +349,10 @@ def move_element(p: Program) -> None:
     )
 
 
-def padded(p: Program, x: Value, amounts: Sequence[tuple[int, int]]) -> Value:
+def padded(p: Program, x: Value, amounts: Sequence[tuple[Size, Size]]) -> Value:
     constant = p.rng.choice([0, 0, 1])
     shape = [
-        p.arithmetic("addi", [size, sum(pair)]) if sum(pair) else size
+        size if pair == (0, 0) else p.arithmetic("addi", [size, *pair])
         for size, pair in zip(x.shape, amounts, strict=True)
     ]
     result = p.value(shape, x.element, x.bound + 1)
@@ -338,16 +364,24 @@ def padded(p: Program, x: Value, amounts: Sequence[tuple[int, int]]) -> Value:
         f"tensor.yield {padding} : {x.element}\n}} : {x.type} to {result.type}"
     )
     value = np.array(constant, computed_as(x.element))
-    return p.emit(result, text, [x], lambda array: np.pad(array, amounts, constant_values=value))
+    widths = [numbers(pair) for pair in amounts]
+    return p.emit(result, text, [x], lambda array: np.pad(array, widths, constant_values=value))
 
 
 def pad(p: Program) -> None:
     x = p.pick(lambda value: value.rank > 0)
-    padded(
-        p,
-        x,
-        [(p.rng.choice([0, 0, 0, 1, 2, 4]), p.rng.choice([0, 0, 0, 1, 2, 6])) for _ in x.shape],
+    lows, highs = (
+        [p.amount(p.rng.choice([0, 0, 0, 1, 2, most])) for _ in x.shape] for most in (4, 6)
     )
+    padded(p, x, list(zip(lows, highs, strict=True)))
+
+
+def moved_factory(p: Program) -> None:
+    """Ranks must make their parts of whatever is made of a factory."""
+    factory(p)
+    for _ in range(p.rng.randint(1, 3)):
+        with contextlib.suppress(UnfitError):
+            p.rng.choice([extract_slice, extract_slice, view, roll, pad, repeat, transpose])(p)
 
 
 def cast(p: Program) -> None:
@@ -388,6 +422,8 @@ OPS: dict[Callable[[Program], None], int] = {
     cat: 6,
     extract_slice: 7,
     split: 3,
+    roll: 4,
+    moved_factory: 2,
     insert_slice: 5,
     move_element: 1,
     pad: 4,

@@ -7,8 +7,19 @@ from typing import Any
 
 import numpy as np
 from loop_ops import broadcast_along, pointwise, transposed
-from movement_ops import collapsed, expanded, padded
-from program import Program, Size, Value, computed_as, number, numbers, require, spell, types
+from movement_ops import collapsed, expanded, joined, padded, stretch
+from program import (
+    Dynamic,
+    Program,
+    Size,
+    Value,
+    computed_as,
+    number,
+    numbers,
+    require,
+    spell,
+    types,
+)
 
 WIDER = {"f16": "f32", "bf16": "f32", "f32": "f64", "i8": "i32"}
 
@@ -132,17 +143,35 @@ def view_matmul_view(p: Program) -> None:
         expanded(p, product, 0, x.shape[:-kept])
 
 
+def _prepare_image(p: Program, x: Value, spatial: range) -> Value:
+    """Pads, extends or crops it, as is common before a convolution."""
+    dim = p.rng.choice(spatial)
+    if p.chance(0.15):
+        before = [*x.shape[:dim], p.rng.randint(1, 3), *x.shape[dim + 1 :]]
+        x = joined(p, [p.operand(before, x.element), x], dim)
+    elif p.chance(0.15) and number(x.shape[dim]) > 3:
+        x = stretch(p, x, dim, p.rng.randint(0, 2), p.less(x.shape[dim], 2))
+    if p.chance(0.5):
+        return x
+    pair = (p.amount(p.rng.choice([1, 1, 2, 3])), p.rng.choice([0, 1, 1, 3]))
+    return padded(p, x, [pair if each in spatial else (0, 0) for each in range(x.rank)])
+
+
+def _window_count(p: Program, given: Size, count: int, extent: int, stride: int) -> Dynamic:
+    text = f"arith.divsi {p.index(p.less(given, extent - stride))}, {p.index(stride)} : index"
+    return Dynamic(count, p.line(text, "index", is_global=True))
+
+
 def window(p: Program) -> None:
     """A convolution or pooling over one or two dimensions, with channels last or first."""
     element = p.pick_real().element
     x = p.pick(lambda v: v.rank in (3, 4) and v.element == element) if p.chance(0.5) else None
     x = x or p.argument(
-        [p.size(), *(p.rng.randint(3, 13) for _ in range(p.rng.randint(2, 3)))], element
+        [p.size(), *(p.amount(p.rng.randint(3, 13)) for _ in range(p.rng.randint(2, 3)))], element
     )
     count, is_first = x.rank - 2, p.chance(0.5)
     spatial = range(2, x.rank) if is_first else range(1, x.rank - 1)
-    if p.chance(0.4):
-        x = padded(p, x, [(1, 1) if dim in spatial else (0, 0) for dim in range(x.rank)])
+    x = _prepare_image(p, x, spatial)
     taps, strides, dilations = (
         [p.rng.choice(options) for _ in spatial]
         for options in ([1, 2, 3, 3], [1, 1, 2, 3], [1, 1, 2])
@@ -152,7 +181,11 @@ def window(p: Program) -> None:
         (n - (t - 1) * d - 1) // s + 1
         for n, t, s, d in zip(numbers(given), taps, strides, dilations, strict=True)
     ]
-    require(min(sizes) > 0 and list(numbers(given)) == given)
+    require(min(sizes) > 0)
+    counts = [
+        size if isinstance(n, int) else _window_count(p, n, size, (t - 1) * d + 1, s)
+        for n, size, t, s, d in zip(given, sizes, taps, strides, dilations, strict=True)
+    ]
     channels = x.shape[1 if is_first else -1]
     kind = p.rng.choice(["conv", "conv", "sum", "max"])
     features = p.size() if kind == "conv" else channels
@@ -165,7 +198,7 @@ def window(p: Program) -> None:
         kernel_shape = [features, channels, *taps] if is_first else [*taps, channels, features]
     kernel = p.operand(kernel_shape, element)
     init = p.accumulator(
-        [x.shape[0], features, *sizes] if is_first else [x.shape[0], *sizes, features], element
+        [x.shape[0], features, *counts] if is_first else [x.shape[0], *counts, features], element
     )
 
     def compute(image: Any, weights: Any, total: Any) -> Any:

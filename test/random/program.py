@@ -295,6 +295,20 @@ class Program:
                 total = result
         return total
 
+    def less(self, size: Size, taken: Size) -> Size:
+        if isinstance(size, int) and isinstance(taken, int):
+            return size - taken
+        text = f"arith.subi {self.index(size)}, {self.index(taken)} : index"
+        return Dynamic(number(size) - number(taken), self.line(text, "index", is_global=True))
+
+    def amount(self, size: int) -> Size:
+        """This number, which now and then is known only at run time."""
+        if not self.setting.has_dynamic_sizes or self.chance(0.8):
+            return size
+        given = self.scalar_argument(size)
+        self.inputs[given] = np.asarray(size)
+        return Dynamic(size, given.name)
+
     def draw_array(self, shape: Sequence[Size], element: str, low: int = -3, high: int = 3) -> Any:
         rng = np.random.default_rng(self.rng.getrandbits(32))
         array = np.asarray(rng.integers(low, high + 1, numbers(shape)))

@@ -6,10 +6,9 @@ strew.mesh @mesh [x = 2]
 !t = tensor<4x6xf32>
 
 // CHECK-LABEL: @reshapes
-// CHECK-NEXT: strew.view %arg0 : (tensor<4x6xf32>) -> tensor<24xf32>
-// CHECK-NEXT: strew.view %arg0 : (tensor<4x6xf32>) -> tensor<4x2x3xf32>
-// A view that both merges and divides dimensions becomes two.
 // CHECK-NEXT: %[[FLAT:.*]] = strew.view %arg0 : (tensor<4x6xf32>) -> tensor<24xf32>
+// CHECK-NEXT: strew.view %arg0 : (tensor<4x6xf32>) -> tensor<4x2x3xf32>
+// A view that both merges and divides dimensions becomes two, and shares the first.
 // CHECK-NEXT: strew.view %[[FLAT]] : (tensor<24xf32>) -> tensor<3x8xf32>
 // CHECK-NEXT: return
 func.func @reshapes(%x: !t) -> (tensor<24xf32>, tensor<4x2x3xf32>, tensor<3x8xf32>) {

@@ -6,7 +6,9 @@
 #include "transforms/normalize/Rewriting.h"
 
 #include "dialect/Elements.h"
+#include "dialect/Likely.h"
 #include "dialect/Products.h"
+#include "dialect/rules/ViewGroups.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -121,6 +123,14 @@ void foldViewMatmul(func::FuncOp function) {
   if (isPlanned.wasInterrupted())
     return;
 
+  auto mayKeepSizes = [](ViewOp view) { return !getPossiblyKeptDims(view).empty(); };
+  // The author's own regroupings are as likely to change sizes as not.
+  DenseSet<Value> regrouped;
+  function.walk([&](ViewOp view) {
+    if (mayKeepSizes(view))
+      regrouped.insert(view.getInput());
+  });
+
   IRRewriter rewriter(function.getContext());
   for (Block *block : blocks) {
     SmallVector<Operation *> rewritten = unflattenProducts(rewriter, *block);
@@ -138,6 +148,10 @@ void foldViewMatmul(func::FuncOp function) {
     }
   }
   eraseDeadOps(function);
+  function.walk([&](ViewOp view) {
+    if (!regrouped.contains(view.getInput()) && mayKeepSizes(view))
+      view->setDiscardableAttr(kLikelyAttr, rewriter.getUnitAttr());
+  });
 }
 
 } // namespace mlir::strew

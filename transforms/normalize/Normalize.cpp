@@ -2,6 +2,7 @@
 
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/rules/ArgReduction.h"
 #include "dialect/rules/Body.h"
 #include "dialect/rules/Tensors.h"
 #include "transforms/normalize/Rewrites.h"
@@ -105,14 +106,14 @@ private:
     if (!op.hasPureTensorSemantics())
       return;
     // Without its position, an arg reduction that selects its value would not be recognised.
-    if (selectsUsedResult(op) && succeeded(decomposeArgReduction(rewriter, op)))
+    if (selectsUsedResult(op) && matchArgReduction(op))
       return;
     if (op->getNumResults() > 1 && isa<linalg::GenericOp>(op) &&
         llvm::any_of(op->getResults(), [](Value result) { return result.use_empty(); }) &&
         pruned.insert(op).second)
       return eraseDeadResults(op);
     if (op.getNumReductionLoops() > 0) {
-      if (failed(decomposeArgReduction(rewriter, op)))
+      if (!matchArgReduction(op))
         nameExtrema(rewriter, op);
       return;
     }

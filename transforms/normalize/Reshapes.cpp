@@ -180,8 +180,17 @@ void splitViews(RewriterBase &rewriter, func::FuncOp function) {
     rewriter.setInsertionPoint(op);
     auto [shape, sizes] = decomposeMixedValues(getHalfwaySizes(rewriter, op));
     hasSizes |= !sizes.empty();
-    if (std::cmp_equal(shape.size(), op.getInput().getType().getRank()))
+    if (std::cmp_equal(shape.size(), op.getInput().getType().getRank())) {
+      // The program may have the halfway view itself, and twins would be planned apart.
+      if (op.getType().hasStaticShape() && op->getAttrs().empty()) {
+        Value &twin = halves[{op->getBlock(), op.getInput(), op.getType()}];
+        if (twin)
+          rewriter.replaceOp(op, twin);
+        else
+          twin = op;
+      }
       return;
+    }
     Type type = op.getType().clone(shape);
     Value &half = halves[{op->getBlock(), op.getInput(), type}];
     if (!half)

@@ -37,10 +37,6 @@ void normalizeUniform(RewriterBase &rewriter, Operation *op);
 /// flat, where one exchange takes any sharding of the input to any of the result.
 void splitViews(RewriterBase &rewriter, func::FuncOp function);
 
-/// Rewrites a reduction that picks an element and its position as plain max and min reductions,
-/// which can be divided among ranks. Fails on any other op, and leaves it alone.
-LogicalResult decomposeArgReduction(RewriterBase &rewriter, linalg::LinalgOp op);
-
 /// Where a reduction compares and selects, gives it the max or min op that this amounts to.
 void nameExtrema(RewriterBase &rewriter, linalg::LinalgOp op);
 

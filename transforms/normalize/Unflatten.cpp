@@ -146,8 +146,11 @@ private:
               llvm::to_vector(llvm::seq(group.input.start, group.input.end()));
     for (auto [dim, own] : llvm::enumerate(parts)) {
       Strand &strand = strandAt(first + dim);
+      // Where dynamic sizes turn out to differ, the view to the strand's sizes regroups them.
       auto isSame = [&](int64_t a, int64_t b) {
-        return haveSameSize(strand.view.getInput(), a, view.getInput(), b);
+        return typeOf(strand.view.getInput()).getDimSize(a) ==
+                   typeOf(view.getInput()).getDimSize(b) ||
+               haveSameSize(strand.view.getInput(), a, view.getInput(), b);
       };
       if (own.size() < 2 || (strand.view && !llvm::equal(strand.parts, own, isSame))) {
         strand.isBlocked = true;

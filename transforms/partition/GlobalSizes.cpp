@@ -1,5 +1,6 @@
 #include "transforms/partition/GlobalSizes.h"
 
+#include "dialect/Likely.h"
 #include "dialect/rules/Tensors.h"
 #include "dialect/rules/ViewGroups.h"
 
@@ -49,6 +50,11 @@ OpFoldResult GlobalSizes::inferDim(OpResult result, int64_t dim) {
     return local(slice.getSizes()[dynamicIndex]);
   if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
     return of(destinationStyle.getTiedOpOperand(result)->get())[dim];
+  return sumOfParts(op, dim);
+}
+
+/// Null unless `op` is a pad, or a concatenation along `dim`.
+OpFoldResult GlobalSizes::sumOfParts(Operation *op, int64_t dim) {
   if (auto pad = dyn_cast<tensor::PadOp>(op))
     return (b.at(of(pad.getSource())[dim]) + b.at(local(pad.getMixedLowPad()[dim])) +
             b.at(local(pad.getMixedHighPad()[dim])))
@@ -87,12 +93,34 @@ void GlobalSizes::checkView(ViewOp op) {
   }
 }
 
+void GlobalSizes::checkParts(Operation *op) {
+  if (auto pad = dyn_cast<tensor::PadOp>(op)) {
+    for (Value amount : llvm::concat<Value>(pad.getLow(), pad.getHigh())) {
+      OpFoldResult given = local(amount);
+      if (getConstantIntValue(given).value_or(-1) >= 0)
+        continue;
+      Value zero = b.at(b.getIndexAttr(0)).materialize();
+      Value holds = arith::CmpIOp::create(b, b.loc, arith::CmpIPredicate::sge,
+                                          b.at(given).materialize(), zero);
+      cf::AssertOp::create(b, b.loc, holds, "the amounts of tensor.pad must not be negative");
+    }
+  }
+  for (auto [dim, size] : llvm::enumerate(typeOf(op->getResult(0)).getShape()))
+    if (!ShapedType::isDynamic(size))
+      if (OpFoldResult sum = sumOfParts(op, static_cast<int64_t>(dim)))
+        assertEqual(b.getIndexAttr(size), sum,
+                    "the parts of " + op->getName().getStringRef() + " must add up to its result");
+}
+
 void GlobalSizes::infer(Operation *op, const Rule &rule, ArrayRef<OpOperand *> uses) {
+  if (isa<tensor::PadOp, tensor::ConcatOp>(op))
+    checkParts(op);
   if (llvm::all_of(rule.tensors, [](const TensorRule &t) { return t.type.hasStaticShape(); }))
     return;
   Sizes factorSizes(rule.factors.size());
   auto meet = [&](const DimRule &dim, OpFoldResult size) {
-    if (dim.factor == DimRule::kNone || dim.kind != DimRule::Kind::Direct)
+    if (dim.factor == DimRule::kNone || dim.kind != DimRule::Kind::Direct ||
+        op->hasAttr(kLikelyAttr))
       return size;
     OpFoldResult &common = factorSizes[dim.factor];
     if (common && size)

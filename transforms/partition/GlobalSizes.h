@@ -36,6 +36,8 @@ public:
 private:
   OpFoldResult local(OpFoldResult index) const;
   OpFoldResult inferDim(OpResult result, int64_t dim);
+  OpFoldResult sumOfParts(Operation *op, int64_t dim);
+  void checkParts(Operation *op);
   void checkView(ViewOp op);
 
   LocalBuilder &b;

@@ -12,6 +12,7 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
 
+#include <cstddef>
 #include <cstdint>
 
 namespace mlir::strew {
@@ -48,6 +49,16 @@ static void describeShift(ExchangeOp op, const Transfer &transfer) {
   op.setWindowExtents(llvm::map_to_vector(transfer.windows, [](auto w) { return w.extent; }));
 }
 
+/// Whether the first source starts with the target and has all that its windows read.
+static bool coversTarget(const Transfer &transfer) {
+  const ::strew::Source &source = transfer.sources.front();
+  return llvm::all_of(llvm::seq(transfer.shape.size()), [&](size_t dim) {
+    auto [stride, extent] = transfer.windows.empty() ? ::strew::Window() : transfer.windows[dim];
+    return source.origin[dim] == 0 &&
+           source.shape[dim] >= (transfer.shape[dim] - 1) * stride + extent;
+  });
+}
+
 Value LocalBuilder::createTransfer(const Transfer &transfer, ValueRange inputs,
                                    const Sizes &sizes) {
   auto type = RankedTensorType::get(commonTargetShape(transfer), getElementTypeOrSelf(inputs[0]));
@@ -60,7 +71,7 @@ Value LocalBuilder::createTransfer(const Transfer &transfer, ValueRange inputs,
       return LocalSliceOp::create(*this, loc, type, inputs[0], dynamic, from, to, shape);
     // Windows that tile the pieces exactly, as those of a pooling often do.
     if (inputs.size() == 1 && inputs[0].getType() == type && type.hasStaticShape() &&
-        llvm::all_of(transfer.sources[0].origin, [](int64_t start) { return start == 0; }))
+        coversTarget(transfer))
       return inputs[0];
   }
   ArrayAttr axes = getAxisNames(context, model.mesh, transfer.axes);

@@ -27,7 +27,8 @@ public:
 
   Value createEmpty(RankedTensorType global, const Sharding &sharding, const Sizes &sizes);
 
-  /// The collective, or local slice, of `transfer`, whose target has the global `sizes`.
+  /// The collective, or local slice, of `transfer`, whose target has the global `sizes`. The
+  /// run-time numbers of its sources follow those.
   Value createTransfer(const Transfer &transfer, ValueRange inputs, const Sizes &sizes);
 
   /// The last step of a route that ends by masking.

@@ -53,9 +53,10 @@ private:
   void fetchWindows() {
     if (local.strategy.shifted.empty())
       return;
-    for (auto [tensor, use] : llvm::enumerate(local.uses))
-      if (std::optional<Transfer> halo = getShift(rule, local.strategy, static_cast<int>(tensor)))
-        use->set(b.createTransfer(*halo, use->get(), local.sizes[tensor]));
+    for (int tensor : llvm::seq(rule.operandCount))
+      if (std::optional<Transfer> halo = getShift(rule, local.strategy, tensor))
+        local.uses[tensor]->set(local.shifter.emit(local, tensor, *halo, local.uses[tensor]->get(),
+                                                   [](int, int) { return IndexValue(0); }));
   }
 
   void matchResults() {
@@ -106,15 +107,6 @@ private:
     }
   }
 
-  OpFoldResult getLoopSize(int loop) const {
-    OpFoldResult size;
-    for (auto [tensor, sizes] : llvm::zip(rule.tensors, local.sizes))
-      for (auto [dim, known] : llvm::zip(tensor.dims, sizes))
-        if (dim.factor == loop && dim.kind == DimRule::Kind::Direct && !size)
-          size = known;
-    return size;
-  }
-
   /// Whether `use` indexes a dimension of a table that is divided along with that very loop.
   bool staysLocal(OpOperand &use, int loop) const {
     for (auto [tensor, table] : llvm::enumerate(local.uses))
@@ -133,7 +125,7 @@ private:
       if (!roles.cuts(factor))
         continue;
       b.setInsertionPoint(position->getOwner());
-      OpFoldResult size = getLoopSize(factor);
+      OpFoldResult size = local.sizeOf(factor);
       IndexValue held = b.at(b.indexing().toLocal(roles, factor, size, position->get()));
       position->set(
           ifWithin(b.at(position->get()), b.at(size), held, IndexValue(-1)).materialize());
@@ -161,7 +153,7 @@ private:
       if (uses.empty())
         continue;
       b.setInsertionPointAfter(index);
-      Value global = b.at(b.indexing().toGlobal(roles, loop, getLoopSize(loop), index.getResult()))
+      Value global = b.at(b.indexing().toGlobal(roles, loop, local.sizeOf(loop), index.getResult()))
                          .materialize();
       for (OpOperand *use : uses)
         use->set(global);

@@ -3,9 +3,9 @@
 #include "transforms/partition/LocalOp.h"
 
 #include "dialect/Elements.h"
+#include "dialect/Likely.h"
 #include "layout/Ownership.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -15,6 +15,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 namespace mlir::strew {
 namespace {
@@ -38,13 +39,19 @@ public:
   }
 
   Value localize(ViewOp op) {
+    if (op->hasAttr(kLikelyAttr))
+      return localizeLikelyView(b, local);
     return view(op.getInput(), ranks.localShape(local.resultSharding(), resultSizes));
   }
 
   Value localize(tensor::ConcatOp op) {
-    if (shift)
-      return b.createTransfer(*shift, op.getInputs(), resultSizes);
-    return tensor::ConcatOp::create(b, loc, op.getDim(), op.getInputs());
+    if (!shift)
+      return tensor::ConcatOp::create(b, loc, op.getDim(), op.getInputs());
+    IndexValue end(0);
+    return local.shifter.emit(local, local.resultIndex(), *shift, op.getInputs(),
+                              [&](int operand, int dim) {
+                                return std::exchange(end, end + b.at(local.sizes[operand][dim]));
+                              });
   }
 
   /// First all that needs no other rank, then the exchange, and then the strides within windows.
@@ -55,7 +62,7 @@ public:
     SmallVector<OpFoldResult> kept;
     bool looksUp = false;
     for (int dim : llvm::seq(static_cast<int>(source.dims.size()))) {
-      const DimRule &from = source.dims[dim];
+      DimRule from = local.strategy.resolve(source.dims[dim]);
       auto to = static_cast<int>(kept.size());
       if (dropped[dim] || result.dims[to].factor != from.factor) {
         looksUp |= held.cuts(dim) || (!dropped[dim] && local.resultSharding().cuts(to));
@@ -75,7 +82,9 @@ public:
     Value value = looksUp ? lookUp(op, box, dropped, kept) : slice(op.getSource(), box, kept);
     if (!shift)
       return value;
-    value = b.createTransfer(*shift, value, resultSizes);
+    value = local.shifter.emit(local, local.resultIndex(), *shift, value, [&](int, int dim) {
+      return IndexValue(0) - b.at(op.getMixedOffsets()[dim]);
+    });
     if (shift->windows.empty())
       return value;
     Box strided = wholeBox(ranks.localShape(local.resultSharding(), resultSizes));
@@ -100,8 +109,15 @@ public:
         clipped.push_back(dim);
     }
     Value update = op.getSource();
+    // What is fetched lies as in the rank's piece of the destination.
+    SmallVector<OpFoldResult> extents = box.sizes;
+    if (std::optional<Transfer> fetch = getShift(local.rule, local.strategy, 0)) {
+      update = fetchUpdate(op, *fetch);
+      for (int dim : local.strategy.shifted)
+        extents[dim] = ranks.localSize(held, dim, resultSizes[dim]);
+    }
     if (!clipped.empty()) {
-      update = view(update, box.sizes);
+      update = view(update, extents);
       Box part = wholeBox(box.sizes);
       for (int dim : clipped) {
         IndexValue room = b.at(ranks.localSize(held, dim, resultSizes[dim]));
@@ -111,10 +127,17 @@ public:
         auto clamp = [](IndexValue x, IndexValue most) {
           return maxOf(minOf(x, most), IndexValue(0));
         };
-        IndexValue first = clamp(start, room);
-        box.offsets[dim] = first.materialize();
-        part.sizes[dim] = box.sizes[dim] = (clamp(start + size, room) - first).materialize();
-        part.offsets[dim] = clamp(IndexValue(0) - start, size).materialize();
+        // How many elements of the update come before a place in the rank's piece.
+        IndexValue stride = b.at(box.strides[dim]);
+        auto countBefore = [&](IndexValue place) {
+          return clamp((place - start + stride - IndexValue(1)) / stride, size);
+        };
+        IndexValue first = countBefore(IndexValue(0));
+        box.offsets[dim] = clamp(start + first * stride, room).materialize();
+        part.sizes[dim] = box.sizes[dim] = (countBefore(room) - first).materialize();
+        bool isFetched = llvm::is_contained(local.strategy.shifted, dim);
+        part.offsets[dim] = isFetched ? box.offsets[dim] : first.materialize();
+        part.strides[dim] = isFetched ? box.strides[dim] : part.strides[dim];
       }
       update = slice(update, part, part.sizes);
     }
@@ -130,13 +153,10 @@ public:
     padding = widen(b, loc, padding, getElementTypeOrSelf(op.getSource()));
     SmallVector<OpFoldResult> low = op.getMixedLowPad();
     SmallVector<OpFoldResult> high = op.getMixedHighPad();
-    SmallVector<int> shifted;
     for (int dim : llvm::seq(static_cast<int>(low.size()))) {
       if (!held.cuts(dim))
         continue;
       bool shifts = local.strategy.shifts(result.dims[dim]);
-      if (shifts)
-        shifted.push_back(dim);
       for (OpFoldResult *amount : {&low[dim], &high[dim]})
         *amount = b.getIndexAttr(
             shifts ? 0 : getConstantIntValue(*amount).value_or(0) / waysOf(held, dim));
@@ -146,24 +166,46 @@ public:
       value = tensor::PadOp::create(b, loc, Type(), value, low, high, padding);
     if (!shift)
       return value;
-    value = b.createTransfer(*shift, value, resultSizes);
-    const TensorRule &source = local.rule.tensors.front();
-    return b.generateElements(
-        ranks.localShape(held, resultSizes), padding.getType(), value,
-        [&](ValueRange elements, ValueRange indices) {
-          Value element = elements[0];
-          for (int dim : shifted) {
-            IndexValue index = b.at(ranks.toGlobal(held, dim, resultSizes[dim], indices[dim]));
-            Value within = (index - IndexValue(source.dims[dim].offset)).materialize();
-            Value size = b.at(local.sizes.front()[dim]).materialize();
-            Value isInside = arith::CmpIOp::create(b, loc, arith::CmpIPredicate::ult, within, size);
-            element = arith::SelectOp::create(b, loc, isInside, element, padding);
-          }
-          return element;
-        });
+    return local.shifter.emit(
+        local, local.resultIndex(), *shift, value,
+        [&](int, int dim) { return b.at(op.getMixedLowPad()[dim]); }, padding);
   }
 
 private:
+  /// Brings each element of the update to where the destination has its place. Under a stride, the
+  /// update is spread out first, since an exchange moves ranges.
+  Value fetchUpdate(tensor::InsertSliceOp op, Transfer fetch) {
+    ArrayRef<DimRule> dims = local.rule.tensors.front().dims;
+    SmallVector<Sizes, 4> sizes(local.sizes);
+    Box spread = wholeBox(ranks.localShape(local.strategy.shardings.front(), sizes.front()));
+    for (auto [index, dim] : llvm::enumerate(dims)) {
+      if (!llvm::is_contained(local.strategy.shifted, dim.spare))
+        continue;
+      int64_t stride = op.getStaticStride(dim.spare);
+      spread.strides[index] = b.getIndexAttr(stride);
+      sizes.front()[index] = (b.at(sizes.front()[index]) * IndexValue(stride)).get(b);
+      for (Placement &cut : fetch.from.placements) {
+        if (!cut.cuts(static_cast<int>(index)))
+          continue;
+        cut.unit *= cut.isGrouped() ? 1 : stride;
+        for (int64_t &group : cut.groupSizes)
+          group *= stride;
+      }
+    }
+    Value update = op.getSource();
+    if (!areAllConstantIntValue(spread.strides, 1)) {
+      Value wide = tensor::EmptyOp::create(b, loc, ranks.localShape(fetch.from, sizes.front()),
+                                           getElementTypeOrSelf(update));
+      update = tensor::InsertSliceOp::create(b, loc, update, wide, spread.offsets, spread.sizes,
+                                             spread.strides);
+    }
+    LocalOp spreadOut = local;
+    spreadOut.sizes = sizes;
+    return local.shifter.emit(spreadOut, 0, fetch, update, [&](int, int dim) {
+      return b.at(op.getMixedOffsets()[dims[dim].spare]);
+    });
+  }
+
   static int64_t waysOf(const Sharding &sharding, int dim) {
     int64_t ways = 1;
     for (const Placement &cut : sharding.cutsOf(dim))
@@ -211,8 +253,9 @@ private:
       SmallVector<Value> located;
       SmallVector<Value> mayMiss;
       int to = 0;
-      for (auto [index, from] : llvm::enumerate(local.rule.tensors.front().dims)) {
+      for (auto [index, given] : llvm::enumerate(local.rule.tensors.front().dims)) {
         auto dim = static_cast<int>(index);
+        DimRule from = local.strategy.resolve(given);
         bool isGlobal = dropped[dim] || result.dims[to].factor != from.factor;
         OpFoldResult step = dropped[dim] ? OpFoldResult(b.getIndexAttr(0)) : indices[to];
         if (isGlobal && !dropped[dim])
@@ -240,6 +283,14 @@ private:
 };
 
 } // namespace
+
+OpFoldResult LocalOp::sizeOf(int factor) const {
+  for (auto [tensor, shape] : llvm::zip(rule.tensors, sizes))
+    for (auto [dim, size] : llvm::zip(tensor.dims, shape))
+      if (dim.factor == factor && dim.kind == DimRule::Kind::Direct && size)
+        return size;
+  return nullptr;
+}
 
 /// Runs the op as it is on the pieces.
 static SmallVector<Value> retype(LocalBuilder &builder, const LocalOp &local) {
@@ -269,6 +320,9 @@ SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local) {
   builder.setInsertionPoint(op);
   if (isa<func::CallOp>(op))
     return localizeCall(builder, local);
+  if (local.rule.searchedFactor != DimRule::kNone)
+    if (auto search = matchArgReduction(cast<linalg::LinalgOp>(local.original)))
+      return localizeArgReduction(builder, local, *search);
   if (llvm::all_of(local.strategy.shardings, [](const Sharding &s) { return s.isReplicated(); }))
     return op->getResults();
   if (isa<ShardingRuleOpInterface>(op))
@@ -286,6 +340,8 @@ SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local) {
             return MovementLocalizer(builder, local)
                 .localize(typed, cast<decltype(typed)>(local.original).getDroppedDims());
           })
+          .Case<CollectiveOpInterface, LocalSliceOp>(
+              [&](Operation *) { return localizeCollective(builder, local); })
           .Default([](Operation *) { return nullptr; });
   if (!replacement)
     return retype(builder, local);

@@ -3,9 +3,11 @@
 #ifndef STREW_TRANSFORMS_PARTITION_LOCALOP_H
 #define STREW_TRANSFORMS_PARTITION_LOCALOP_H
 
+#include "dialect/rules/ArgReduction.h"
 #include "dialect/rules/Rule.h"
 #include "dialect/rules/Strategy.h"
 #include "transforms/partition/LocalBuilder.h"
+#include "transforms/partition/Shifter.h"
 
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
 
@@ -22,7 +24,10 @@ struct LocalOp {
   /// For each tensor of the rule. A result's dynamic sizes may be missing where the rule needs
   /// the dimension whole.
   ArrayRef<Sizes> sizes;
+  Shifter &shifter;
 
+  /// The global size of a factor that some dimension is.
+  OpFoldResult sizeOf(int factor) const;
   int resultIndex() const { return rule.operandCount; }
   const Sharding &resultSharding() const { return strategy.shardings[resultIndex()]; }
 };
@@ -32,6 +37,12 @@ SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local);
 
 SmallVector<Value> localizeLinalg(LocalBuilder &builder, const LocalOp &local);
 SmallVector<Value> localizeCall(LocalBuilder &builder, const LocalOp &local);
+SmallVector<Value> localizeArgReduction(LocalBuilder &builder, const LocalOp &local,
+                                        const ArgReduction &search);
+
+// These give a replacement for the copy.
+Value localizeCollective(LocalBuilder &builder, const LocalOp &local);
+Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local);
 
 } // namespace mlir::strew
 

@@ -7,10 +7,12 @@
 #include "dialect/rules/Sizes.h"
 #include "dialect/rules/Tensors.h"
 #include "layout/Ownership.h"
+#include "transforms/partition/FactoryElements.h"
 #include "transforms/partition/GlobalSizes.h"
 #include "transforms/partition/LocalBuilder.h"
 #include "transforms/partition/LocalOp.h"
 #include "transforms/partition/Redistributor.h"
+#include "transforms/partition/Shifter.h"
 #include "transforms/partition/Tidy.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -35,7 +37,7 @@ class Partitioner : OpBuilder::Listener {
 public:
   Partitioner(const Graph &graph, ArrayRef<Strategy> strategies, const CostModel &model)
       : graph(graph), strategies(strategies), b(graph.meshName, model), sizes(b, scalars),
-        pieces(b) {
+        pieces(b), shifter(b) {
     b.setListener(this);
   }
 
@@ -170,11 +172,20 @@ private:
       piece = linalg::FillOp::create(b, b.loc, scalar, empty).getResult(0);
     } else {
       const Rule &rule = *graph.factories.at(op);
-      const Strategy &strategy = factoryStrategy(rule, sharding.withoutPartials());
-      const Sharding &made = strategy.shardings.back();
-      piece = made == sharding ? emitOp(op, rule, strategy).front()
-                               : pieces.convert(manufacture(tensor, made), typeOf(tensor), made,
-                                                sharding, sizes.of(tensor));
+      Sharding cut = sharding.withoutPartials();
+      const Strategy &strategy = factoryStrategy(rule, cut);
+      // A slice's own strategies all need more of its source than it keeps.
+      bool isComputed = (strategy.shardings.back() != cut || isa<tensor::ExtractSliceOp>(op)) &&
+                        isComputedByElement(tensor);
+      const Sharding &made = isComputed ? cut : strategy.shardings.back();
+      if (made != sharding)
+        piece = pieces.convert(manufacture(tensor, made), typeOf(tensor), made, sharding,
+                               sizes.of(tensor));
+      else if (isComputed)
+        piece = computeByElement(b, sizes, scalars, tensor, sharding,
+                                 [&](Value operand) { return pieceOf(operand, {}); });
+      else
+        piece = emitOp(op, rule, strategy).front();
     }
     b.loc = user;
     manufactured[tensor].emplace_back(sharding, piece);
@@ -226,7 +237,7 @@ private:
         inner.replaceAllUsesWith(inner.getInput());
         inner.erase();
       });
-    return localize(b, {op, local, std::move(uses), rule, strategy, shapes});
+    return localize(b, {op, local, std::move(uses), rule, strategy, shapes, shifter});
   }
 
   /// The local types of `values`, and then an index for each dynamic size if those are carried.
@@ -305,14 +316,47 @@ private:
     bind(op.getResults(), local.getResults());
   }
 
+  /// The sizes of the rank's piece of a tensor at an edge of a region, on its manual axes.
+  SmallVector<OpFoldResult> sizesWithin(Value whole, Port edge) {
+    return b.indexing().localShape(graph.nodes[edge.node].rule->tensors.back().declared,
+                                   sizes.of(whole));
+  }
+
+  /// A rank holds the same elements on both sides of an edge.
+  void crossEdge(Value piece, Value tensor) {
+    Type type = b.localType(typeOf(tensor), heldAs(tensor));
+    define(tensor, castTensor(b, b.loc, piece, type));
+  }
+
   void emitPerRank(PerRankOp op) {
-    IRMapping mapping;
-    for (auto [argument, use] : llvm::zip(op.getBody()->getArguments(), op->getOpOperands()))
-      mapping.map(argument, pieceFor(use));
-    for (Operation &step : op.getBody()->without_terminator())
-      b.clone(step, mapping);
-    for (auto [result, piece] : llvm::zip(op.getResults(), op.getBody()->back().getOperands()))
-      define(result, mapping.lookup(piece));
+    Block *body = op.getBody();
+    scalars.map(body, b.getInsertionBlock());
+    SmallVector<Value> dynamic;
+    for (auto [use, argument] : llvm::zip(op->getOpOperands(), body->getArguments())) {
+      crossEdge(pieceFor(use), argument);
+      SmallVector<Value> own;
+      for (auto [dim, size] : llvm::enumerate(sizesWithin(use.get(), graph.portOf.at(&use))))
+        if (typeOf(argument).isDynamicDim(dim))
+          own.push_back(b.at(size).materialize());
+      sizes.set(argument, own);
+      llvm::append_range(dynamic, sizes.dynamicOf(use.get()));
+    }
+    scalars.map(body->getArguments().take_back(dynamic.size()), dynamic);
+
+    for (Operation &step : body->without_terminator())
+      emit(step);
+    b.loc = op.getLoc();
+    ValueRange given = body->back().getOperands().drop_front(op.getNumResults());
+    for (auto [use, result] : llvm::zip(body->back().getOpOperands(), op.getResults())) {
+      size_t count = typeOf(result).getNumDynamicDims();
+      sizes.set(result, llvm::map_to_vector(given.take_front(count),
+                                            [&](Value size) { return scalars.lookup(size); }));
+      given = given.drop_front(count);
+      for (auto [size, due] :
+           llvm::zip(sizes.of(use.get()), sizesWithin(result, graph.portOf.at(&use))))
+        sizes.assertEqual(due, size, "strew.local must yield the rank's piece of each result");
+      crossEdge(pieceFor(use), result);
+    }
   }
 
   void emitNode(Operation *op, int node) {
@@ -335,29 +379,33 @@ private:
     Block *block = b.createBlock(&region, {}, types, locations);
     scalars.map(&source, block);
     bind(source.getArguments(), block->getArguments());
-    for (Operation &op : source) {
-      b.loc = op.getLoc();
-      if (op.hasTrait<OpTrait::IsTerminator>()) {
-        b.create(op.getLoc(), op.getName().getIdentifier(), operandsOf(&op, carriesSizes), {},
-                 op.getAttrs());
-      } else if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op)) {
-        emitControlFlow(&op);
-      } else if (auto redistribute = dyn_cast<RedistributeOp>(op)) {
-        sizes.set(redistribute, sizes.dynamicOf(redistribute.getInput()));
-        define(redistribute, pieceFor(redistribute.getInputMutable()));
-      } else if (auto barrier = dyn_cast<BarrierOp>(op)) {
-        emitBarrier(barrier);
-      } else if (auto perRank = dyn_cast<PerRankOp>(op)) {
-        emitPerRank(perRank);
-      } else if (auto dim = dyn_cast<tensor::DimOp>(op)) {
-        scalars.map(dim.getResult(), sizes.sizeAt(dim.getSource(), scalars.lookup(dim.getIndex())));
-      } else if (auto factory = graph.factories.find(&op); factory != graph.factories.end()) {
-        sizes.infer(&op, *factory->second, getTensorUses(&op));
-      } else if (auto node = graph.nodeOf.find(&op); node != graph.nodeOf.end()) {
-        emitNode(&op, node->second);
-      } else {
-        bind(op.getResults(), copy(&op)->getResults());
-      }
+    for (Operation &op : source.without_terminator())
+      emit(op);
+    Operation *last = source.getTerminator();
+    b.loc = last->getLoc();
+    b.create(last->getLoc(), last->getName().getIdentifier(), operandsOf(last, carriesSizes), {},
+             last->getAttrs());
+  }
+
+  void emit(Operation &op) {
+    b.loc = op.getLoc();
+    if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op)) {
+      emitControlFlow(&op);
+    } else if (auto redistribute = dyn_cast<RedistributeOp>(op)) {
+      sizes.set(redistribute, sizes.dynamicOf(redistribute.getInput()));
+      define(redistribute, pieceFor(redistribute.getInputMutable()));
+    } else if (auto barrier = dyn_cast<BarrierOp>(op)) {
+      emitBarrier(barrier);
+    } else if (auto perRank = dyn_cast<PerRankOp>(op)) {
+      emitPerRank(perRank);
+    } else if (auto dim = dyn_cast<tensor::DimOp>(op)) {
+      scalars.map(dim.getResult(), sizes.sizeAt(dim.getSource(), scalars.lookup(dim.getIndex())));
+    } else if (auto factory = graph.factories.find(&op); factory != graph.factories.end()) {
+      sizes.infer(&op, *factory->second, getTensorUses(&op));
+    } else if (auto node = graph.nodeOf.find(&op); node != graph.nodeOf.end()) {
+      emitNode(&op, node->second);
+    } else {
+      bind(op.getResults(), copy(&op)->getResults());
     }
   }
 
@@ -367,6 +415,7 @@ private:
   IRMapping scalars;
   GlobalSizes sizes;
   Redistributor pieces;
+  Shifter shifter;
   Demand demand;
   DenseMap<Operation *, Demand> demands;
   DenseMap<Value, SmallVector<std::pair<Sharding, Value>, 1>> manufactured;

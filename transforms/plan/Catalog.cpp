@@ -1,6 +1,7 @@
 #include "transforms/plan/Catalog.h"
 
 #include "dialect/Elements.h"
+#include "dialect/rules/ArgReduction.h"
 #include "transforms/plan/Planner.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -38,14 +39,15 @@ static Roles conform(const Node &site, Roles roles) {
 }
 
 Catalog::Catalog(const Graph &graph, const CostModel &model) : model(model) {
-  DenseMap<std::tuple<const Rule *, ShardingId, int>, int> known;
+  DenseMap<std::tuple<const Rule *, ShardingId, ShardingId, int>, int> known;
   for (const Node &node : graph.nodes) {
     ShardingId constraint = -1;
     if (node.pin || node.recorded)
       constraint = intern(node.pin ? *node.pin : node.recorded->roles);
-    auto [entry, isNew] =
-        known.try_emplace({node.rule, constraint, (node.op ? 2 : 0) + (node.mayBePartial ? 1 : 0)},
-                          static_cast<int>(kinds.size()));
+    auto [entry, isNew] = known.try_emplace({node.rule, constraint,
+                                             node.recorded ? intern(node.recorded->partCuts) : -1,
+                                             (node.op ? 2 : 0) + (node.mayBePartial ? 1 : 0)},
+                                            static_cast<int>(kinds.size()));
     kindOf.push_back(entry->second);
     if (!isNew)
       continue;
@@ -74,9 +76,13 @@ OptionId Catalog::addOption(int kind, Strategy strategy) {
   option.seconds = model.opSeconds(rule, strategy);
   for (const Sharding &sharding : strategy.shardings)
     option.shardings.push_back(intern(sharding));
-  for (int tensor : llvm::seq(model.avoidsImplicitCollectives ? rule.tensorCount() : 0))
+  for (int tensor : llvm::seq(strategy.shifted.empty() ? 0 : rule.tensorCount()))
     if (std::optional<Transfer> shift = getShift(rule, strategy, tensor))
-      option.isAvoided |= !shift->axes.empty();
+      option.exchanges |= !shift->axes.empty();
+  // A gather of pairs is to be avoided like an exchange, but cannot take the place of one.
+  option.exchanges |= model.avoidsImplicitCollectives && getPairGather(rule, strategy);
+  if (rule.movesData)
+    option.shiftSeconds = model.shiftSeconds(rule, strategy, rule.operandCount);
   option.strategy = std::move(strategy);
   return static_cast<int>(options.size()) - 1;
 }
@@ -103,23 +109,62 @@ std::optional<OptionId> Catalog::optionFor(int kind, Roles roles) {
   return optionIds[key] = id;
 }
 
-std::vector<OptionId> Catalog::optionsFor(int kind, std::vector<Roles> all) {
+std::optional<OptionId> Catalog::recutOption(int kind, OptionId id, int tensor,
+                                             ShardingId sharding) {
+  const Rule &rule = *kinds[kind].example->rule;
+  if (options[id].shardings[tensor] == sharding)
+    return id;
+  std::optional<Strategy> strategy = recut(rule, options[id].strategy, tensor, shardings[sharding]);
+  std::optional<OptionId> plain = strategy ? optionFor(kind, strategy->roles) : std::nullopt;
+  if (!strategy || !plain)
+    return std::nullopt;
+  if (strategy->shardings == options[*plain].strategy.shardings)
+    return plain;
+  auto [entry, isNew] = recutIds.try_emplace({*plain, intern(strategy->partCuts)});
+  if (isNew)
+    if (std::optional<Strategy> recorded = findStrategy(rule, strategy->shardings))
+      entry->second = addOption(kind, std::move(*recorded));
+  return entry->second;
+}
+
+static void addIfNew(std::vector<OptionId> &ids, std::optional<OptionId> id) {
+  if (id && !llvm::is_contained(ids, *id))
+    ids.push_back(*id);
+}
+
+/// With parts and windows cut plainly, and then as in `base`.
+std::vector<OptionId> Catalog::optionsFor(int kind, std::vector<Roles> all, OptionId base) {
   std::vector<OptionId> ids;
   for (Roles &roles : all)
-    if (std::optional<OptionId> id = optionFor(kind, std::move(roles)))
-      if (!llvm::is_contained(ids, *id))
-        ids.push_back(*id);
+    addIfNew(ids, optionFor(kind, std::move(roles)));
+  const Rule &rule = *kinds[kind].example->rule;
+  auto tensor = static_cast<int>(llvm::find_if(rule.tensors, mayRecut) - rule.tensors.begin());
+  for (size_t index : llvm::seq(tensor < rule.tensorCount() ? ids.size() : 0))
+    addIfNew(ids, recutOption(kind, ids[index], tensor, options[base].shardings[tensor]));
   return ids;
 }
 
 ArrayRef<OptionId> Catalog::induce(Port port, ShardingId sharding, OptionId base) {
   auto [entry, isNew] = induced.try_emplace({base, port.tensor, sharding});
-  if (isNew) {
-    int kind = kindOf[port.node];
-    entry->second =
-        optionsFor(kind, induceRoles(*kinds[kind].example->rule, port.tensor, shardings[sharding],
-                                     options[base].strategy.roles));
+  if (!isNew)
+    return entry->second;
+  int kind = kindOf[port.node];
+  const Rule &rule = *kinds[kind].example->rule;
+  std::vector<Roles> all =
+      induceRoles(rule, port.tensor, shardings[sharding], options[base].strategy.roles);
+  if (mayRecut(rule.tensors[port.tensor])) {
+    // Those come first that take the tensor just as it lies.
+    auto take = [&](std::optional<OptionId> id) {
+      id = id ? recutOption(kind, *id, port.tensor, sharding) : std::nullopt;
+      if (id && options[*id].shardings[port.tensor] == sharding)
+        addIfNew(entry->second, id);
+    };
+    for (const Roles &roles : all)
+      take(optionFor(kind, toSpareFactors(rule, port.tensor, shardings[sharding], roles)));
+    take(base);
   }
+  for (OptionId id : optionsFor(kind, std::move(all), base))
+    addIfNew(entry->second, id);
   return entry->second;
 }
 
@@ -128,7 +173,8 @@ ArrayRef<OptionId> Catalog::vary(int node, OptionId base, int axis) {
   if (isNew) {
     int kind = kindOf[node];
     entry->second = optionsFor(
-        kind, varyRoles(*kinds[kind].example->rule, options[base].strategy, model.mesh.axis(axis)));
+        kind, varyRoles(*kinds[kind].example->rule, options[base].strategy, model.mesh.axis(axis)),
+        base);
   }
   return entry->second;
 }

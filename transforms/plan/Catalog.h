@@ -26,8 +26,10 @@ struct Option {
   Strategy strategy;
   SmallVector<ShardingId, 4> shardings;
   double seconds = 0;
-  /// Whether it includes an exchange between ranks, where those are to be avoided.
-  bool isAvoided = false;
+  /// The part of `seconds` that the exchange of the result takes.
+  double shiftSeconds = 0;
+  /// Whether it includes an exchange between ranks.
+  bool exchanges = false;
 };
 
 class Catalog {
@@ -74,7 +76,8 @@ private:
 
   std::optional<OptionId> optionFor(int kind, Roles roles);
   OptionId addOption(int kind, Strategy strategy);
-  std::vector<OptionId> optionsFor(int kind, std::vector<Roles> all);
+  std::optional<OptionId> recutOption(int kind, OptionId id, int tensor, ShardingId sharding);
+  std::vector<OptionId> optionsFor(int kind, std::vector<Roles> all, OptionId base);
 
   const CostModel &model;
   std::vector<Kind> kinds;
@@ -85,6 +88,8 @@ private:
   std::unordered_map<Sharding, ShardingId, ::strew::ShardingHash> shardingIds;
   /// By kind and roles.
   DenseMap<std::pair<int, ShardingId>, std::optional<OptionId>> optionIds;
+  /// By the option that has the same roles and plain parts, and by the cuts of the parts.
+  DenseMap<std::pair<OptionId, ShardingId>, std::optional<OptionId>> recutIds;
   DenseMap<std::tuple<OptionId, int, ShardingId>, std::vector<OptionId>> induced;
   DenseMap<std::pair<OptionId, int>, std::vector<OptionId>> varied;
   DenseMap<std::tuple<Type, ShardingId, ShardingId>, RouteSummary> routes;

@@ -1,8 +1,10 @@
 #include "transforms/plan/CostModel.h"
 
 #include "dialect/Elements.h"
+#include "dialect/rules/ArgReduction.h"
 #include "layout/Ownership.h"
 #include "layout/Refine.h"
+#include "layout/SourceNumbers.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -21,6 +23,59 @@ double localElements(const Sharding &sharding, ArrayRef<int64_t> shape) {
   double count = 1;
   for (auto [dim, size] : llvm::enumerate(shape))
     count *= static_cast<double>(localSize(sharding, static_cast<int>(dim), nominal(size), 0));
+  return count;
+}
+
+/// Of the pieces that a rank holds of the sources.
+static double heldElements(const Transfer &transfer, const Sharding &sharding) {
+  double held = 0;
+  for (const ::strew::Source &source : transfer.sources)
+    held += localElements(sharding, source.shape);
+  return held;
+}
+
+double shiftedElements(const Transfer &transfer) {
+  auto overGroup = [&](Sharding sharding) {
+    llvm::erase_if(sharding.placements, [&](const Placement &cut) {
+      return llvm::any_of(transfer.axes, [&](const SubAxis &a) { return a.overlaps(cut.axis); });
+    });
+    return sharding;
+  };
+  double sent = std::min(heldElements(transfer, transfer.from),
+                         localElements(overGroup(transfer.to), transfer.shape));
+  double received = std::min(localElements(transfer.to, transfer.shape),
+                             heldElements(transfer, overGroup(transfer.from)));
+  return std::max(sent, received);
+}
+
+Split Split::of(const Sharding &sharding, int dim, int64_t size) {
+  Split split{size, sharding.cutsOf(dim)};
+  for (Placement &cut : split.cuts)
+    cut.dim = 0;
+  return split;
+}
+
+/// The mean size of the ranks' pieces over the largest.
+static double balanceOf(const Split &split) {
+  Sharding sharding{split.cuts};
+  return static_cast<double>(nominal(split.size)) /
+         static_cast<double>(groupSize(sharding.shardAxes())) / localElements(sharding, split.size);
+}
+
+void CostModel::intend(ArrayRef<Split> splits) {
+  for (const Split &split : splits)
+    if (nominal(split.size) >= groupSize(Sharding{split.cuts}.shardAxes()) && balanceOf(split) < 1)
+      intendedSplits.push_back(split);
+}
+
+/// The elements on which a rank counts as working.
+static double workElements(const CostModel &model, const Sharding &sharding,
+                           ArrayRef<int64_t> shape) {
+  double count = localElements(sharding, shape);
+  for (const Split &split : model.intendedSplits)
+    for (auto [dim, size] : llvm::enumerate(shape))
+      if (size == split.size && split == Split::of(sharding, static_cast<int>(dim), size))
+        count *= balanceOf(split);
   return count;
 }
 
@@ -153,25 +208,43 @@ double CostModel::transferSeconds(const Transfer &transfer, Type element) const 
          copySeconds(packed);
 }
 
+double CostModel::shiftSeconds(const Rule &rule, const Strategy &strategy, int tensor) const {
+  std::optional<Transfer> shift =
+      strategy.shifted.empty() ? std::nullopt : getShift(rule, strategy, tensor);
+  if (!shift)
+    return 0;
+  Type element = rule.tensors[tensor].type.getElementType();
+  auto size = static_cast<double>(getElementBytes(localElement(element, shift->from)));
+  if (shift->axes.empty())
+    return kStepSeconds + copySeconds(size * shiftedElements(*shift));
+  // Where the pieces lie is not known, so a rank keeps its share, as in a gather.
+  double elements =
+      countSourceNumbers(*shift) > 0
+          ? shiftedElements(*shift) * (1 - 1 / static_cast<double>(groupSize(shift->axes)))
+          : exchangeElements(shift->withSizes(::strew::Shape(shift->shape.size(), kNominalSize)));
+  // Its result is written free of charge, as a gather's is, and it wins a tie with that.
+  return 2 * kStepSeconds + wireSeconds(shift->kind, shift->axes, size * elements);
+}
+
 double CostModel::opSeconds(const Rule &rule, const Strategy &strategy) const {
   double bytes = 0;
   double seconds = 0;
   for (auto [index, tensor, sharding] : llvm::enumerate(rule.tensors, strategy.shardings)) {
     Type element = tensor.type.getElementType();
-    bytes += tensor.traffic * localElements(sharding, tensor.type.getShape()) *
+    bytes += tensor.traffic * workElements(*this, sharding, tensor.type.getShape()) *
              static_cast<double>(getElementBytes(localElement(element, sharding)));
-    if (!strategy.shifted.empty())
-      if (std::optional<Transfer> shift = getShift(rule, strategy, static_cast<int>(index)))
-        seconds += transferSeconds(*shift, element);
+    seconds += shiftSeconds(rule, strategy, static_cast<int>(index));
     for (const Placement &placement : sharding.placements)
       if (!placement.isShard() || placement.isGrouped() || placement.unit != 1)
         seconds += kStepSeconds / 16;
   }
+  if (std::optional<Transfer> pairs = getPairGather(rule, strategy))
+    seconds += transferSeconds(*pairs, rule.pairWord);
   double compute = 0;
   if (rule.productLoops > 0) {
     auto loops = llvm::map_to_vector(ArrayRef(rule.factors).take_front(rule.productLoops),
                                      [](const Factor &factor) { return factor.size; });
-    compute = 2 * localElements(strategy.roles, loops) /
+    compute = 2 * workElements(*this, strategy.roles, loops) /
               hardware.flopsFor(rule.tensors.front().type.getElementType());
   }
   return seconds + std::max(compute, bytes / hardware.memoryBandwidth);

@@ -124,6 +124,32 @@ void Formulator::addNet(const Net &net, const Lifetime &life, const Candidates &
   }
 }
 
+/// Moves the price of the source's exchange to an edge, where it is waived if the user's exchange
+/// takes its place.
+void Formulator::addFetch(const Net &net, const Candidates &candidates) {
+  Port use = net.uses.front();
+  ArrayRef<OptionId> sources = candidates[net.source.node];
+  ArrayRef<OptionId> users = candidates[use.node];
+  if (llvm::none_of(sources, [&](OptionId id) { return catalog.option(id).shiftSeconds > 0; }) ||
+      llvm::none_of(users, [&](OptionId id) { return catalog.option(id).exchanges; }))
+    return;
+  for (auto [cost, id] : llvm::zip(made.problem.costs[net.source.node], sources))
+    cost = std::max(cost - net.weight * catalog.option(id).shiftSeconds, 0.0);
+  Matrix &known = fetches[{sources.vec(), users.vec(), use.tensor, net.weight}];
+  if (!known) {
+    auto matrix = std::make_shared<CostMatrix>(sources.size(), users.size());
+    for (auto [row, id] : llvm::enumerate(sources)) {
+      const Option &source = catalog.option(id);
+      for (auto [cost, user] : llvm::zip(matrix->row(row), users))
+        if (!catalog.option(user).exchanges ||
+            catalog.option(user).shardings[use.tensor] != source.shardings[net.source.tensor])
+          cost = net.weight * source.shiftSeconds;
+    }
+    known = std::move(matrix);
+  }
+  made.problem.edges.push_back({net.source.node, use.node, known});
+}
+
 Formulation Formulator::formulate(const Candidates &candidates) {
   made.start.assign(graph.nodes.size(), 0);
   for (auto [node, options] : llvm::zip(graph.nodes, candidates)) {
@@ -131,12 +157,16 @@ Formulation Formulator::formulate(const Candidates &candidates) {
     costs.reserve(options.size());
     for (OptionId id : options) {
       const Option &option = catalog.option(id);
-      costs.push_back(node.weight * (option.seconds + (option.isAvoided ? kPenaltySeconds : 0)));
+      bool isAvoided = option.exchanges && model.avoidsImplicitCollectives;
+      costs.push_back(node.weight * (option.seconds + (isAvoided ? kPenaltySeconds : 0)));
     }
   }
   const Lifetime none;
-  for (auto [index, net] : llvm::enumerate(graph.nets))
+  for (auto [index, net] : llvm::enumerate(graph.nets)) {
     addNet(net, lifetimes.empty() ? none : lifetimes[index], candidates);
+    if (net.mayBeFetchedThrough)
+      addFetch(net, candidates);
+  }
   return std::exchange(made, {});
 }
 

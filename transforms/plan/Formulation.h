@@ -89,6 +89,7 @@ private:
   void addLoad(Measure what, const Net &net, int first, int second, const Leg &leg,
                const Spans &spans);
   void addNet(const Net &net, const Lifetime &life, const Candidates &candidates);
+  void addFetch(const Net &net, const Candidates &candidates);
   void addHub(const Net &net, const Lifetime &life, List source, ArrayRef<List> needs);
 
   const Graph &graph;
@@ -98,6 +99,8 @@ private:
   Formulation made;
   std::set<std::vector<ShardingId>> lists;
   std::map<std::tuple<Measure, const void *, double, Leg>, Matrix> matrices;
+  /// By the options of a net's source and of its user, the user's tensor, and the net's weight.
+  std::map<std::tuple<std::vector<OptionId>, std::vector<OptionId>, int, double>, Matrix> fetches;
 };
 
 } // namespace mlir::strew

@@ -2,6 +2,7 @@
 
 #include "dialect/ExtensionOps.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/rules/Regions.h"
 #include "dialect/rules/Tensors.h"
 #include "layout/Ownership.h"
 #include "transforms/plan/CostModel.h"
@@ -16,6 +17,7 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
 namespace mlir::strew {
 
@@ -49,6 +51,21 @@ const Rule *Graph::intern(Rule rule) {
   return rulesByHash.emplace(hash, &rules.emplace_back(std::move(rule)))->second;
 }
 
+std::vector<Split> Graph::annotatedSplits() const {
+  std::vector<Split> splits;
+  for (const Node &node : nodes) {
+    if (!node.pin)
+      continue;
+    ArrayRef<int64_t> shape = node.rule->tensors.front().type.getShape();
+    for (const Placement &cut : node.pin->placements)
+      if (cut.isShard())
+        if (Split split = Split::of(canonicalize(*node.pin, shape), cut.dim, shape[cut.dim]);
+            !llvm::is_contained(splits, split))
+          splits.push_back(std::move(split));
+  }
+  return splits;
+}
+
 static double getTrips(Operation *op) {
   if (isa<scf::IfOp>(op))
     return 1;
@@ -76,6 +93,7 @@ static FailureOr<FlatSymbolRefAttr> findMesh(func::FuncOp function) {
   for (unsigned result : llvm::seq(function.getNumResults()))
     note(Slot{Slot::Kind::Result, function, result}.read(), function.getLoc());
   function.walk([&](RedistributeOp op) { note(op.getSharding(), op.getLoc()); });
+  function.walk([&](PerRankOp op) { note(op.getFirstEdge(), op.getLoc()); });
   if (failed(status))
     return failure();
   if (found)
@@ -110,6 +128,7 @@ public:
 
 private:
   int addNode(Rule rule) {
+    rule.manualAxes = manualAxes;
     Node &node = graph.nodes.emplace_back();
     node.rule = graph.intern(std::move(rule));
     node.weight = weight;
@@ -174,8 +193,11 @@ private:
 
   void use(OpOperand &operand, Port port) {
     graph.portOf[&operand] = port;
-    if (!graph.isFactory(operand.get()))
-      graph.nets[graph.netOf.at(operand.get())].uses.push_back(port);
+    if (graph.isFactory(operand.get()))
+      return;
+    Net &net = graph.nets[graph.netOf.at(operand.get())];
+    net.uses.push_back(port);
+    net.mayBeFetchedThrough = mayFetchThrough(operand);
   }
 
   void addBlock(Block &block) {
@@ -184,7 +206,8 @@ private:
         return;
       if (llvm::any_of(op.getResultTypes(), llvm::IsaPred<UnrankedTensorType>))
         status = op.emitOpError("gives a tensor of unknown rank, which strew cannot shard");
-      else if (isa<CollectiveOpInterface, LocalSliceOp, AxisIndexOp, ExternalOp>(op))
+      else if (isa<CollectiveOpInterface, LocalSliceOp, AxisIndexOp, ExternalOp>(op) &&
+               !op.getParentOfType<PerRankOp>())
         status = op.emitOpError("belongs in a local program, not in one on whole tensors");
       else if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op))
         addControlFlow(&op);
@@ -224,21 +247,54 @@ private:
     }
   }
 
-  /// Only its edges are on whole tensors, and they leave nothing to choose.
+  /// A site whose tensor 0 is the piece within the region, and whose tensor 1 is the whole.
+  int addEdge(Value piece, Value whole, Attribute declared, Slot slot) {
+    int site = addNode(getEdgeRule(
+        typeOf(piece), typeOf(whole),
+        resolveEdge(cast<ShardingAttr>(declared), graph.mesh, typeOf(whole).getShape())));
+    addSlot(site, slot);
+    const Node &node = graph.nodes[site];
+    if (node.pin && succeeded(status) &&
+        (llvm::any_of(node.pin->placements,
+                      [&](const Placement &p) { return manualAxes[p.axis.axis]; }) ||
+         !nestWithin(node.rule->tensors.back(), *node.pin)))
+      status = slot.op->emitOpError("records a sharding that cannot cross its edge");
+    return site;
+  }
+
+  /// The body joins the graph, with only the automatic axes to choose for.
   void addPerRank(PerRankOp op) {
-    auto addEdge = [&](Value value, Attribute declared) {
-      auto type = cast<RankedTensorType>(value.getType());
-      int site = addNode(getIdentityRule(type));
-      if (succeeded(verifyRecord(cast<ShardingAttr>(declared), type, op)))
-        graph.nodes[site].pin = cast<ShardingAttr>(declared).resolve(graph.mesh, type.getShape());
-      else
-        status = failure();
-      return site;
-    };
-    for (auto [operand, declared] : llvm::zip(op->getOpOperands(), op.getFrom()))
-      use(operand, {addEdge(operand.get(), declared), 0});
-    for (auto [result, declared] : llvm::zip(op.getResults(), op.getTo()))
-      define(result, {addEdge(result, declared), 1});
+    // Inlining may have brought in ops that no verifier has seen here.
+    if (SymbolTableCollection symbols; failed(op.verifySymbolUses(symbols))) {
+      status = failure();
+      return;
+    }
+    AxisSet outer = std::exchange(manualAxes, op.getManualAxes());
+    Block *body = op.getBody();
+    for (auto [operand, piece, declared] :
+         llvm::zip(op->getOpOperands(), body->getArguments(), op.getFrom())) {
+      int site = addEdge(piece, operand.get(), declared,
+                         {Slot::Kind::OperandList, op, operand.getOperandNumber()});
+      use(operand, {site, 1});
+      define(piece, {site, 0});
+    }
+    addBlock(*body);
+    for (auto [piece, result, declared] :
+         llvm::zip(body->back().getOpOperands(), op.getResults(), op.getTo())) {
+      if (failed(status))
+        return;
+      int site = addEdge(piece.get(), result, declared,
+                         {Slot::Kind::ResultList, op, piece.getOperandNumber()});
+      use(piece, {site, 0});
+      define(result, {site, 1});
+    }
+    manualAxes = outer;
+  }
+
+  /// Whether every axis is manual here, so that running replicated costs nothing.
+  bool isAllManual() const {
+    return manualAxes.any() && llvm::all_of(llvm::seq(graph.mesh.axisCount()),
+                                            [&](int axis) { return manualAxes[axis]; });
   }
 
   void addReturn(func::ReturnOp op) {
@@ -342,6 +398,7 @@ private:
     return op->getNumResults() == 1 && isTensor(op->getResult(0)) &&
            llvm::all_of(uses, [&](OpOperand *use) { return graph.isFactory(use->get()); }) &&
            !isa<EinsumOp, ShardingRuleOpInterface, tensor::InsertSliceOp>(op) &&
+           !isa<CollectiveOpInterface, LocalSliceOp>(op) &&
            !(structured && structured.getNumReductionLoops() > 0) && isMemoryEffectFree(op);
   }
 
@@ -354,7 +411,7 @@ private:
       graph.factories[op] = graph.intern(std::move(*rule));
       return;
     }
-    if (!rule)
+    if (!rule && !isAllManual())
       graph.opsWithoutRule.push_back(op);
     int node = addNode(rule ? std::move(*rule) : getWholeRule(op));
     graph.nodes[node].op = op;
@@ -371,6 +428,7 @@ private:
 
   Graph &graph;
   double weight = 1;
+  AxisSet manualAxes;
   LogicalResult status = success();
   DenseMap<std::tuple<const Rule *, Attribute, Attribute>, std::optional<Strategy>> strategies;
 };

@@ -6,6 +6,7 @@
 #include "dialect/Dialect.h"
 #include "dialect/rules/Rule.h"
 #include "dialect/rules/Strategy.h"
+#include "transforms/plan/CostModel.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/DenseMap.h"
@@ -63,6 +64,8 @@ struct Net {
   Port source;
   SmallVector<Port, 2> uses;
   double weight = 1;
+  /// Whether the exchange of its one user can do the work of its source's too.
+  bool mayBeFetchedThrough = false;
 };
 
 class Graph {
@@ -88,6 +91,9 @@ public:
   std::vector<Operation *> opsWithoutRule;
 
   bool isFactory(Value value) const { return factories.contains(value.getDefiningOp()); }
+
+  /// The splits of single dimensions that annotations ask for.
+  std::vector<Split> annotatedSplits() const;
 
   /// Equal rules get one address.
   const Rule *intern(Rule rule);

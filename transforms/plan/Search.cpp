@@ -84,6 +84,7 @@ static SmallVector<int> getAnnotatedAxes(const Graph &graph) {
         axes.insert(placement.axis.axis);
   };
   for (const Node &node : graph.nodes) {
+    add(node.rule->tensors.back().declared);
     if (node.pin)
       add(*node.pin);
     if (node.recorded)

@@ -48,8 +48,7 @@ public:
 
   Cause explain(CollectiveOpInterface collective, const Demand &demand) {
     if (!demand.tensor)
-      return {name(demand.op) +
-              " reads elements across the ranks' boundaries in a divided dimension"};
+      return explainOp(demand.op);
     const Net &net = graph.nets[graph.netOf.at(demand.tensor)];
     auto users =
         llvm::filter_to_vector(net.uses, [&](Port use) { return at(use) == demand.sharding; });
@@ -79,6 +78,16 @@ private:
     return "'" + op->getName().getStringRef().str() + "'" + (place.empty() ? "" : " at " + place);
   }
 
+  /// For a collective that an op includes.
+  Cause explainOp(Operation *op) const {
+    if (op->walk([](CollectiveOpInterface) { return WalkResult::interrupt(); }).wasInterrupted())
+      return {"the program asks for it within a 'strew.local'", true};
+    auto node = graph.nodeOf.find(op);
+    if (node != graph.nodeOf.end() && graph.nodes[node->second].rule->pairWord)
+      return {name(op) + " searches a divided dimension, so ranks compare what they found"};
+    return {name(op) + " reads elements across the ranks' boundaries in a divided dimension"};
+  }
+
   std::string name(int index) const {
     const Node &node = graph.nodes[index];
     if (node.slots.empty())
@@ -95,6 +104,8 @@ private:
 
   /// What the node's annotation says of `axis`, if it says anything.
   std::optional<std::string> annotation(int node, int axis) const {
+    if (const Placement *edge = placementOn(graph.nodes[node].rule->tensors.back().declared, axis))
+      return name(node) + " declares " + toString(*edge);
     const std::optional<Sharding> &pin = graph.nodes[node].pin;
     const Placement *placement = pin ? placementOn(*pin, axis) : nullptr;
     if (!pin || (placement && placement->isOpen()))
@@ -123,8 +134,9 @@ private:
     while (!ends.contains({node, axis, goesUp})) {
       const std::optional<Sharding> &pin = graph.nodes[node].pin;
       const Placement *pinned = pin ? placementOn(*pin, axis) : nullptr;
-      std::optional<int> next =
-          pin && !(pinned && pinned->isOpen()) ? std::nullopt : agreeing(node, axis, goesUp);
+      bool isGiven =
+          (pin && !(pinned && pinned->isOpen())) || graph.nodes[node].rule->manualAxes[axis];
+      std::optional<int> next = isGiven ? std::nullopt : agreeing(node, axis, goesUp);
       if (!next) {
         ends[{node, axis, goesUp}] = node;
         break;

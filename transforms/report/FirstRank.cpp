@@ -4,6 +4,7 @@
 #include "dialect/LocalProgram.h"
 #include "dialect/rules/Tensors.h"
 #include "layout/Ownership.h"
+#include "layout/SourceNumbers.h"
 #include "transforms/plan/CostModel.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -77,8 +78,15 @@ Shape FirstRank::sizesOf(ArrayRef<int64_t> shape, ValueRange dynamic) const {
 }
 
 Transfer FirstRank::transferOf(CollectiveOpInterface op) const {
-  return getTransfer(op).withSizes(
-      sizesOf(Shape(op.getSizes().size(), ShapedType::kDynamic), op.getSizes()));
+  return withNumbers(getTransfer(op),
+                     sizesOf(Shape(op.getSizes().size(), ShapedType::kDynamic), op.getSizes()));
+}
+
+int64_t FirstRank::countedElementsOf(CollectiveOpInterface op) const {
+  bool isKnown = llvm::all_of(op.getSizes().take_back(countSourceNumbers(getTransfer(op))),
+                              [&](Value number) { return scalars.contains(number); });
+  return isKnown ? countedElements(transferOf(op))
+                 : static_cast<int64_t>(shiftedElements(transferOf(op)));
 }
 
 std::optional<int64_t> FirstRank::tripsOf(Operation *op) const {

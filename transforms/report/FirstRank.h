@@ -21,6 +21,8 @@ public:
 
   /// With its dynamic sizes filled in.
   Transfer transferOf(CollectiveOpInterface op) const;
+  /// An estimate for an exchange whose origins depend on data.
+  int64_t countedElementsOf(CollectiveOpInterface op) const;
 
   /// How often one run of `op` runs its regions, if that is known.
   std::optional<int64_t> tripsOf(Operation *op) const;

@@ -3,8 +3,10 @@
 #include "dialect/rules/Tensors.h"
 
 #include "dialect/Constants.h"
+#include "dialect/Elements.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
@@ -28,21 +30,26 @@ public:
 
   std::vector<Report::Share> run(func::FuncOp local) {
     int64_t copiedResults = 0;
-    for (Value argument : local.getArguments())
+    for (BlockArgument argument : local.getArguments()) {
       if (isTensor(argument))
         buffers[add(argument)].lasts = true;
+      else if (!local.getArgAttr(argument.getArgNumber(), kSizeOfAttr))
+        scalarArguments += getElementBytes(argument.getType());
+    }
     scan(local.front());
     for (auto [index, result] : llvm::enumerate(local.front().getTerminator()->getOperands())) {
-      if (!isTensor(result))
+      if (!isTensor(result)) {
+        if (!local.getResultAttr(index, kSizeOfAttr))
+          copiedResults += getElementBytes(result.getType());
         continue;
+      }
       Buffer &buffer = buffers[earliest(bufferOf.at(result))];
       if (auto alias = local.getResultAttrOfType<IntegerAttr>(index, kAliasAttr)) {
         // An update that was made in the argument's buffer needs no other.
         Value argument = local.getArgument(alias.getValue().getZExtValue());
-        if (!buffer.lasts && (buffer.destination == bufferOf.at(argument) ||
-                              buffers[bufferOf.at(argument)].last <= buffer.first))
+        if (!buffer.lasts && !excerpts.contains(result) && canOverwrite(argument, buffer))
           buffer.bytes = 0;
-      } else if (buffer.lasts || buffer.bytes != rank.bytesOf(result)) {
+      } else if (buffer.lasts || excerpts.contains(result)) {
         copiedResults += rank.bytesOf(result);
       } else {
         buffer.lasts = true;
@@ -65,8 +72,10 @@ public:
 private:
   std::vector<Report::Share> describeStep(size_t step, int64_t copiedResults) {
     constexpr size_t kMostListed = 4;
-    std::vector<Report::Share> shares{
-        {"arguments"}, {"results", copiedResults}, {"constants"}, {"other tensors"}};
+    std::vector<Report::Share> shares{{"arguments", scalarArguments},
+                                      {"results", copiedResults},
+                                      {"constants"},
+                                      {"other tensors"}};
     std::vector<const Buffer *> live;
     for (auto [index, buffer] : llvm::enumerate(buffers)) {
       if (earliest(index) != index)
@@ -103,6 +112,24 @@ private:
     /// The buffer of the `outs` that its op was given.
     std::optional<size_t> destination;
   };
+
+  /// Whether nothing needs an element of the argument once `buffer` has its own.
+  bool canOverwrite(Value argument, const Buffer &buffer) const {
+    size_t own = bufferOf.at(argument);
+    if (buffers[own].last != buffer.first)
+      return buffers[own].last < buffer.first;
+    auto result = cast<OpResult>(buffer.value);
+    auto op = dyn_cast<linalg::LinalgOp>(result.getOwner());
+    if (!op)
+      return buffer.destination == own ||
+             isa<AllReduceOp, scf::ForOp, scf::WhileOp, scf::IfOp>(result.getOwner());
+    return llvm::all_of(op.getDpsInputOperands(), [&](OpOperand *input) {
+      auto found = bufferOf.find(input->get());
+      return found == bufferOf.end() || found->second != own ||
+             (input->get() == argument && op.getNumReductionLoops() == 0 &&
+              op.getMatchingIndexingMap(input) == op.getIndexingMapMatchingResult(result));
+    });
+  }
 
   size_t add(Value value) {
     bool isFree = value.getDefiningOp<tensor::EmptyOp>() != nullptr;
@@ -175,8 +202,10 @@ private:
       buffers[bufferOf.at(constant)].bytes = rank.bytesOf(result);
     if (isa<ViewOp, ViewAsRealOp, ViewAsComplexOp, LocalSliceOp, BarrierOp, tensor::ExtractSliceOp,
             tensor::CastOp, tensor::BitcastOp>(op)) {
-      if (auto source = bufferOf.find(op->getOperand(result.getResultNumber()));
-          source != bufferOf.end()) {
+      Value input = op->getOperand(result.getResultNumber());
+      if (!isa<ViewOp, BarrierOp, tensor::CastOp>(op) || excerpts.contains(input))
+        excerpts.insert(result);
+      if (auto source = bufferOf.find(input); source != bufferOf.end()) {
         size_t shared = source->second;
         bufferOf[result] = shared;
       }
@@ -192,9 +221,12 @@ private:
 
   const FirstRank &rank;
   size_t now = 0;
+  int64_t scalarArguments = 0;
   std::vector<Buffer> buffers;
   /// What a loop carries has no entry: it lies in the buffers of the loop's results.
   DenseMap<Value, size_t> bufferOf;
+  /// Views through which a producer cannot write a result's buffer, so returning one copies it.
+  DenseSet<Value> excerpts;
   DenseMap<size_t, size_t> chainStarts;
   std::vector<size_t> outerUses;
 };

@@ -1,6 +1,7 @@
 #include "transforms/report/Report.h"
 
 #include "dialect/Elements.h"
+#include "dialect/Likely.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/Products.h"
 #include "transforms/plan/CostModel.h"
@@ -55,6 +56,11 @@ public:
     report.peakShares = getPeakShares(local, rank);
     for (const Report::Share &share : report.peakShares)
       report.peakBytes += share.bytes;
+    if (int64_t held = model.hardware.heldBytes ? model.hardware.heldBytes(local) : 0;
+        held > report.peakBytes) {
+      report.peakShares.push_back({"early gathers, copies and staging", held - report.peakBytes});
+      report.peakBytes = held;
+    }
     report.assumesSizes = rank.assumesSizes();
     return std::move(report);
   }
@@ -84,7 +90,7 @@ private:
     for (const SubAxis &axis : transfer.axes)
       entry.axes.push_back(model.mesh.name(axis));
     entry.ranks = groupSize(transfer.axes);
-    entry.bytes = countedElements(transfer) * getElementBytes(element);
+    entry.bytes = rank.countedElementsOf(op) * getElementBytes(element);
     entry.element = llvm::formatv("{0}", element);
     entry.count = count;
     entry.from = toString(transfer.from, model.mesh);
@@ -120,7 +126,8 @@ private:
       } else if (!isa<linalg::LinalgOp>(op)) {
         std::optional<int64_t> trips = rank.tripsOf(&op);
         Work once;
-        for (Region &inner : op.getRegions()) {
+        for (Region &inner :
+             op.getRegions().drop_back(op.hasAttr(kLikelyAttr) && isa<scf::IfOp>(op) ? 1 : 0)) {
           Work own = scan(inner, count && trips ? std::optional(*count * *trips) : std::nullopt);
           if (!isa<scf::IfOp>(op))
             once.add(own);

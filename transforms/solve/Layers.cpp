@@ -91,12 +91,13 @@ TiedGraph tieLayers(const Graph &graph, const Catalog &catalog) {
     auto [entry, isNew] = known.try_emplace({endOf(net.source), uses}, tied.graph.nets.size());
     if (isNew) {
       Net &made = tied.graph.nets.emplace_back(
-          Net{net.value, {tied.leaders[net.source.node], net.source.tensor}, {}, 0});
+          Net{net.value, {tied.leaders[net.source.node], net.source.tensor}, {}, 0, true});
       for (auto [node, tensor] : uses)
         made.uses.push_back({node, tensor});
       tied.lifetimes.emplace_back().uses.resize(uses.size());
     }
     tied.graph.nets[entry->second].weight += net.weight;
+    tied.graph.nets[entry->second].mayBeFetchedThrough &= net.mayBeFetchedThrough;
     Lifetime &all = tied.lifetimes[entry->second];
     llvm::append_range(all.source, life.source);
     llvm::append_range(all.wait, life.wait);

@@ -1,25 +1,21 @@
-// Argmax and argmin, however a front end spells them, as plain reductions.
-//
-// The body of such a reduction sees its values only through comparisons, so running it on one
+// The body of an arg reduction sees its values only through comparisons, so running it on one
 // example of each way in which a new element can compare with the running one tells all that it
 // does.
 
-#include "transforms/normalize/Rewrites.h"
+#include "dialect/rules/ArgReduction.h"
 
 #include "dialect/Elements.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Arith/Utils/Utils.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
 
-#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <utility>
 
 namespace mlir::strew {
 namespace {
@@ -34,21 +30,7 @@ struct Scalars {
   SmallVector<Value> position;
 };
 
-/// What a NaN element does.
-enum class NanRule : uint8_t {
-  Skipped,
-  /// It beats every number.
-  Wins,
-  /// The value becomes NaN and the position stays that of the best element before it.
-  Ends,
-};
-
-struct Policy {
-  Combiner direction = Combiner::Max;
-  bool lastWinsTies = false;
-  NanRule nans = NanRule::Skipped;
-  bool lastNanWins = false;
-};
+using Policy = ArgReduction::Policy;
 
 struct Step {
   double value;
@@ -170,6 +152,7 @@ static bool isIota(linalg::LinalgOp op, OpOperand *positions, unsigned loop) {
   std::optional<unsigned> dim = op.getMatchingIndexingMap(positions).getResultPosition(
       getAffineDimExpr(loop, op.getContext()));
   return iota && dim && iota->getNumResults() == 1 &&
+         op.getMatchingIndexingMap(positions).isProjectedPermutation(/*allowZeroInResults=*/true) &&
          iota.getIndexingMapsArray().back().isIdentity() &&
          isIndexOf(iota.getBlock()->getTerminator()->getOperand(0), *dim);
 }
@@ -191,7 +174,8 @@ static std::optional<Scalars> findScalars(linalg::LinalgOp op, unsigned loop, un
   Type element = getElementTypeOrSelf(scalars.values->get());
   Type position = getElementTypeOrSelf(scalars.bestPosition->get());
   auto isWide = [](Type type, unsigned bits) {
-    return type.isIndex() || (type.isIntOrFloat() && type.getIntOrFloatBitWidth() >= bits);
+    return type.isIndex() || (type.isSignlessIntOrFloat() && type.getIntOrFloatBitWidth() >= bits &&
+                              type.getIntOrFloatBitWidth() <= 64);
   };
   if (element != getElementTypeOrSelf(scalars.bestValue->get()) || !isWide(element, 8) ||
       !position.isIntOrIndex() || !isWide(position, 32) ||
@@ -199,119 +183,6 @@ static std::optional<Scalars> findScalars(linalg::LinalgOp op, unsigned loop, un
     return std::nullopt;
   return scalars;
 }
-
-namespace {
-
-class Decomposition {
-public:
-  Decomposition(RewriterBase &rewriter, linalg::LinalgOp op, unsigned loop, const Scalars &scalars)
-      : b(rewriter), loc(op.getLoc()), op(op), loop(loop), scalars(scalars),
-        index(rewriter.getI64Type()) {}
-
-  /// The best value and its position.
-  std::array<Value, 2> build(const Policy &policy) {
-    Value initValue = scalars.bestValue->get();
-    // Where the NaN that decides the result lies, if there is one.
-    Combiner nanTie = policy.lastNanWins ? Combiner::Max : Combiner::Min;
-    Value none = createIdentity(b, loc, index, nanTie);
-    Value end = fill(none);
-    if (policy.nans != NanRule::Skipped)
-      end = reduce(nanTie, end, {}, [&](Value element, Value position, ValueRange) {
-        return select(isNan(element), position, none);
-      });
-    Value worst = createIdentity(b, loc, getElementTypeOrSelf(initValue), policy.direction);
-    auto isBefore = [&](Value position, Value limit) -> Value {
-      // As unsigned numbers, both stand-ins for no NaN lie beyond every position.
-      return arith::CmpIOp::create(b, loc, arith::CmpIPredicate::ult, position, limit);
-    };
-    Value best = reduce(
-        policy.direction, initValue, end, [&](Value element, Value position, ValueRange rows) {
-          Value counted = select(isBefore(position, rows[0]), element, worst);
-          return isa<FloatType>(element.getType()) ? select(isNan(element), worst, counted)
-                                                   : counted;
-        });
-    Combiner tie = policy.lastWinsTies ? Combiner::Max : Combiner::Min;
-    Value absent = createIdentity(b, loc, index, tie);
-    Value found =
-        reduce(tie, fill(absent), {end, best}, [&](Value element, Value position, ValueRange rows) {
-          return select(
-              arith::AndIOp::create(b, loc, isBefore(position, rows[0]), isEqual(element, rows[1])),
-              position, absent);
-        });
-
-    Value initPosition = scalars.bestPosition->get();
-    Type positionType = getElementTypeOrSelf(initPosition);
-    auto narrow = [&](Value position) {
-      return convertScalarToDtype(b, loc, position, positionType, /*isUnsignedCast=*/false);
-    };
-    Value position =
-        generate(b, loc, rowSizes(), positionType, {found, end, best, initValue, initPosition},
-                 [&](ValueRange row, ValueRange) {
-                   Value keepsInit = policy.lastWinsTies
-                                         ? isEqual(row[0], absent)
-                                         : arith::OrIOp::create(b, loc, isEqual(row[0], absent),
-                                                                isEqual(row[2], row[3]));
-                   Value chosen = select(keepsInit, row[4], narrow(row[0]));
-                   if (policy.nans != NanRule::Wins)
-                     return chosen;
-                   return select(isEqual(row[1], none), chosen, narrow(row[1]));
-                 });
-    if (policy.nans == NanRule::Skipped)
-      return {best, position};
-    auto type = cast<FloatType>(getElementTypeOrSelf(best));
-    Value nan = arith::ConstantOp::create(b, loc, b.getFloatAttr(type, kNan));
-    return {generate(b, loc, rowSizes(), type, {best, end},
-                     [&](ValueRange row, ValueRange) {
-                       return select(isEqual(row[1], none), row[0], nan);
-                     }),
-            position};
-  }
-
-private:
-  Value select(Value condition, Value yes, Value no) {
-    return arith::SelectOp::create(b, loc, condition, yes, no);
-  }
-  Value isNan(Value x) { return arith::CmpFOp::create(b, loc, arith::CmpFPredicate::UNO, x, x); }
-  Value isEqual(Value x, Value y) {
-    if (isa<FloatType>(x.getType()))
-      return arith::CmpFOp::create(b, loc, arith::CmpFPredicate::OEQ, x, y);
-    return arith::CmpIOp::create(b, loc, arith::CmpIPredicate::eq, x, y);
-  }
-  SmallVector<OpFoldResult> rowSizes() {
-    return tensor::getMixedSizes(b, loc, scalars.bestValue->get());
-  }
-  Value fill(Value scalar) {
-    Value empty = tensor::EmptyOp::create(b, loc, rowSizes(), scalar.getType());
-    return linalg::FillOp::create(b, loc, scalar, empty).getResult(0);
-  }
-
-  /// Folds `term(element, position, the elements of rows)` into `init`.
-  Value reduce(Combiner combiner, Value init, ValueRange rows,
-               function_ref<Value(Value, Value, ValueRange)> term) {
-    SmallVector<Value> inputs{scalars.values->get()};
-    llvm::append_range(inputs, rows);
-    SmallVector<AffineMap> maps{op.getMatchingIndexingMap(scalars.values)};
-    maps.resize(inputs.size() + 1, op.getMatchingIndexingMap(scalars.bestValue));
-    return linalg::GenericOp::create(
-               b, loc, init.getType(), inputs, init, maps, op.getIteratorTypesArray(),
-               [&](OpBuilder &, Location, ValueRange arguments) {
-                 Value position = arith::IndexCastOp::create(b, loc, index,
-                                                             linalg::IndexOp::create(b, loc, loop));
-                 Value next = term(arguments.front(), position, arguments.drop_front().drop_back());
-                 linalg::YieldOp::create(b, loc, combine(b, loc, combiner, arguments.back(), next));
-               })
-        .getResult(0);
-  }
-
-  RewriterBase &b;
-  Location loc;
-  linalg::LinalgOp op;
-  unsigned loop;
-  const Scalars &scalars;
-  Type index;
-};
-
-} // namespace
 
 /// Whether the reduction starts from a number and a position before or at the first, so that the
 /// running position is never after the new one and the running value is NaN only from an element.
@@ -332,29 +203,53 @@ static bool startsPlainly(const Scalars &scalars) {
          !position.getValue().isStrictlyPositive();
 }
 
-LogicalResult decomposeArgReduction(RewriterBase &rewriter, linalg::LinalgOp op) {
+std::optional<ArgReduction> matchArgReduction(linalg::LinalgOp op) {
+  if (op->getNumResults() != 2 || op.getNumDpsInits() != 2 || op.getNumReductionLoops() != 1 ||
+      op.getNumDpsInputs() < 1 || op.getNumDpsInputs() > 2)
+    return std::nullopt;
   SmallVector<unsigned> loops;
   op.getReductionDims(loops);
-  if (op.getNumDpsInits() != 2 || loops.size() != 1 || op.getNumDpsInputs() < 1 ||
-      op.getNumDpsInputs() > 2)
-    return failure();
   AffineMap rows = op.getMatchingIndexingMap(op.getDpsInitOperand(0));
   if (rows != op.getMatchingIndexingMap(op.getDpsInitOperand(1)) ||
-      !rows.isProjectedPermutation(/*allowZeroInResults=*/true))
-    return failure();
-  for (unsigned valueInit : {0U, 1U}) {
-    std::optional<Scalars> scalars = findScalars(op, loops.front(), valueInit);
-    std::optional<Policy> policy =
-        scalars && startsPlainly(*scalars) ? findPolicy(op, *scalars) : std::nullopt;
-    if (!scalars || !policy)
-      continue;
-    rewriter.setInsertionPoint(op);
-    std::array<Value, 2> results =
-        Decomposition(rewriter, op, loops.front(), *scalars).build(*policy);
-    rewriter.replaceOp(op, ValueRange{results[valueInit], results[1 - valueInit]});
-    return success();
+      !rows.isProjectedPermutation(/*allowZeroInResults=*/true) ||
+      rows.isFunctionOfDim(loops.front()) || getUnusedDimsBitVector(rows).count() != 1)
+    return std::nullopt;
+  for (unsigned valueResult : {0U, 1U}) {
+    std::optional<Scalars> scalars = findScalars(op, loops.front(), valueResult);
+    if (scalars && startsPlainly(*scalars))
+      if (std::optional<Policy> policy = findPolicy(op, *scalars))
+        return ArgReduction{*policy, static_cast<int>(loops.front()),
+                            scalars->values->getOperandNumber(), valueResult};
   }
-  return failure();
+  return std::nullopt;
+}
+
+void ArgReduction::letRanksDivide(Rule &rule) const {
+  // Every rank of a group ends with the results, which are not partial.
+  Factor &factor = rule.factors[loop];
+  factor.kind = Factor::Kind::Parallel;
+  factor.contiguous = policy.nans == NanRule::Ends;
+  rule.searchedFactor = loop;
+  Type element = rule.tensors[rule.operandCount + valueResult].type.getElementType();
+  bool isNarrow = getElementBytes(element) <= 4 && ShapedType::isStatic(factor.size) &&
+                  factor.size < std::numeric_limits<int32_t>::max();
+  rule.pairWord = IntegerType::get(element.getContext(), isNarrow ? 32 : 64);
+}
+
+std::optional<Transfer> getPairGather(const Rule &rule, const Strategy &strategy) {
+  if (rule.searchedFactor == DimRule::kNone || !strategy.roles.cuts(rule.searchedFactor))
+    return std::nullopt;
+  Sharding to = strategy.shardings.back();
+  for (Placement &cut : to.placements)
+    ++cut.dim;
+  Sharding from = to;
+  Axes axes = Sharding{strategy.roles.cutsOf(rule.searchedFactor)}.shardAxes();
+  for (const SubAxis &axis : axes)
+    from.add(Placement::shard(axis, 0));
+  ::strew::Shape shape{groupSize(axes)};
+  llvm::append_range(shape, rule.tensors.back().type.getShape());
+  shape.push_back(2);
+  return Transfer::of(CollectiveKind::AllGather, spanningAxes(std::move(axes)), from, to, shape);
 }
 
 } // namespace mlir::strew
