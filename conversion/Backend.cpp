@@ -36,6 +36,11 @@ static LogicalResult lowerToLlvm(ModuleOp module, const BackendOptions &options)
                                        : cuda::convertToLibrary(module, options.chip);
 }
 
+int64_t heldBytesOnCuda(Operation *local) {
+  loadDialects(*local->getContext());
+  return cuda::heldBytes(local);
+}
+
 static FailureOr<std::string> toGpuText(ModuleOp module, const BackendOptions &options,
                                         Artifact artifact) {
   if (options.target == Target::Cpu)

@@ -35,6 +35,9 @@ FailureOr<std::string> compileToArtifact(ModuleOp module, const BackendOptions &
 /// Compiles into this process. The result outlives `module`, which is rewritten, and its context.
 FailureOr<LoadedLibrary> compileToMemory(ModuleOp module, const BackendOptions &options);
 
+/// What a rank will really hold for a partitioned function; 0 if it cannot be compiled.
+int64_t heldBytesOnCuda(Operation *local);
+
 /// The dialects and extensions that the functions above and the passes below need.
 void registerConversionDialects(DialectRegistry &registry);
 

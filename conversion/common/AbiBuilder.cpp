@@ -1,6 +1,7 @@
 #include "conversion/common/Library.h"
 
 #include "dialect/LocalProgram.h"
+#include "layout/SourceNumbers.h"
 #include "runtime/Abi.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -254,9 +255,11 @@ void AbiBuilder::callProduct(host::ProductOp op, abi::Product product, int64_t s
 void AbiBuilder::callCollective(host::CollectiveOp op, int64_t stream, int64_t overtakenBy) {
   abi::Collective collective{getTransfer(op),
                              toElementType(op.getTarget().getType().getElementType()), overtakenBy};
-  Value shape = op.getSizes().empty()
-                    ? null()
-                    : indexArray(getMixedValues(collective.transfer.shape, op.getSizes(), *this));
+  // The sources' run-time sizes and origins follow the target's shape.
+  ::strew::Shape numbers = collective.transfer.shape;
+  numbers.resize(numbers.size() + countSourceNumbers(collective.transfer), ShapedType::kDynamic);
+  Value shape =
+      op.getSizes().empty() ? null() : indexArray(getMixedValues(numbers, op.getSizes(), *this));
   callService(offsetof(abi::Services, collective),
               {word(indexIn(descriptor.collectives, collective)), shape, buffers(op.getSources()),
                buffers(op.getTarget()), word(stream)});

@@ -1,6 +1,7 @@
 #include "conversion/common/Converter.h"
 
 #include "conversion/common/MatrixProduct.h"
+#include "conversion/common/Scatter.h"
 #include "conversion/common/Structure.h"
 #include "dialect/Constants.h"
 #include "dialect/LocalProgram.h"
@@ -290,12 +291,12 @@ static Indices targetSizes(ImplicitLocOpBuilder &builder, CollectiveOpInterface 
   Transfer transfer = getTransfer(op);
   Mesh mesh = getMesh(op, op.getTo().getMesh());
   RankIndexing indexing(builder, op.getLoc(), op.getTo().getMesh(), mesh);
-  Indices sizes =
-      indexing.localShape(transfer.to, getMixedValues(op.getShape(), globalSizes, builder));
+  ValueRange own = globalSizes.take_front(llvm::count(op.getShape(), ShapedType::kDynamic));
+  Indices sizes = indexing.localShape(transfer.to, getMixedValues(op.getShape(), own, builder));
   for (auto [size, window] : llvm::zip(sizes, transfer.windows)) {
-    IndexValue own = indexing.at(size), one(1);
-    IndexValue widened = (own - one) * IndexValue(window.stride) + IndexValue(window.extent);
-    size = (widened * minOf(own, one)).get(builder);
+    IndexValue count = indexing.at(size), one(1);
+    IndexValue widened = (count - one) * IndexValue(window.stride) + IndexValue(window.extent);
+    size = (widened * minOf(count, one)).get(builder);
   }
   return sizes;
 }
@@ -456,7 +457,7 @@ void Converter::convertReduction(GenericOp op) {
   stage.reserveInputs();
   SmallVector<Value> inits =
       llvm::map_to_vector(op.getOutputs(), [&](Value init) { return memory[init].scalar; });
-  if (scatters(op) || llvm::is_contained(inits, Value()))
+  if (scatters(op) || isMarkedScatter(op) || llvm::is_contained(inits, Value()))
     inits.clear();
   // One output's start must not overwrite another's.
   if (op.getNumResults() > 1)

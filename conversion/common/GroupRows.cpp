@@ -1,4 +1,5 @@
 #include "conversion/common/Passes.h"
+#include "conversion/common/Scatter.h"
 #include "conversion/common/Strides.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -123,17 +124,27 @@ void makeLocals(KernelOp kernel) {
   }
 }
 
+bool canMovePast(KernelOp kernel, Operation *op) {
+  auto load = dyn_cast<host::LoadOp>(op);
+  if (!load)
+    return isMemoryEffectFree(op) || isa<host::AllocOp, host::CountFlopsOp>(op);
+  return llvm::all_of(kernel.getOps<StageOp>(), [&](StageOp stage) {
+    return !llvm::is_contained(llvm::map_range(stage.getOutputs(), host::rootOf),
+                               host::rootOf(load.getView()));
+  });
+}
+
 void groupIn(Block &block) {
   KernelOp previous;
   for (Operation &op : block) {
     auto kernel = dyn_cast<KernelOp>(op);
     if (!kernel) {
-      if (!isMemoryEffectFree(&op) && !isa<host::AllocOp, host::CountFlopsOp>(op))
+      if (previous && !canMovePast(previous, &op))
         previous = {};
       continue;
     }
     auto stage = dyn_cast<StageOp>(kernel.getBody()->front());
-    if (!stage || kernel.getRows() > 0) {
+    if (!stage || kernel.getRows() > 0 || isMarkedScatter(stage)) {
       previous = {};
       continue;
     }

@@ -20,6 +20,8 @@ struct HostOptions {
   /// A pointwise op with several consumers is computed in each if that repeats at most this much
   /// work. An addition costs 1, a division 4 and an exponential 16.
   int64_t recomputeBudget = 8;
+  /// Leaves a scatter as one stage, for which `getAddresses` gives the positions.
+  bool keepsScatters = false;
 };
 
 /// `--strew-to-host`: each partitioned function becomes a `strew_host.entry` with kernels of one

@@ -284,7 +284,9 @@ LogicalResult prepareForHost(func::FuncOp function, const HostOptions &options) 
   expandRareOps(function);
   dropInvariantLoopValues(function);
   lowerToGenerics(function, rewriter);
-  forEach<GenericOp>(function, rewriter, [&](GenericOp op) { expandScatter(rewriter, op); });
+  forEach<GenericOp>(function, rewriter, [&](GenericOp op) {
+    options.keepsScatters ? markScatter(op) : expandScatter(rewriter, op);
+  });
 
   LogicalResult result = success();
   forEach<GenericOp>(function, rewriter, [&](GenericOp op) {

@@ -16,6 +16,25 @@
 namespace mlir::strew {
 namespace {
 
+/// On a comparison: the number of its operand that is the position.
+constexpr StringLiteral kPositionAttr = "strew_host.position";
+
+/// As it stands the op visits each element of the table once for every update that could hit it.
+bool isWorthwhile(linalg::GenericOp op, ArrayRef<AddressedLoop> addressed) {
+  constexpr int64_t kFew = 16;
+  int64_t targets = 1;
+  int64_t offers = 1;
+  AffineMap output = op.getIndexingMapsArray().back();
+  for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges())) {
+    int64_t capped = ShapedType::isDynamic(size) ? kFew + 1 : std::min(size, kFew + 1);
+    if (llvm::any_of(addressed, [&](const AddressedLoop &each) { return each.loop == loop; }))
+      targets = std::min(targets * capped, kFew + 1);
+    else if (!output.isFunctionOfDim(loop))
+      offers = std::min(offers * capped, kFew + 1);
+  }
+  return targets > kFew && offers > 1;
+}
+
 class ScatterExpander {
 public:
   ScatterExpander(RewriterBase &rewriter, linalg::GenericOp op)
@@ -23,7 +42,7 @@ public:
         driving(op.getNumLoops()) {}
 
   void run() {
-    if (addressed.empty() || !findDrivingLoops() || !isWorthwhile())
+    if (addressed.empty() || !findDrivingLoops() || !isWorthwhile(op, addressed))
       return;
     for (const Range &range : cast<linalg::LinalgOp>(*op).createLoopRanges(b, loc))
       sizes.push_back(range.size);
@@ -68,22 +87,6 @@ private:
       if (!output.isFunctionOfDim(loop))
         driving.set(loop);
     return llvm::none_of(addressed, [&](const AddressedLoop &each) { return driving[each.loop]; });
-  }
-
-  /// As it stands the op visits each element of the table once for every update that could hit it.
-  bool isWorthwhile() {
-    constexpr int64_t kFew = 16;
-    int64_t targets = 1;
-    int64_t offers = 1;
-    AffineMap output = op.getIndexingMapsArray().back();
-    for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges())) {
-      int64_t capped = ShapedType::isDynamic(size) ? kFew + 1 : std::min(size, kFew + 1);
-      if (llvm::any_of(addressed, [&](const AddressedLoop &each) { return each.loop == loop; }))
-        targets = std::min(targets * capped, kFew + 1);
-      else if (!output.isFunctionOfDim(loop))
-        offers = std::min(offers * capped, kFew + 1);
-    }
-    return targets > kFew && offers > 1;
   }
 
   /// Computes the positions outside the op, for the iteration at `starts`.
@@ -182,6 +185,31 @@ private:
 
 void expandScatter(RewriterBase &rewriter, linalg::GenericOp op) {
   ScatterExpander(rewriter, op).run();
+}
+
+void markScatter(linalg::GenericOp op) {
+  SmallVector<AddressedLoop> addressed = getAddressedLoops(op);
+  if (!isWorthwhile(op, addressed))
+    return;
+  for (const AddressedLoop &each : addressed)
+    each.position->getOwner()->setAttr(
+        kPositionAttr, Builder(op).getI64IntegerAttr(each.position->getOperandNumber()));
+}
+
+bool isMarkedScatter(Operation *op) {
+  return llvm::any_of(op->getRegion(0).getOps<arith::CmpIOp>(),
+                      [](arith::CmpIOp test) { return test->hasAttr(kPositionAttr); });
+}
+
+SmallVector<Address> getAddresses(host::StageOp stage) {
+  SmallVector<Address> addresses;
+  for (auto test : stage.getBody()->getOps<arith::CmpIOp>()) {
+    auto side = test->getAttrOfType<IntegerAttr>(kPositionAttr);
+    // A loop of one iteration has become a constant.
+    if (auto index = side ? dyn_cast<BlockArgument>(test->getOperand(1 - side.getInt())) : nullptr)
+      addresses.push_back({index.getArgNumber(), test->getOperand(side.getInt())});
+  }
+  return addresses;
 }
 
 } // namespace mlir::strew

@@ -28,7 +28,7 @@ bool mayAlias(Value a, Value b) {
   // A pointer that control flow chose may be any.
   for (Value root : {a, b})
     if (!isa_and_nonnull<host::ArgumentOp, host::ResultOp, host::AllocOp, host::ConstantOp,
-                         host::LocalOp>(root.getDefiningOp()))
+                         host::LocalOp, FailureFlagOp>(root.getDefiningOp()))
       return true;
   std::optional<uint64_t> number = numberOf(a.getDefiningOp());
   return a == b || (number && number == numberOf(b.getDefiningOp()));
@@ -44,7 +44,7 @@ bool overlap(ArrayRef<Value> some, ArrayRef<Value> others) {
 Accesses::Accesses(Operation *op) {
   op->walk([&](Operation *inner) {
     if (inner->hasTrait<OpTrait::HasRecursiveMemoryEffects>() ||
-        isa<NcclOp, AwaitOp, host::CountFlopsOp, host::ScalarResultOp>(inner) ||
+        isa<NcclOp, AwaitOp, host::CheckOp, host::CountFlopsOp, host::ScalarResultOp>(inner) ||
         (isa<cf::AssertOp>(inner) && inner->getParentOfType<host::StageOp>()))
       return;
     auto interface = dyn_cast<MemoryEffectOpInterface>(inner);

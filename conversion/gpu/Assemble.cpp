@@ -5,14 +5,13 @@
 #include "conversion/gpu/Passes.h"
 #include "conversion/gpu/ToNvvm.h"
 #include "conversion/native/Installation.h"
+#include "support/OutputFile.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Program.h"
-
-#include <cstdlib>
 
 namespace mlir::strew::cuda {
 namespace {
@@ -37,17 +36,11 @@ SmallVector<Chip> chipsNamed(StringRef name) {
   });
 }
 
-std::string toolkit() {
-  const char *chosen = std::getenv("STREW_CUDA_TOOLKIT");
-  return chosen ? chosen : installationWith("bin/ptxas");
-}
-
-LogicalResult checkToolkit(Location location) {
-  for (StringRef file : {"bin/ptxas", "bin/fatbinary", "nvvm/libdevice/libdevice.10.bc"})
-    if (!llvm::sys::fs::exists(toolkit() + "/" + file))
-      return emitError(location) << "compiling for CUDA needs " << file << " in " << toolkit()
-                                 << "; set STREW_CUDA_TOOLKIT to a CUDA 13 toolkit's folder";
-  return success();
+FailureOr<std::string> findToolkit(Location location) {
+  llvm::Expected<std::string> toolkit = findCudaToolkit();
+  if (!toolkit)
+    return emitError(location) << toString(toolkit.takeError());
+  return *toolkit;
 }
 
 NVVM::NVVMTargetAttr targetOf(MLIRContext *context, const Chip &chip) {
@@ -58,10 +51,11 @@ NVVM::NVVMTargetAttr targetOf(MLIRContext *context, const Chip &chip) {
 /// Gives the PTX too, which comes on the way to a cubin.
 FailureOr<std::string> serialize(gpu::GPUModuleOp kernels, const Chip &chip,
                                  CompilationTarget format, std::string &ptx) {
-  if (failed(checkToolkit(kernels.getLoc())))
+  FailureOr<std::string> toolkit = findToolkit(kernels.getLoc());
+  if (failed(toolkit))
     return failure();
   auto keep = [&](StringRef assembly) { ptx = assembly; };
-  gpu::TargetOptions options(toolkit(), {}, {}, {}, format, {}, {}, {}, {}, keep);
+  gpu::TargetOptions options(*toolkit, {}, {}, {}, format, {}, {}, {}, {}, keep);
   auto target = cast<gpu::TargetAttrInterface>(targetOf(kernels.getContext(), chip));
   std::optional<SmallVector<char, 0>> bytes = target.serializeToObject(kernels, options);
   if (!bytes)
@@ -87,21 +81,20 @@ FailureOr<SmallVector<gpu::ObjectAttr>> objectsOf(gpu::GPUModuleOp kernels, Stri
 
 /// One file, from which the driver picks what suits the device.
 FailureOr<std::string> bundle(Location location, ArrayRef<gpu::ObjectAttr> objects) {
+  FailureOr<std::string> toolkit = findToolkit(location);
+  if (failed(toolkit))
+    return failure();
   SmallString<128> folder;
   if (std::error_code error = llvm::sys::fs::createUniqueDirectory("strew", folder))
     return emitError(location) << "cannot make a temporary folder: " << error.message();
   auto cleanUp = llvm::make_scope_exit([&] { (void)llvm::sys::fs::remove_directories(folder); });
 
   std::string output = (folder + "/kernels.fatbin").str();
-  std::vector<std::string> arguments = {toolkit() + "/bin/fatbinary", "--64", "--create=" + output};
+  std::vector<std::string> arguments = {*toolkit + "/bin/fatbinary", "--64", "--create=" + output};
   for (auto [number, object] : llvm::enumerate(objects)) {
     std::string path = (folder + "/" + Twine(number)).str();
-    llvm::Error error = llvm::writeToOutput(path, [&](raw_ostream &file) {
-      file << object.getObject().getValue();
-      return llvm::Error::success();
-    });
-    if (error)
-      return emitError(location) << "cannot write a kernel: " << toString(std::move(error));
+    if (auto error = ::strew::writeFileAtomically(path, object.getObject().getValue()))
+      return emitError(location) << *error;
     StringRef kind = object.getFormat() == CompilationTarget::Binary ? "elf" : "ptx";
     StringRef sm = cast<NVVM::NVVMTargetAttr>(object.getTarget()).getChip().drop_front(3);
     arguments.push_back(("--image3=kind=" + kind + ",sm=" + sm + ",file=" + path).str());

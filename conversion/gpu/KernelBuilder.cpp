@@ -75,6 +75,10 @@ Value KernelBuilder::less(Value a, Value b) {
   return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, a, b);
 }
 
+Value KernelBuilder::equal(Value a, Value b) {
+  return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, a, b);
+}
+
 Value KernelBuilder::both(Value a, Value b) {
   return a && b ? createOrFold<arith::AndIOp>(a, b) : a ? a : b;
 }

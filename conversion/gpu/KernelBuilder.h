@@ -10,6 +10,8 @@ namespace mlir::strew::cuda {
 
 inline constexpr int64_t kWarpSize = 32;
 inline constexpr int64_t kBlockSize = 256;
+/// A few for each multiprocessor.
+inline constexpr int64_t kBlocksThatFillTheGpu = 512;
 
 using Values = SmallVector<Value>;
 
@@ -44,6 +46,7 @@ public:
   Value divideUp(Value a, int64_t b);
   Value productOf(ValueRange factors);
   Value less(Value a, Value b);
+  Value equal(Value a, Value b);
   /// Here and in `when`, a null condition is true.
   Value both(Value a, Value b);
   /// The test that `number`, which is below `count` rounded up to `step`, is below `count`.

@@ -14,6 +14,9 @@ Value buildPointwiseKernel(KernelState &state, host::StageOp stage);
 /// A reduction, or stages that share their rows.
 Value buildRowKernel(KernelState &state, host::KernelOp kernel);
 
+/// One stage that has addresses (conversion/common/Scatter.h).
+Value buildScatterKernel(KernelState &state, host::StageOp stage);
+
 /// Whether most of the stage's memory is consecutive along the last of its first `rows` loops,
 /// rather than along a later one.
 bool movesAcrossRows(host::StageOp stage, size_t rows);

@@ -1,17 +1,14 @@
 #ifndef STREW_CONVERSION_GPU_OVERLAP_H
 #define STREW_CONVERSION_GPU_OVERLAP_H
 
-#include "mlir/IR/BuiltinOps.h"
+#include "conversion/host/Ops.h"
 
 namespace mlir::strew::cuda {
 
-/// Moves the reads of tensors' elements that only kernels need into those kernels, so that the host
-/// does not wait for them.
-void keepScalarsOnDevice(ModuleOp module);
-
 /// Puts each collective in an `NcclOp`, as early as its inputs and memory allow, and an `AwaitOp`
-/// as late as its users do. Memory must not be planned yet.
-void overlapCollectives(ModuleOp module);
+/// as late as its users and memory do. No temporary of more than `allowance` bytes lives longer for
+/// that; the largest that does is returned. Memory must not be planned yet.
+double overlapCollectives(host::EntryOp entry, double allowance);
 
 } // namespace mlir::strew::cuda
 

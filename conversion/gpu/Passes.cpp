@@ -87,7 +87,7 @@ void registerPasses() {
       "strew-gpu-pipeline",
       "From an annotated or a local program, through --strew-to-gpu and NVVM, to cubins and PTX",
       [](OpPassManager &passes, const GpuPipelineOptions &options) {
-        options.build(passes);
+        options.build(passes, heldBytes);
         auto toGpu = std::make_unique<ToGpuPass>();
         toGpu->allowsTf32 = options.allowsTf32.getValue();
         passes.addPass(std::move(toGpu));

@@ -7,12 +7,17 @@
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Support/LLVM.h"
 
+#include <cstdint>
 #include <string>
 
 namespace mlir::strew::cuda {
 
 /// `--strew-to-gpu`: kernels in a `gpu.module`, and entries that enqueue them, cuBLAS and NCCL.
 LogicalResult convertToGpu(ModuleOp module, bool allowsTf32);
+
+/// What a rank will really hold for a partitioned function, which is left as it is; 0 if it cannot
+/// be compiled. Beyond its tensors, that is early gathers, copies and the staging buffer.
+int64_t heldBytes(Operation *local);
 
 // These take what `convertToGpu` made. `chip` is such as `sm_90`; empty means sm_80 and sm_90.
 

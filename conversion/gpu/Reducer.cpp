@@ -37,8 +37,6 @@ std::optional<Identity> identityOf(OperationName name) {
   return std::nullopt;
 }
 
-/// A few blocks for each multiprocessor.
-constexpr int64_t kBlocksThatFillTheGpu = 512;
 /// Below this, a block's work takes less time than one more launch.
 constexpr int64_t kLeastElementsPerBlock = 32768;
 

@@ -176,12 +176,7 @@ private:
     StageOp stage = code.stage;
     if (!stage.getInits().empty())
       return stage.getInits();
-    return forRow(code, [&] { return readOutputs(code, row); });
-  }
-
-  static Values readOutputs(const StageCode &code, ValueRange point) {
-    return llvm::map_to_vector(code.outputs,
-                               [&](const View &view) { return code.read(view, point).front(); });
+    return forRow(code, [&] { return code.readAll(code.outputs, row); });
   }
 
   Values reduceTogether(const StageCode &code, ArrayRef<Reducer> reducers) {
@@ -235,10 +230,8 @@ private:
 
   void scatter(const StageCode &code) {
     builder.when(isLeader(), [&] {
-      inOrder(code, {}, [&](ValueRange point, ValueRange elements, ValueRange) {
-        Values updated = code.compute(point, elements, readOutputs(code, point));
-        for (auto [output, element] : llvm::zip_equal(code.outputs, updated))
-          code.write(output, point, element);
+      inOrder(code, {}, [&](ValueRange point, ValueRange, ValueRange) {
+        code.updateInPlace(point);
         return Values();
       });
     });

@@ -79,6 +79,10 @@ void StageCode::write(const View &view, ValueRange point, ValueRange elements) c
   builder.store(placeOf(view, point, std::ssize(elements)), elements);
 }
 
+Values StageCode::readAll(ArrayRef<View> views, ValueRange point) const {
+  return llvm::map_to_vector(views, [&](const View &view) { return read(view, point).front(); });
+}
+
 Runs StageCode::readInputs(ValueRange point, int64_t width) const {
   return llvm::map_to_vector(inputs, [&](const View &view) { return read(view, point, width); });
 }
@@ -116,11 +120,15 @@ Values StageCode::cloneBody(ValueRange point, ValueRange elements, ValueRange ac
   mapping.map(op.getIndices(), point);
   mapping.map(op.getElements(), elements);
   mapping.map(op.getAccumulators(), accumulators);
+  DenseSet<Value> unknown;
+  if (accumulators.empty())
+    unknown.insert_range(op.getAccumulators());
   for (Operation &original : op.getBody()->without_terminator()) {
-    if (accumulators.empty() && llvm::any_of(op.getAccumulators(), [&](Value accumulator) {
-          return llvm::is_contained(original.getOperands(), accumulator);
-        }))
+    if (llvm::any_of(original.getOperands(),
+                     [&](Value value) { return unknown.contains(value); })) {
+      unknown.insert_range(original.getResults());
       continue;
+    }
     Operation *clone = builder.clone(original, mapping);
     clone->walk([&](host::LoadOp load) {
       Value element = gather(load);
@@ -139,6 +147,13 @@ Values StageCode::compute(ValueRange point, ValueRange elements, ValueRange accu
 
 Values StageCode::computeTerms(ValueRange point, ValueRange elements, ValueRange terms) const {
   return cloneBody(point, elements, {}, terms);
+}
+
+void StageCode::updateInPlace(ValueRange point) const {
+  Values elements = readAll(inputs, point);
+  for (auto [output, element] :
+       llvm::zip_equal(outputs, compute(point, elements, readAll(outputs, point))))
+    write(output, point, element);
 }
 
 void StageCode::mapRun(ValueRange point, int64_t width, const Runs &runs) const {

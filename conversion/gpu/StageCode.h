@@ -13,7 +13,6 @@ namespace mlir::strew::cuda {
 
 /// What the stages of a kernel share.
 struct KernelState {
-
   KernelBuilder &builder;
   const Divisibility &divisibility;
 
@@ -41,6 +40,10 @@ public:
 
   Values read(const host::View &view, ValueRange point, int64_t width = 1) const;
   void write(const host::View &view, ValueRange point, ValueRange elements) const;
+  /// An element of each view.
+  Values readAll(ArrayRef<host::View> views, ValueRange point) const;
+  /// What the load reads, computed before it. Zero if its indices are out of bounds.
+  Value gather(host::LoadOp load) const;
 
   Runs readInputs(ValueRange point, int64_t width) const;
   /// Calls `visit` with each point of a run and the inputs' elements there.
@@ -48,8 +51,10 @@ public:
               function_ref<void(ValueRange, ValueRange)> visit) const;
   /// Clones the body, and gives what it yields.
   Values compute(ValueRange point, ValueRange elements, ValueRange accumulators = {}) const;
-  /// The same for other values of the body, without the ops that use the accumulators.
+  /// The same for other values of the body, without the ops that depend on the accumulators.
   Values computeTerms(ValueRange point, ValueRange elements, ValueRange terms) const;
+  /// One iteration of a stage whose accumulators stay in memory.
+  void updateInPlace(ValueRange point) const;
   /// Computes and writes a run of a stage that does not reduce.
   void mapRun(ValueRange point, int64_t width, const Runs &runs) const;
   void mapRun(ValueRange point, int64_t width) const {
@@ -65,7 +70,6 @@ private:
   Place placeOf(const host::View &view, ValueRange point, int64_t width) const;
   Values cloneBody(ValueRange point, ValueRange elements, ValueRange accumulators,
                    ValueRange wanted) const;
-  Value gather(host::LoadOp load) const;
 
   KernelState &state;
   KernelBuilder &builder;

@@ -1,13 +1,12 @@
 #include "conversion/common/Library.h"
 #include "conversion/common/Passes.h"
 #include "conversion/common/Scalars.h"
+#include "conversion/common/Scatter.h"
 #include "conversion/gpu/HelperKernels.h"
+#include "conversion/gpu/HostProgram.h"
 #include "conversion/gpu/Kernels.h"
 #include "conversion/gpu/Ops.h"
-#include "conversion/gpu/Overlap.h"
 #include "conversion/gpu/Passes.h"
-#include "conversion/gpu/Reducer.h"
-#include "runtime/Abi.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -19,17 +18,6 @@
 namespace mlir::strew::cuda {
 namespace {
 
-/// Arithmetic is cheap beside a trip to memory: a softmax computes its exponentials twice.
-constexpr int64_t kRecomputeBudget = 32;
-
-bool isCublasType(Type operands, Type result) {
-  if (operands.isF16() || operands.isBF16())
-    return result == operands || result.isF32();
-  auto complex = dyn_cast<ComplexType>(operands);
-  Type real = complex ? complex.getElementType() : operands;
-  return result == operands && (real.isF32() || real.isF64());
-}
-
 /// Clones the arithmetic that leads from a kernel's arguments to `value`.
 Value cloneTowards(Value value, OpBuilder &builder, IRMapping &mapping) {
   if (!mapping.contains(value)) {
@@ -39,6 +27,47 @@ Value cloneTowards(Value value, OpBuilder &builder, IRMapping &mapping) {
     builder.clone(*op, mapping);
   }
   return mapping.lookup(value);
+}
+
+bool followsFromElements(Value value, DenseSet<Value> &seen) {
+  Operation *op = value.getDefiningOp();
+  if (!op || !seen.insert(value).second)
+    return false;
+  return isa<host::LoadOp>(op) || llvm::any_of(op->getOperands(), [&](Value operand) {
+           return followsFromElements(operand, seen);
+         });
+}
+
+/// Moves each kernel's prologue (DeviceScalars.h) before it, into its function.
+void liftPrologues(ModuleOp module) {
+  module.walk([](host::KernelOp kernel) {
+    for (Operation &op : llvm::make_early_inc_range(*kernel.getBody())) {
+      auto view = dyn_cast<host::ViewOp>(op);
+      if (!isa<host::StageOp, host::LocalOp>(op) && !(view && isLocal(host::View::of(view))))
+        op.moveBefore(kernel);
+    }
+  });
+}
+
+/// All threads see the same status, so none is missed at a barrier.
+void lowerCheck(host::CheckOp check) {
+  ImplicitLocOpBuilder builder(check.getLoc(), check);
+  Value passes = builder.create<arith::CmpIOp>(arith::CmpIPredicate::eq, check.getStatus(),
+                                               builder.create<arith::ConstantIntOp>(0, 32));
+  Block *rest = builder.create<scf::IfOp>(passes, /*withElseRegion=*/false).thenBlock();
+  Block *block = check->getBlock();
+  rest->getOperations().splice(rest->begin(), block->getOperations(),
+                               std::next(check->getIterator()), block->back().getIterator());
+  check.erase();
+}
+
+void lowerPrologue(gpu::GPUFuncOp function, const StageCode &code) {
+  auto loads = llvm::to_vector(function.getOps<host::LoadOp>());
+  for (host::LoadOp load : llvm::reverse(loads)) {
+    load.replaceAllUsesWith(code.gather(load));
+    load.erase();
+  }
+  llvm::for_each(llvm::to_vector(function.getOps<host::CheckOp>()), lowerCheck);
 }
 
 /// Lets LLVM load through the read-only cache, and keep what it loaded across barriers. It must not
@@ -76,7 +105,11 @@ private:
     auto kernel = *outlined.getOps<host::KernelOp>().begin();
     auto stages = llvm::to_vector(kernel.getOps<host::StageOp>());
     bool isPointwise = stages.size() == 1 && stages.front().getReductions() == 0;
-    StringRef kind = isPointwise ? "map" : stages.size() == 1 ? "reduce" : "rows";
+    bool isScatter = !getAddresses(stages.front()).empty();
+    StringRef kind = isPointwise          ? "map"
+                     : isScatter          ? "scatter"
+                     : stages.size() == 1 ? "reduce"
+                                          : "rows";
     gpu::GPUFuncOp function =
         createKernel(kernels, outlined.getLoc(), (kind + "_" + Twine(count++)).str(),
                      outlined.getArgumentTypes());
@@ -91,8 +124,13 @@ private:
     KernelBuilder builder(function);
     KernelState state{builder, divisibility};
     markInputs(function, stages);
-    Value grid =
-        isPointwise ? buildPointwiseKernel(state, stages.front()) : buildRowKernel(state, kernel);
+    Value grid = isPointwise ? buildPointwiseKernel(state, stages.front())
+                 : isScatter ? buildScatterKernel(state, stages.front())
+                             : buildRowKernel(state, kernel);
+    // Such a kernel loops over its blocks, so any grid will do.
+    if (DenseSet<Value> seen; followsFromElements(grid, seen))
+      grid = builder.index(kBlocksThatFillTheGpu);
+    lowerPrologue(function, StageCode(state, stages.front()));
     kernel.erase();
     bool asserts = lowerAssertions(function);
     for (host::LaunchOp launch : launches) {
@@ -108,7 +146,7 @@ private:
     removeDeadOps(function);
   }
 
-  /// A kernel with assertions takes the failure flag as its last argument.
+  /// A kernel with assertions takes the failure flag as its last argument. The first failure stays.
   bool lowerAssertions(gpu::GPUFuncOp function) {
     Value flag;
     function.walk([&](cf::AssertOp op) {
@@ -123,6 +161,11 @@ private:
       auto branch = builder.create<scf::IfOp>(op.getArg(), /*withElseRegion=*/true);
       builder.setInsertionPointToStart(branch.elseBlock());
       int64_t number = llvm::find(assertions, message) - assertions.begin() + 1;
+      Value isFirst = builder.create<arith::CmpIOp>(
+          arith::CmpIPredicate::eq, builder.create<LLVM::LoadOp>(builder.getI32Type(), flag),
+          builder.create<arith::ConstantIntOp>(0, 32));
+      builder.setInsertionPointToStart(
+          builder.create<scf::IfOp>(isFirst, /*withElseRegion=*/false).thenBlock());
       builder.create<LLVM::StoreOp>(builder.create<arith::ConstantIntOp>(number, 32), flag);
       op.erase();
     });
@@ -183,17 +226,10 @@ void threadTokens(Block &block) {
 } // namespace
 
 LogicalResult convertToGpu(ModuleOp module, bool allowsTf32) {
-  module.getContext()->loadDialect<CudaDialect>();
-  if (failed(convertToHost(module, {.isBlasType = isCublasType,
-                                    .denseCollectives = true,
-                                    .recomputeBudget = kRecomputeBudget})))
+  if (failed(convertToPlannedHost(module)))
     return failure();
-  keepScalarsOnDevice(module);
-  splitReductions(module);
-  groupRows(module);
-  overlapCollectives(module);
-  planMemory(module, ::strew::abi::kAlignment);
   outlineKernels(module);
+  liftPrologues(module);
 
   OpBuilder builder(module.getContext());
   module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(), builder.getUnitAttr());
@@ -206,7 +242,9 @@ LogicalResult convertToGpu(ModuleOp module, bool allowsTf32) {
       Type element = op.getTarget().getType().getElementType();
       addHelperKernels(kernels, {getTransfer(op), toElementType(element)}, element);
     });
-    entry.walk([&](host::ProductOp op) {
+    entry.walk([&](Operation *op) {
+      if (!isa<host::ProductOp, BiasedProductOp>(op))
+        return;
       if (allowsTf32)
         op->setAttr(kTf32Attr, builder.getUnitAttr());
       wrapIn<CublasOp>(op);

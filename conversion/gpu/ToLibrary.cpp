@@ -10,6 +10,7 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cstddef>
+#include <vector>
 
 namespace mlir::strew::cuda {
 namespace {
@@ -68,6 +69,7 @@ private:
         .Case([&](host::ProductOp product) {
           builder.callProduct(product, {.allowsTf32 = product->hasAttr(kTf32Attr)});
         })
+        .Case([&](BiasedProductOp product) { lowerBiasedProduct(product); })
         .Case<CublasOp, NcclOp>([&](auto call) {
           call->getBlock()->getOperations().splice(call->getIterator(),
                                                    call.getBody()->getOperations());
@@ -95,6 +97,22 @@ private:
                         {builder.word(kernelNumbers.at(launch.getKernelName())), dimensions,
                          builder.word(int64_t{0}), builder.words(addresses),
                          builder.word(kCallerStream)});
+  }
+
+  void lowerBiasedProduct(BiasedProductOp op) {
+    auto typeOf = [](Value view) { return toElementType(host::View::of(view).element); };
+    std::vector<abi::Product> &products = builder.descriptor.products;
+    abi::Product product{.lhs = typeOf(op.getLhs()),
+                         .rhs = typeOf(op.getRhs()),
+                         .result = typeOf(op.getTarget()),
+                         .hasBias = true,
+                         .allowsTf32 = op->hasAttr(kTf32Attr)};
+    int64_t index = llvm::find(products, product) - products.begin();
+    if (index == std::ssize(products))
+      products.push_back(product);
+    builder.callService(
+        offsetof(Services, product),
+        {builder.word(index), builder.buffers(op->getOperands()), builder.word(kCallerStream)});
   }
 
   int64_t endEventOf(NcclOp call) {

@@ -1,6 +1,7 @@
 #ifndef STREW_RUNTIME_CUDA_COMMUNICATORS_H
 #define STREW_RUNTIME_CUDA_COMMUNICATORS_H
 
+#include "runtime/cuda/Gpu.h"
 #include "runtime/cuda/Waiter.h"
 
 #include "absl/status/status.h"
@@ -19,7 +20,7 @@ namespace strew::cuda {
 /// survives a stuck collective and may be the caller's.
 class Communicators {
 public:
-  Communicators(int64_t rank, Waiter waiter) : rank(rank), waiter(waiter) {}
+  Communicators(const Gpu &gpu, Waiter waiter) : gpu(gpu), waiter(waiter) {}
   Communicators(const Communicators &) = delete;
 
   bool hasParent() const { return parent != nullptr; }
@@ -37,16 +38,20 @@ public:
   /// An error of work that is already enqueued.
   absl::Status health() const;
 
+  /// Gives what is sent a moment to arrive. A rank's work ends before its messages have left the
+  /// machine, and aborting would drop them.
+  absl::Status flush() const;
+
   /// Ends all traffic. Groups must be connected again.
   void abortGroups();
   /// How often that has happened.
   int64_t generation() const { return aborts; }
   /// Also drops the parent, unless it is the caller's. This is the way to end: unlike
-  /// ncclCommDestroy, it never waits for another rank.
+  /// ncclCommDestroy, it does not wait for work to end.
   void abortAll();
 
 private:
-  int64_t rank;
+  const Gpu &gpu;
   Waiter waiter;
   ncclComm_t parent = nullptr;
   bool ownsParent = false;

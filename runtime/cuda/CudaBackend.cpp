@@ -5,6 +5,7 @@
 #include "runtime/cuda/CudaCall.h"
 #include "runtime/cuda/Device.h"
 #include "runtime/cuda/DeviceProgram.h"
+#include "runtime/cuda/Schedule.h"
 #include "runtime/cuda/Status.h"
 
 #include "absl/strings/numbers.h"
@@ -21,11 +22,15 @@ namespace {
 
 using runtime::RankCalls;
 
-constexpr int64_t kDefaultStagingLimit = int64_t{128} << 20;
 constexpr char kStagingVariable[] = "STREW_CUDA_STAGING_BYTES";
 
 CudaCall &callOf(const std::unique_ptr<runtime::RankCall> &rank) {
   return static_cast<CudaCall &>(*rank);
+}
+
+/// Runs `work` on the GPU, from the caller's thread. The error names the rank.
+absl::Status runOn(const Gpu &gpu, absl::FunctionRef<absl::Status()> work) {
+  return onRank(gpu.rank, gpu.run(work));
 }
 
 class CudaModule final : public runtime::Module {
@@ -35,9 +40,8 @@ public:
   absl::StatusOr<std::unique_ptr<runtime::RankCall>>
   prepare(const runtime::Binding &binding) override {
     DeviceProgram &program = programs[binding.rank - backend.options().firstRank];
-    DeviceScope scope(program.device.ordinal);
     auto call = std::make_unique<CudaCall>(backend, binding, program);
-    STREW_RETURN_IF_ERROR(onRank(binding.rank, call->prepare()));
+    STREW_RETURN_IF_ERROR(runOn(program.device, [&] { return call->prepare(); }));
     return call;
   }
 
@@ -50,8 +54,14 @@ public:
   using Backend::Backend;
 
   ~CudaBackend() override {
-    if (threads)
-      onEach([&](int64_t i) { devices[i].communicators.abortAll(); });
+    if (!threads)
+      return;
+    bool flushes = settings.localRankCount < settings.rankCount && !hasFailed();
+    cleanUpEach([&](int64_t i) {
+      absl::Status status = flushes ? devices[i].communicators.flush() : absl::OkStatus();
+      devices[i].communicators.abortAll();
+      return status;
+    });
   }
 
   absl::Status open() {
@@ -71,27 +81,28 @@ public:
       devices[0].communicators.borrowParent(borrowed);
     STREW_ASSIGN_OR_RETURN(threads,
                            runtime::RankThreads::create(settings.localRankCount, /*spin=*/false));
-    return onAllDevices([&](int64_t i) { return onRank(devices[i].rank, devices[i].open()); });
+    return onAllDevices([&](int64_t i) { return devices[i].open(); });
   }
 
   absl::StatusOr<void *> allocate(int64_t rank, size_t bytes) override {
-    DeviceScope scope(deviceOf(rank).ordinal);
     void *memory = nullptr;
-    STREW_CHECK_CALL(cudaMalloc, &memory, bytes);
+    STREW_RETURN_IF_ERROR(
+        deviceOf(rank).run([&] { return STREW_CALL(cudaMalloc, &memory, bytes); }));
     return memory;
   }
 
   void free(int64_t rank, void *memory) override {
-    DeviceScope scope(deviceOf(rank).ordinal);
-    cudaFree(memory);
+    deviceOf(rank).cleanUp([&] { return STREW_CALL(cudaFree, memory); });
   }
 
   absl::Status write(int64_t rank, void *memory, const void *host, size_t bytes) override {
-    return onRank(rank, copy(deviceOf(rank), memory, host, bytes, cudaMemcpyHostToDevice));
+    return runOn(deviceOf(rank),
+                 [&] { return copy(deviceOf(rank), memory, host, bytes, cudaMemcpyHostToDevice); });
   }
 
   absl::Status read(int64_t rank, const void *memory, void *host, size_t bytes) override {
-    return onRank(rank, copy(deviceOf(rank), host, memory, bytes, cudaMemcpyDeviceToHost));
+    return runOn(deviceOf(rank),
+                 [&] { return copy(deviceOf(rank), host, memory, bytes, cudaMemcpyDeviceToHost); });
   }
 
   absl::StatusOr<std::unique_ptr<runtime::Module>> load(const runtime::Program &program) override {
@@ -99,8 +110,7 @@ public:
     auto module = std::make_unique<CudaModule>(*this);
     for (Device &device : devices)
       module->programs.emplace_back(device, program, stagingLimit);
-    STREW_RETURN_IF_ERROR(onAllDevices(
-        [&](int64_t i) { return onRank(devices[i].rank, module->programs[i].load()); }));
+    STREW_RETURN_IF_ERROR(onAllDevices([&](int64_t i) { return module->programs[i].load(); }));
     if (module->programs[0].communicates())
       STREW_RETURN_IF_ERROR(connect([&](int64_t i) { return module->programs[i].connect(); }));
     return module;
@@ -121,14 +131,16 @@ public:
   absl::StatusOr<bool> poll(RankCalls ranks) override {
     bool ended = true;
     for (const auto &rank : ranks) {
-      DeviceScope scope(deviceOf(rank->rank()).ordinal);
-      absl::StatusOr<bool> own = callOf(rank).hasEnded();
-      if (!own.ok()) {
-        absl::Status error = hasFailed() ? failure() : own.status();
+      absl::Status status = runOn(deviceOf(rank->rank()), [&]() -> absl::Status {
+        STREW_ASSIGN_OR_RETURN(bool own, callOf(rank).hasEnded());
+        ended &= own;
+        return absl::OkStatus();
+      });
+      if (!status.ok()) {
+        absl::Status error = hasFailed() ? failure() : status;
         abort(ranks);
         return error;
       }
-      ended &= *own;
     }
     // A step that has ended leaves nothing to clean up, whatever went wrong in it.
     absl::Status outcome;
@@ -149,10 +161,11 @@ public:
   absl::StatusOr<double> seconds(RankCalls ranks) override {
     double longest = 0;
     for (const auto &rank : ranks) {
-      DeviceScope scope(deviceOf(rank->rank()).ordinal);
-      absl::StatusOr<double> own = callOf(rank).seconds();
-      STREW_RETURN_IF_ERROR(onRank(rank->rank(), own.status()));
-      longest = std::max(longest, *own);
+      STREW_RETURN_IF_ERROR(runOn(deviceOf(rank->rank()), [&]() -> absl::Status {
+        STREW_ASSIGN_OR_RETURN(double own, callOf(rank).seconds());
+        longest = std::max(longest, own);
+        return absl::OkStatus();
+      }));
     }
     return longest;
   }
@@ -218,37 +231,34 @@ private:
 
   Device &deviceOf(int64_t rank) { return devices[rank - settings.firstRank]; }
 
-  /// Runs `work` for each local rank at once, on its GPU. NCCL wants even aborts done so.
-  void onEach(absl::FunctionRef<void(int64_t)> work) {
-    // The first rank has the caller's thread. The others keep their devices, since going back to
-    // device 0 would make a context there.
-    DeviceScope scope(devices[0].ordinal);
-    threads->run([&](int64_t i) {
-      auto select = [&]() -> absl::Status {
-        STREW_CHECK_CALL(cudaSetDevice, devices[i].ordinal);
-        return absl::OkStatus();
-      };
-      if (absl::Status status = select(); !status.ok())
-        fail(absl::Status(status.code(),
-                          absl::StrCat("rank ", settings.firstRank + i, ": ", status.message())));
-      else
-        work(i);
-    });
+  /// The first rank has the caller's thread. The others keep their devices, since going back to
+  /// device 0 would make a context there.
+  absl::Status onOwnThread(int64_t i, absl::FunctionRef<absl::Status(int64_t)> work) const {
+    if (i == 0)
+      return devices[i].run([&] { return work(i); });
+    STREW_CHECK_CALL(cudaSetDevice, devices[i].ordinal);
+    return work(i);
   }
 
-  /// The same, where the first failure ends the waits of the others.
+  /// Runs `work` for each local rank at once, on its GPU. The first failure ends the waits of the
+  /// others.
   absl::Status onAllDevices(absl::FunctionRef<absl::Status(int64_t)> work) {
-    onEach([&](int64_t i) {
-      if (absl::Status status = work(i); !status.ok())
-        fail(status);
+    threads->run([&](int64_t i) {
+      if (absl::Status status = onOwnThread(i, work); !status.ok())
+        fail(onRank(devices[i].rank, status));
     });
     return hasFailed() ? failure() : absl::OkStatus();
   }
 
+  /// The same where an error cannot be returned. NCCL wants even aborts done at once.
+  void cleanUpEach(absl::FunctionRef<absl::Status(int64_t)> work) {
+    threads->run([&](int64_t i) { devices[i].warn(onOwnThread(i, work)); });
+  }
+
   void abort(RankCalls ranks) {
-    onEach([&](int64_t i) {
+    cleanUpEach([&](int64_t i) {
       devices[i].communicators.abortGroups();
-      callOf(ranks[i]).settleAfterAbort();
+      return callOf(ranks[i]).settleAfterAbort();
     });
   }
 
@@ -260,7 +270,7 @@ private:
     }
     ncclUniqueId id{};
     if (settings.firstRank == 0)
-      STREW_CHECK_CALL(ncclGetUniqueId, &id);
+      STREW_RETURN_IF_ERROR(onRank(0, STREW_CALL(ncclGetUniqueId, &id)));
     if (settings.processes) {
       std::array<int64_t, sizeof id / sizeof(int64_t)> words;
       std::memcpy(words.data(), &id, sizeof id);
@@ -282,16 +292,17 @@ private:
         STREW_RETURN_IF_ERROR(device.communicators.makeParent(*id, settings.rankCount));
       return work(i);
     };
-    absl::Status status =
-        onAllDevices([&](int64_t i) { return onRank(devices[i].rank, connectOne(devices[i], i)); });
+    absl::Status status = onAllDevices([&](int64_t i) { return connectOne(devices[i], i); });
     if (!status.ok())
-      onEach([&](int64_t i) { devices[i].communicators.abortAll(); });
+      cleanUpEach([&](int64_t i) {
+        devices[i].communicators.abortAll();
+        return absl::OkStatus();
+      });
     return status;
   }
 
   static absl::Status copy(Device &device, void *to, const void *from, size_t bytes,
                            cudaMemcpyKind kind) {
-    DeviceScope scope(device.ordinal);
     STREW_RETURN_IF_ERROR(device.awaitLastLaunch());
     STREW_CHECK_CALL(cudaMemcpyAsync, to, from, bytes, kind, device.defaultStream);
     return STREW_CALL(cudaStreamSynchronize, device.defaultStream);
@@ -304,7 +315,7 @@ private:
     STREW_RETURN_IF_ERROR(device.communicators.connect(everyone, everyone));
     ncclComm_t communicator = device.communicators.find(everyone);
     DeviceMemory memory;
-    STREW_CHECK_CALL(cudaMalloc, memory.out(), all.size_bytes());
+    STREW_CHECK_CALL(cudaMalloc, memory.madeOn(device), all.size_bytes());
     int64_t *own = static_cast<int64_t *>(static_cast<void *>(memory)) + device.rank * words.size();
     STREW_RETURN_IF_ERROR(
         copy(device, own, words.data(), words.size_bytes(), cudaMemcpyHostToDevice));

@@ -10,22 +10,24 @@ namespace strew::cuda {
 
 CudaCall::~CudaCall() {
   // Freeing memory waits for the device, and so for ever if a collective is stuck.
-  DeviceScope scope(device.ordinal);
-  if (!device.awaitLastLaunch().ok())
-    device.communicators.abortGroups();
+  device.cleanUp([&] {
+    absl::Status status = device.awaitLastLaunch();
+    if (!status.ok())
+      device.communicators.abortGroups();
+    // An earlier failure, which ends the wait too, has been reported.
+    return device.waiter.hasFailed() ? absl::OkStatus() : status;
+  });
 }
 
 absl::Status CudaCall::prepare() {
   events.resize(descriptor().eventCount);
   for (Event &event : events)
-    STREW_CHECK_CALL(cudaEventCreateWithFlags, event.out(), cudaEventDisableTiming);
-  STREW_CHECK_CALL(cudaEventCreateWithFlags, rejoin.out(), cudaEventDisableTiming);
-  STREW_CHECK_CALL(cudaEventCreateWithFlags, start.out(), cudaEventDefault);
-  STREW_CHECK_CALL(cudaEventCreateWithFlags, end.out(), cudaEventDefault);
-  if (descriptor().assertions.empty())
-    return absl::OkStatus();
+    STREW_CHECK_CALL(cudaEventCreateWithFlags, event.madeOn(device), cudaEventDisableTiming);
+  STREW_CHECK_CALL(cudaEventCreateWithFlags, rejoin.madeOn(device), cudaEventDisableTiming);
+  STREW_CHECK_CALL(cudaEventCreateWithFlags, start.madeOn(device), cudaEventDefault);
+  STREW_CHECK_CALL(cudaEventCreateWithFlags, end.madeOn(device), cudaEventDefault);
   // Kernels write this through the same address, so the host can look without waiting for them.
-  STREW_CHECK_CALL(cudaHostAlloc, flag.out(), sizeof(int32_t), cudaHostAllocMapped);
+  STREW_CHECK_CALL(cudaHostAlloc, flag.madeOn(device), sizeof(int32_t), cudaHostAllocMapped);
   **failureFlag() = 0;
   return absl::OkStatus();
 }
@@ -91,9 +93,9 @@ absl::Status CudaCall::finish() {
 }
 
 absl::Status CudaCall::enqueue() {
-  STREW_RETURN_IF_ERROR(onRank(rank(), begin()));
+  STREW_RETURN_IF_ERROR(begin());
   absl::Status status = run();
-  status.Update(onRank(rank(), finish()));
+  status.Update(finish());
   return status;
 }
 
@@ -106,12 +108,12 @@ absl::StatusOr<bool> CudaCall::hasEnded() {
     ended = device.hasEnded(cudaEventQuery(end), "cudaEventQuery");
   if (!ended.ok() || *ended) {
     waitingSince.reset();
-    return ended.ok() ? ended : onRank(rank(), ended.status());
+    return ended;
   }
   if (!waitingSince)
     waitingSince = Waiter::Clock::now();
   if (program.communicates())
-    STREW_RETURN_IF_ERROR(onRank(rank(), device.waiter.mayGoOn("a collective", *waitingSince)));
+    STREW_RETURN_IF_ERROR(device.waiter.mayGoOn("a collective", *waitingSince));
   return false;
 }
 
@@ -125,8 +127,6 @@ absl::Status CudaCall::outcome() {
 }
 
 absl::Status CudaCall::takeFailedAssertion() {
-  if (!flag)
-    return absl::OkStatus();
   int32_t number = std::atomic_ref(**failureFlag()).exchange(0);
   return number == 0 ? absl::OkStatus()
                      : absl::AbortedError(descriptor().assertions.at(number - 1));
@@ -139,15 +139,16 @@ absl::StatusOr<double> CudaCall::seconds() const {
   return milliseconds / 1e3;
 }
 
-void CudaCall::settleAfterAbort() {
+absl::Status CudaCall::settleAfterAbort() {
   waitingSince.reset();
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  if (cudaStreamIsCapturing(streamOf(0), &capture) != cudaSuccess ||
-      capture != cudaStreamCaptureStatusNone)
-    return;
+  STREW_CHECK_CALL(cudaStreamIsCapturing, streamOf(0), &capture);
+  if (capture != cudaStreamCaptureStatusNone)
+    return absl::OkStatus();
+  absl::Status status = STREW_CALL(cudaStreamSynchronize, streamOf(0));
   // The launch has already failed, and that first error is the one to report.
-  cudaStreamSynchronize(streamOf(0));
   takeFailedAssertion().IgnoreError();
+  return status;
 }
 
 absl::Status CudaCall::collective(runtime::Plan &plan, const abi::Buffer *sources,
@@ -157,8 +158,8 @@ absl::Status CudaCall::collective(runtime::Plan &plan, const abi::Buffer *source
 
 absl::Status CudaCall::product(int64_t index, const abi::Buffer *buffers, int64_t worker,
                                int64_t stream) {
-  STREW_ASSIGN_OR_RETURN(cublasHandle_t handle, device.blasOn(streamOf(stream)));
-  return enqueueProduct(handle, streamOf(stream), descriptor().products[index], buffers);
+  STREW_ASSIGN_OR_RETURN(const BlasQueue queue, device.blasOn(streamOf(stream)));
+  return enqueueProduct(queue, descriptor().products[index], buffers);
 }
 
 absl::Status CudaCall::launch(int64_t index, const int64_t *dimensions, int64_t sharedBytes,

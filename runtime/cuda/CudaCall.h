@@ -18,7 +18,7 @@ public:
   ~CudaCall() override;
 
   absl::Status prepare();
-  /// Enqueues the step. Its errors name the rank.
+  /// Enqueues the step.
   absl::Status enqueue();
   /// Whether the work has ended. An error means that it may never.
   absl::StatusOr<bool> hasEnded();
@@ -26,7 +26,7 @@ public:
   absl::Status outcome();
   absl::StatusOr<double> seconds() const;
   /// Waits for what was enqueued, once nothing can keep it from ending.
-  void settleAfterAbort();
+  absl::Status settleAfterAbort();
 
   int64_t scratchBytes() const override { return program.stagingBytes(); }
 

@@ -11,30 +11,30 @@ absl::Status Device::open() {
   // A collective must get its blocks running while a product fills the device.
   int lowest = 0, highest = 0;
   STREW_CHECK_CALL(cudaDeviceGetStreamPriorityRange, &lowest, &highest);
-  STREW_CHECK_CALL(cudaStreamCreateWithPriority, defaultStream.out(), cudaStreamNonBlocking,
+  STREW_CHECK_CALL(cudaStreamCreateWithPriority, defaultStream.madeOn(*this), cudaStreamNonBlocking,
                    lowest);
-  STREW_CHECK_CALL(cudaStreamCreateWithPriority, collectiveStream.out(), cudaStreamNonBlocking,
-                   highest);
-  return STREW_CALL(cudaEventCreateWithFlags, lastLaunch.out(), cudaEventDisableTiming);
+  STREW_CHECK_CALL(cudaStreamCreateWithPriority, collectiveStream.madeOn(*this),
+                   cudaStreamNonBlocking, highest);
+  return STREW_CALL(cudaEventCreateWithFlags, lastLaunch.madeOn(*this), cudaEventDisableTiming);
 }
 
 absl::Status Device::openBlas() {
   if (!blasWorkspace)
-    STREW_CHECK_CALL(cudaMalloc, blasWorkspace.out(), kBlasWorkspaceBytes);
+    STREW_CHECK_CALL(cudaMalloc, blasWorkspace.madeOn(*this), kBlasWorkspaceBytes);
   if (!blas)
-    STREW_CHECK_CALL(cublasCreate, blas.out());
+    STREW_CHECK_CALL(cublasCreate, blas.madeOn(*this));
   // Otherwise a product that is split along k may sum in its 16-bit output type.
   return STREW_CALL(cublasSetMathMode, blas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
 }
 
-absl::StatusOr<cublasHandle_t> Device::blasOn(cudaStream_t stream) {
+absl::StatusOr<BlasQueue> Device::blasOn(cudaStream_t stream) {
   if (stream != blasStream) {
     // Setting the stream discards the workspace.
     STREW_CHECK_CALL(cublasSetStream, blas, stream);
     STREW_CHECK_CALL(cublasSetWorkspace, blas, blasWorkspace, kBlasWorkspaceBytes);
     blasStream = stream;
   }
-  return blas;
+  return BlasQueue{blas, stream, blasWorkspace, kBlasWorkspaceBytes};
 }
 
 absl::Status Device::followLastLaunch(cudaStream_t stream) const {

@@ -1,7 +1,9 @@
 #ifndef STREW_RUNTIME_CUDA_DEVICE_H
 #define STREW_RUNTIME_CUDA_DEVICE_H
 
+#include "runtime/cuda/BiasEpilogue.h"
 #include "runtime/cuda/Communicators.h"
+#include "runtime/cuda/Gpu.h"
 #include "runtime/cuda/Handles.h"
 #include "runtime/cuda/Waiter.h"
 
@@ -14,15 +16,15 @@
 namespace strew::cuda {
 
 /// What a rank keeps on its GPU for all programs. Its functions need that GPU to be current.
-class Device {
+class Device : public Gpu {
 public:
   Device(int64_t rank, int ordinal, Waiter waiter)
-      : rank(rank), ordinal(ordinal), waiter(waiter), communicators(rank, waiter) {}
+      : Gpu(rank, ordinal), waiter(waiter), communicators(*this, waiter) {}
 
   absl::Status open();
   /// Makes the cuBLAS handle, which is slow, unless it exists.
   absl::Status openBlas();
-  absl::StatusOr<cublasHandle_t> blasOn(cudaStream_t stream);
+  absl::StatusOr<BlasQueue> blasOn(cudaStream_t stream);
 
   /// Launches share the collectives' stream and cuBLAS's workspace, so each follows the last.
   absl::Status followLastLaunch(cudaStream_t stream) const;
@@ -32,8 +34,6 @@ public:
   /// Turns the result of a query into whether the work has ended.
   absl::StatusOr<bool> hasEnded(cudaError_t query, const char *call) const;
 
-  const int64_t rank;
-  const int ordinal;
   const Waiter waiter;
   /// For calls that name no stream.
   Stream defaultStream;

@@ -156,8 +156,8 @@ absl::Status DeviceProgram::loadKernels() {
   for (const abi::Kernel &described : program.descriptor().kernels) {
     KernelLibrary &library = libraries[described.blob];
     if (!library)
-      STREW_CHECK_CALL(cudaLibraryLoadData, library.out(), program.blob(described.blob).data,
-                       nullptr, nullptr, 0, nullptr, nullptr, 0);
+      STREW_CHECK_CALL(cudaLibraryLoadData, library.madeOn(device),
+                       program.blob(described.blob).data, nullptr, nullptr, 0, nullptr, nullptr, 0);
     cudaKernel_t loaded = nullptr;
     STREW_CHECK_CALL(cudaLibraryGetKernel, &loaded, library, described.name.c_str());
     // This loads the code now. CUDA would at the first launch, and may wait for a collective then.
@@ -177,13 +177,12 @@ absl::Status DeviceProgram::load() {
     const Transfer &transfer = collective.transfer;
     if (!transfer.axes.empty())
       groups[groupOf(transfer.axes, 0)] = groupOf(transfer.axes, device.rank);
-    int64_t bytes = stagingBound(collective, stagingLimit);
-    if (bytes > stagingSize && std::ranges::count(transfer.shape, kDynamic) == 0)
-      bytes = Schedule({collective, transfer.shape, device.rank}, device.rank, stagingLimit)
-                  .stagingBytes;
-    stagingSize = std::max(stagingSize, bytes);
+    if (stagingBound(collective, stagingLimit) > stagingSize)
+      stagingSize =
+          std::max(stagingSize, cuda::stagingBytes(collective, device.rank, stagingLimit));
   }
-  return stagingSize > 0 ? STREW_CALL(cudaMalloc, staging.out(), stagingSize) : absl::OkStatus();
+  return stagingSize > 0 ? STREW_CALL(cudaMalloc, staging.madeOn(device), stagingSize)
+                         : absl::OkStatus();
 }
 
 bool DeviceProgram::isConnected() const {

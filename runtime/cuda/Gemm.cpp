@@ -79,9 +79,8 @@ union Scale {
 /// C = A B for a column-major C. One batch dimension goes to cuBLAS, and the rest are looped over.
 class BatchedGemm {
 public:
-  BatchedGemm(cublasHandle_t handle, cudaStream_t stream, const abi::Product &product,
-              const int64_t *batchSizes)
-      : handle(handle), stream(stream), product(product), batchSizes(batchSizes),
+  BatchedGemm(const BlasQueue &queue, const abi::Product &product, const int64_t *batchSizes)
+      : queue(queue), product(product), batchSizes(batchSizes),
         inner(std::max_element(batchSizes, batchSizes + product.batchDimensions) - batchSizes) {}
 
   absl::Status run(Matrix a, Matrix b, Matrix c, int64_t dim = 0) const {
@@ -98,12 +97,55 @@ public:
     return absl::OkStatus();
   }
 
+  absl::Status runWithBias(const Matrix &a, const Matrix &b, const Matrix &c,
+                           const void *bias) const {
+    std::optional<Operand> left = operandOf(a), right = operandOf(b);
+    if (a.columns > 0 && left && right) {
+      STREW_ASSIGN_OR_RETURN(
+          const bool isDone,
+          enqueueWithBias(queue, stored(a, *left, product.lhs), stored(b, *right, product.lhs),
+                          stored(c, *operandOf(c), product.result), bias, computeType()));
+      if (isDone)
+        return absl::OkStatus();
+    }
+    STREW_RETURN_IF_ERROR(fillColumns(c, bias));
+    return run(a, b, c);
+  }
+
 private:
+  static StoredMatrix stored(const Matrix &matrix, Operand operand, abi::ElementType type) {
+    Matrix lying = operand.operation == CUBLAS_OP_N ? matrix : matrix.transposed();
+    return {lying.data,    *dataTypeOf(type), lying.rows,
+            lying.columns, operand.leading,   operand.operation};
+  }
+
+  /// Each copy doubles the columns that are filled.
+  absl::Status fillColumns(const Matrix &c, const void *column) const {
+    int64_t bytes = c.rows * c.elementBytes, pitch = *c.leadingDimension() * c.elementBytes;
+    STREW_CHECK_CALL(cudaMemcpyAsync, c.data, column, bytes, cudaMemcpyDeviceToDevice,
+                     queue.stream);
+    for (int64_t filled = 1; filled < c.columns; filled *= 2)
+      STREW_CHECK_CALL(cudaMemcpy2DAsync, c.data + filled * pitch, pitch, c.data, pitch, bytes,
+                       std::min(filled, c.columns - filled), cudaMemcpyDeviceToDevice,
+                       queue.stream);
+    return absl::OkStatus();
+  }
+
+  bool addsToResult() const { return product.accumulates || product.hasBias; }
+
+  cublasComputeType_t computeType() const {
+    if (product.lhs == abi::kF64 || product.lhs == abi::kComplex128)
+      return CUBLAS_COMPUTE_64F;
+    return product.allowsTf32 && (product.lhs == abi::kF32 || product.lhs == abi::kComplex64)
+               ? CUBLAS_COMPUTE_32F_FAST_TF32
+               : CUBLAS_COMPUTE_32F;
+  }
+
   absl::Status clear(const Matrix &c) const {
-    if (product.accumulates)
+    if (addsToResult())
       return absl::OkStatus();
     return STREW_CALL(cudaMemset2DAsync, c.data, *c.leadingDimension() * c.elementBytes, 0,
-                      c.rows * c.elementBytes, c.columns, stream);
+                      c.rows * c.elementBytes, c.columns, queue.stream);
   }
 
   absl::Status multiply(const Matrix &a, const Matrix &b, const Matrix &c) const {
@@ -112,26 +154,23 @@ private:
       return absl::InternalError("cuBLAS cannot read a matrix that has no stride of 1");
     cudaDataType in = *dataTypeOf(product.lhs), out = *dataTypeOf(product.result);
 
-    bool isWide = in == CUDA_R_64F || in == CUDA_C_64F;
-    Scale alpha(1, isWide), beta(product.accumulates ? 1 : 0, isWide);
-    cublasComputeType_t compute = isWide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
-    if (product.allowsTf32 && (in == CUDA_R_32F || in == CUDA_C_32F))
-      compute = CUBLAS_COMPUTE_32F_FAST_TF32;
+    cublasComputeType_t compute = computeType();
+    bool isWide = compute == CUBLAS_COMPUTE_64F;
+    Scale alpha(1, isWide), beta(addsToResult() ? 1 : 0, isWide);
 
     if (product.batchDimensions == 0 || batchSizes[inner] == 1)
-      return STREW_CALL(cublasGemmEx_64, handle, left->operation, right->operation, c.rows,
+      return STREW_CALL(cublasGemmEx_64, queue.handle, left->operation, right->operation, c.rows,
                         c.columns, a.columns, &alpha, a.data, in, left->leading, b.data, in,
                         right->leading, &beta, c.data, out, *c.leadingDimension(), compute,
                         CUBLAS_GEMM_DEFAULT);
-    return STREW_CALL(cublasGemmStridedBatchedEx_64, handle, left->operation, right->operation,
-                      c.rows, c.columns, a.columns, &alpha, a.data, in, left->leading,
-                      a.batchStrides[inner], b.data, in, right->leading, b.batchStrides[inner],
-                      &beta, c.data, out, *c.leadingDimension(), c.batchStrides[inner],
-                      batchSizes[inner], compute, CUBLAS_GEMM_DEFAULT);
+    return STREW_CALL(cublasGemmStridedBatchedEx_64, queue.handle, left->operation,
+                      right->operation, c.rows, c.columns, a.columns, &alpha, a.data, in,
+                      left->leading, a.batchStrides[inner], b.data, in, right->leading,
+                      b.batchStrides[inner], &beta, c.data, out, *c.leadingDimension(),
+                      c.batchStrides[inner], batchSizes[inner], compute, CUBLAS_GEMM_DEFAULT);
   }
 
-  cublasHandle_t handle;
-  cudaStream_t stream;
+  const BlasQueue &queue;
   const abi::Product &product;
   const int64_t *batchSizes;
   /// The largest batch dimension.
@@ -140,10 +179,10 @@ private:
 
 } // namespace
 
-absl::Status enqueueProduct(cublasHandle_t handle, cudaStream_t stream, const abi::Product &product,
+absl::Status enqueueProduct(const BlasQueue &queue, const abi::Product &product,
                             const abi::Buffer *buffers) {
   if (product.lhs != product.rhs || !dataTypeOf(product.lhs) || !dataTypeOf(product.result) ||
-      product.hasBias)
+      (product.hasBias && (product.batchDimensions > 0 || product.accumulates)))
     return absl::InternalError("the program asks for a product that cuBLAS does not have");
   const int64_t *sizes = buffers[2].sizes;
   if (std::count(sizes, sizes + product.batchDimensions + 2, 0) > 0)
@@ -152,8 +191,11 @@ absl::Status enqueueProduct(cublasHandle_t handle, cudaStream_t stream, const ab
   Matrix lhs(buffers[0], product.lhs, product.batchDimensions);
   Matrix rhs(buffers[1], product.rhs, product.batchDimensions);
   Matrix result(buffers[2], product.result, product.batchDimensions);
-  BatchedGemm gemm(handle, stream, product, sizes);
+  BatchedGemm gemm(queue, product, sizes);
   // A row-major result is the column-major product of the transposes, swapped.
+  if (product.hasBias)
+    return gemm.runWithBias(rhs.transposed(), lhs.transposed(), result.transposed(),
+                            buffers[3].data);
   if (result.transposed().leadingDimension())
     return gemm.run(rhs.transposed(), lhs.transposed(), result.transposed());
   if (result.leadingDimension())

@@ -1,7 +1,10 @@
-// Owners of the libraries' objects. A destructor has nobody to tell of a failure.
+// Owners of the libraries' objects.
 
 #ifndef STREW_RUNTIME_CUDA_HANDLES_H
 #define STREW_RUNTIME_CUDA_HANDLES_H
+
+#include "runtime/cuda/Gpu.h"
+#include "runtime/cuda/Status.h"
 
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
@@ -10,52 +13,42 @@
 
 namespace strew::cuda {
 
-/// Makes a device current, and restores the caller's afterwards. If that fails, so does the next
-/// call.
-class DeviceScope {
-public:
-  explicit DeviceScope(int device) {
-    cudaGetDevice(&previous);
-    cudaSetDevice(device);
-  }
-  DeviceScope(const DeviceScope &) = delete;
-  ~DeviceScope() { cudaSetDevice(previous); }
-
-private:
-  int previous = 0;
-};
-
-/// Is destroyed on the device that was current when it was made.
-template <typename T, auto Destroy>
+template <typename T, typename Destroy>
 class Handle {
 public:
   Handle() = default;
-  Handle(Handle &&other) noexcept : value(std::exchange(other.value, {})), device(other.device) {}
+  Handle(Handle &&other) noexcept : value(std::exchange(other.value, {})), owner(other.owner) {}
   ~Handle() {
-    if (value) {
-      DeviceScope scope(device);
-      Destroy(value);
-    }
+    if (value)
+      owner->cleanUp([&] { return Destroy()(value); });
   }
 
   operator T() const { return value; }
-  /// For the call that makes it.
-  T *out() {
-    cudaGetDevice(&device);
+  /// For the call that makes it, on `gpu`, which outlives it.
+  T *madeOn(const Gpu &gpu) {
+    owner = &gpu;
     return &value;
   }
 
 private:
   T value{};
-  int device = 0;
+  const Gpu *owner = nullptr;
 };
 
-using Blas = Handle<cublasHandle_t, cublasDestroy>;
-using DeviceMemory = Handle<void *, cudaFree>;
-using Event = Handle<cudaEvent_t, cudaEventDestroy>;
-using KernelLibrary = Handle<cudaLibrary_t, cudaLibraryUnload>;
-using PinnedMemory = Handle<void *, cudaFreeHost>;
-using Stream = Handle<cudaStream_t, cudaStreamDestroy>;
+#define STREW_DEFINE_HANDLE(Name, Type, function)                                                  \
+  struct Destroy##Name {                                                                           \
+    absl::Status operator()(Type value) const {                                                    \
+      return ::strew::cuda::check(function(value), #function);                                     \
+    }                                                                                              \
+  };                                                                                               \
+  using Name = ::strew::cuda::Handle<Type, Destroy##Name> /* NOLINT(bugprone-macro-parentheses) */
+
+STREW_DEFINE_HANDLE(Blas, cublasHandle_t, cublasDestroy);
+STREW_DEFINE_HANDLE(DeviceMemory, void *, cudaFree);
+STREW_DEFINE_HANDLE(Event, cudaEvent_t, cudaEventDestroy);
+STREW_DEFINE_HANDLE(KernelLibrary, cudaLibrary_t, cudaLibraryUnload);
+STREW_DEFINE_HANDLE(PinnedMemory, void *, cudaFreeHost);
+STREW_DEFINE_HANDLE(Stream, cudaStream_t, cudaStreamDestroy);
 
 } // namespace strew::cuda
 

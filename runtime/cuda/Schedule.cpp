@@ -1,10 +1,11 @@
 #include "runtime/cuda/Schedule.h"
 
+#include "layout/SourceNumbers.h"
 #include "runtime/Abi.h"
+#include "runtime/ElementCount.h"
 
 #include <algorithm>
 #include <functional>
-#include <numeric>
 #include <utility>
 
 namespace strew::cuda {
@@ -19,10 +20,6 @@ constexpr Address kTarget{Address::kTarget};
 
 int64_t alignUp(int64_t bytes) {
   return (bytes + abi::kAlignment - 1) / abi::kAlignment * abi::kAlignment;
-}
-
-int64_t elementsOf(const Shape &shape) {
-  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
 /// A round has at most one slot for each message that a rank sends or receives.
@@ -47,7 +44,7 @@ public:
     else if (needsCombineKernel({transfer, plan.type}))
       reduceByMessages();
     else if (transfer.kind == CollectiveKind::AllReduce)
-      native(kSource, kTarget, elementsOf(plan.targetShape) * elementBytes);
+      native(kSource, kTarget, runtime::elementCount(plan.targetShape) * elementBytes);
     else if (transfer.kind == CollectiveKind::ReduceScatter)
       reduceScatter();
     else if (transfer.kind == CollectiveKind::AllGather)
@@ -60,6 +57,17 @@ private:
   struct Letter {
     int peer;
     Packet packet;
+  };
+
+  /// The bytes [begin, begin + size) of every rank's piece, each in a slot.
+  struct Round {
+    int64_t begin;
+    int64_t size;
+    int64_t ownSize;
+    Address slots;
+    Address ownSlot;
+    /// Between the slots and the tensor.
+    std::vector<Copy> staging;
   };
 
   int placeOf(int64_t rank) const {
@@ -138,40 +146,17 @@ private:
       schedule.steps.emplace_back(NativeCollective{transfer.kind, from, to, bytes});
   }
 
-  void stageAll(const std::vector<Packet> &packets, int64_t begin, int64_t size, Address slots) {
-    std::vector<Copy> copies;
-    for (size_t peer = 0; peer < packets.size(); ++peer)
-      packets[peer].stage(begin, size, slots + static_cast<int64_t>(peer) * size, copies);
-    add(copies);
-  }
-
   void copyOwnBlocks() {
     for (const Message &message : plan.receives)
       if (placeOf(message.peer) == self)
         add(copiesOf(message.block, elementBytes, sourceOf(message), target()));
   }
 
-  // In these two, the group has one target or source, so its ranks choose alike. Short pieces are
-  // padded with whatever the staging buffer holds.
-
-  void allGather() {
-    std::vector<Packet> packets = packetsByPeer(End::Receiver);
-    int64_t own = packets[self].bytes();
-    if (lieInRankOrder(packets))
-      return native(kSource, kTarget, own);
-    int64_t longest = std::ranges::max(packets, {}, &Packet::bytes).bytes();
-    inRounds(longest, [&](int64_t begin) {
-      int64_t size = partOf(longest, begin);
-      Address slots = reserve(size * std::ssize(packets)), from = kSource + begin;
-      if (partOf(own, begin) < size)
-        copy(std::exchange(from, slots + self * size), slots + self * size, partOf(own, begin));
-      native(from, slots, size);
-      stageAll(packets, begin, size, slots);
-    });
-  }
-
-  void reduceScatter() {
-    std::vector<Packet> packets = packetsByPeer(End::Sender);
+  /// Uses NCCL's own collective, which wants the pieces at one `end` in rank order: in place if
+  /// they lie so, and otherwise in `round`s through the staging buffer. The group has one target or
+  /// source, so its ranks choose alike. Short pieces are padded with whatever that buffer holds.
+  void nativeInRounds(End end, const std::function<void(const Round &)> &round) {
+    std::vector<Packet> packets = packetsByPeer(end);
     int64_t own = packets[self].bytes();
     if (lieInRankOrder(packets))
       return native(kSource, kTarget, own);
@@ -179,11 +164,30 @@ private:
     inRounds(longest, [&](int64_t begin) {
       int64_t size = partOf(longest, begin);
       Address slots = reserve(size * std::ssize(packets));
-      stageAll(packets, begin, size, slots);
-      if (partOf(own, begin) == size)
-        return native(slots, kTarget + begin, size);
-      native(slots, slots + self * size, size);
-      copy(slots + self * size, kTarget + begin, partOf(own, begin));
+      std::vector<Copy> copies;
+      for (int64_t peer = 0; peer < std::ssize(packets); ++peer)
+        packets[peer].stage(begin, size, slots + peer * size, copies);
+      round({begin, size, partOf(own, begin), slots, slots + self * size, std::move(copies)});
+    });
+  }
+
+  void allGather() {
+    nativeInRounds(End::Receiver, [&](const Round &round) {
+      bool isShort = round.ownSize < round.size;
+      if (isShort)
+        copy(kSource + round.begin, round.ownSlot, round.ownSize);
+      native(isShort ? round.ownSlot : kSource + round.begin, round.slots, round.size);
+      add(round.staging);
+    });
+  }
+
+  void reduceScatter() {
+    nativeInRounds(End::Sender, [&](const Round &round) {
+      bool isShort = round.ownSize < round.size;
+      add(round.staging);
+      native(round.slots, isShort ? round.ownSlot : kTarget + round.begin, round.size);
+      if (isShort)
+        copy(round.ownSlot, kTarget + round.begin, round.ownSize);
     });
   }
 
@@ -264,6 +268,15 @@ int64_t stagingBound(const abi::Collective &collective, int64_t stagingLimit) {
   if (transfer.axes.empty() || (!needsCopyKernels(collective) && !needsCombineKernel(collective)))
     return 0;
   return slotCount(transfer) * slotLimit(transfer, stagingLimit);
+}
+
+int64_t stagingBytes(const abi::Collective &collective, int64_t rank, int64_t stagingLimit) {
+  const Shape &shape = collective.transfer.shape;
+  int64_t bound = stagingBound(collective, stagingLimit);
+  if (bound == 0 || std::ranges::count(shape, kDynamic) > 0 ||
+      countSourceNumbers(collective.transfer) > 0)
+    return bound;
+  return Schedule({collective, shape, rank}, rank, stagingLimit).stagingBytes;
 }
 
 } // namespace strew::cuda

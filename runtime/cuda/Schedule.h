@@ -14,6 +14,8 @@
 
 namespace strew::cuda {
 
+inline constexpr int64_t kDefaultStagingLimit = int64_t{128} << 20;
+
 /// NCCL's own all-reduce, all-gather or reduce-scatter. `bytes` is the smaller of its buffers.
 struct NativeCollective {
   CollectiveKind kind;
@@ -56,6 +58,9 @@ struct Schedule : runtime::Plan::Attachment {
 
 /// The most staging that a schedule of `collective` takes, whatever its sizes.
 int64_t stagingBound(const abi::Collective &collective, int64_t stagingLimit);
+
+/// What `rank` sets aside for it: that bound if its sizes are dynamic, and else what it needs.
+int64_t stagingBytes(const abi::Collective &collective, int64_t rank, int64_t stagingLimit);
 
 } // namespace strew::cuda
 

@@ -26,6 +26,8 @@ inline absl::Status check(cudaError_t code, const char *call) {
     return absl::OkStatus();
   // Or the caller's next check of this thread's last error would find it.
   cudaGetLastError();
+  if (code == cudaErrorCudartUnloading)
+    return absl::CancelledError(absl::StrCat(call, " failed: the process is exiting"));
   return failedCall(call, cudaGetErrorString(code), code == cudaErrorMemoryAllocation);
 }
 

@@ -20,6 +20,8 @@ public:
 
   explicit Waiter(const runtime::Backend &backend) : backend(backend) {}
 
+  bool hasFailed() const { return backend.hasFailed(); }
+
   /// An error if another rank has failed, or if the deadline of a wait since `start` has passed.
   absl::Status mayGoOn(std::string_view awaited, Clock::time_point start) const {
     if (backend.hasFailed())

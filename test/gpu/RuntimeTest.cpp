@@ -1,6 +1,7 @@
-// Streams, graphs, communicators and failures, with the compiled step.mlir.
+// Streams, graphs, communicators and failures, with the compiled step.mlir and steered_step.mlir.
 
 #include "conversion/Backend.h"
+#include "runtime/Errors.h"
 #include "test/gpu/Gpus.h"
 
 #include "mlir/Parser/Parser.h"
@@ -10,7 +11,11 @@
 
 #include <array>
 #include <latch>
+#include <map>
+#include <memory>
+#include <string>
 #include <thread>
+#include <vector>
 
 namespace strew::test {
 namespace {
@@ -27,25 +32,47 @@ using Result = std::array<float, 4>;
 constexpr Result kForTokens0And2 = {3, 12, 15, 48};
 constexpr Result kForTokens1And1 = {9, 30, 9, 30};
 
+strew_program *compile(const char *path) {
+  mlir::DialectRegistry registry;
+  mlir::strew::registerConversionDialects(registry);
+  mlir::MLIRContext context(registry, mlir::MLIRContext::Threading::DISABLED);
+  auto module = mlir::parseSourceFile<mlir::ModuleOp>(path, &context);
+  auto [library, release, owner] =
+      mlir::strew::compileToMemory(*module, {mlir::strew::Target::Cuda}).value();
+  strew_program *adopted = nullptr;
+  EXPECT_EQ(strew_program_adopt(library, release, owner, &adopted), nullptr);
+  return adopted;
+}
+
 const strew_program *step() {
-  static const strew_program *program = [] {
-    mlir::DialectRegistry registry;
-    mlir::strew::registerConversionDialects(registry);
-    mlir::MLIRContext context(registry, mlir::MLIRContext::Threading::DISABLED);
-    auto module = mlir::parseSourceFile<mlir::ModuleOp>("test/gpu/step.mlir", &context);
-    auto [library, release, owner] =
-        mlir::strew::compileToMemory(*module, {mlir::strew::Target::Cuda}).value();
-    strew_program *adopted = nullptr;
-    EXPECT_EQ(strew_program_adopt(library, release, owner, &adopted), nullptr);
-    return adopted;
-  }();
+  static const strew_program *program = compile("test/gpu/step.mlir");
+  return program;
+}
+
+/// Swaps two floats. The simulated device refuses a stream that is not the current device's.
+int32_t swapOnStream(const strew_kernel_call *call) {
+  const auto *from = static_cast<const float *>(call->arguments[0]->data);
+  auto *to = static_cast<float *>(call->results[0]->data);
+  for (int i : {0, 1})
+    if (cudaError_t error =
+            cudaMemcpyAsync(to + i, from + 1 - i, sizeof(float), cudaMemcpyDeviceToDevice,
+                            static_cast<cudaStream_t>(call->stream)))
+      return error;
+  return 0;
+}
+
+const strew_program *steeredStep(strew_kernel swap = swapOnStream) {
+  static strew_program *program = compile("test/gpu/steered_step.mlir");
+  EXPECT_EQ(strew_program_bind_kernel(program, "swap", swap, nullptr), nullptr);
   return program;
 }
 
 /// A call of the step, with buffers on the context's local ranks.
 class Step {
 public:
-  explicit Step(strew_context *context) : context(context) { prepare(); }
+  explicit Step(strew_context *context, const strew_program *program = step()) : context(context) {
+    prepare(program);
+  }
   Step(const Step &) = delete;
   ~Step() {
     strew_call_destroy(call);
@@ -80,9 +107,9 @@ public:
   std::map<int64_t, std::array<void *, 5>> buffers;
 
 private:
-  void prepare() {
+  void prepare(const strew_program *program) {
     constexpr size_t kBytes = 1024;
-    ASSERT_SUCCEEDS(strew_call_create(context, step(), 0, nullptr, 0, &call));
+    ASSERT_SUCCEEDS(strew_call_create(context, program, 0, nullptr, 0, &call));
     strew_context_info info{sizeof info};
     ASSERT_SUCCEEDS(strew_context_describe(context, &info));
     for (int64_t rank = info.first_local_rank; std::ssize(buffers) < info.local_rank_count;
@@ -106,6 +133,76 @@ private:
 void onBothRanks(const std::function<void(int)> &work) {
   const std::jthread other(work, 1);
   work(0);
+}
+
+/// A step, captured on a stream of the test's own for each rank.
+class Graphs {
+public:
+  explicit Graphs(Step &step) : step(step) { capture(); }
+  Graphs(const Graphs &) = delete;
+  ~Graphs() {
+    onEach([&](int rank) { cudaGraphExecDestroy(graphs[rank]); });
+  }
+
+  void replay(std::array<int32_t, 2> ids) {
+    step.setTokens(ids);
+    onEach([&](int rank) { cudaGraphLaunch(graphs[rank], streams[rank]); });
+  }
+
+private:
+  static void onEach(const std::function<void(int)> &work) {
+    for (int rank : {1, 0}) {
+      cudaSetDevice(rank);
+      work(rank);
+    }
+  }
+
+  void capture() {
+    onEach([&](int rank) {
+      cudaStreamCreateWithPriority(&streams[rank], cudaStreamNonBlocking, 0);
+      ASSERT_SUCCEEDS(strew_call_set_stream(step.call, rank, streams[rank]));
+      cudaStreamBeginCapture(streams[rank], cudaStreamCaptureModeGlobal);
+    });
+    EXPECT_EQ(fromC(strew_call_launch(step.call)), absl::OkStatus());
+    onEach([&](int rank) {
+      cudaGraph_t graph = nullptr;
+      ASSERT_EQ(cudaStreamEndCapture(streams[rank], &graph), cudaSuccess);
+      cudaGraphInstantiate(&graphs[rank], graph, 0);
+      cudaGraphDestroy(graph);
+    });
+  }
+
+  Step &step;
+  std::array<cudaStream_t, 2> streams{};
+  std::array<cudaGraphExec_t, 2> graphs{};
+};
+
+/// A context's whole life, as far as it gets.
+absl::Status runOnce(const strew_context_options &options) {
+  strew_context *made = nullptr;
+  STREW_RETURN_IF_ERROR(fromC(strew_context_create(&options, &made)));
+  const ContextHandle context(made, strew_context_destroy);
+  std::vector<std::shared_ptr<void>> buffers;
+  strew_call *call = nullptr;
+  STREW_RETURN_IF_ERROR(fromC(strew_call_create(made, step(), 0, nullptr, 0, &call)));
+  const CallHandle owner(call, strew_call_destroy);
+  std::array<std::byte, 1024> zeros{};
+  for (int rank : {0, 1}) {
+    for (int index = 0; index < 5; ++index) {
+      void *memory = nullptr;
+      STREW_RETURN_IF_ERROR(fromC(strew_memory_allocate(made, rank, zeros.size(), &memory)));
+      buffers.emplace_back(memory, [=](void *data) { strew_memory_free(made, rank, data); });
+      STREW_RETURN_IF_ERROR(
+          fromC(strew_memory_write(made, rank, memory, zeros.data(), zeros.size())));
+      STREW_RETURN_IF_ERROR(fromC(
+          index == 4 ? strew_call_set_workspace(call, rank, memory, zeros.size())
+                     : strew_call_set_buffer(call, rank, index < 3 ? STREW_ARGUMENT : STREW_RESULT,
+                                             index % 3, memory)));
+    }
+  }
+  STREW_RETURN_IF_ERROR(fromC(strew_call_launch(call)));
+  strew_statistics statistics{sizeof statistics};
+  return fromC(strew_call_statistics(call, &statistics));
 }
 
 using RuntimeTest = GpuTest;
@@ -134,6 +231,41 @@ TEST_F(RuntimeTest, AFailedCallIsNamed) {
   EXPECT_TRUE(fails(strew_memory_allocate(context.get(), 1, size_t{1} << 40, &memory),
                     STREW_OUT_OF_MEMORY, "rank 1: cudaMalloc failed: out of memory"));
   EXPECT_THAT(sim::takeFaults(), ElementsAre(HasSubstr("out of memory")));
+}
+
+TEST_F(RuntimeTest, EveryCallThatFailsIsReported) {
+  constexpr int64_t kTriesForEach = 12;
+  // It keeps the kernels compiled.
+  const ContextHandle bystander = open(optionsFor(2));
+  const Step loaded(bystander.get());
+  const int32_t devices[] = {8, 9};
+  strew_context_options options = optionsFor(2);
+  options.devices = devices;
+  sim::takeCallCounts();
+  ASSERT_EQ(runOnce(options), absl::OkStatus());
+  const std::map<std::string, int64_t> counts = sim::takeCallCounts();
+  EXPECT_THAT(counts, testing::IsSupersetOf({Key("cudaFree"), Key("ncclCommAbort")}));
+  for (const auto &[name, count] : counts) {
+    for (int64_t after = count - 1; after >= 0; after -= count / kTriesForEach + 1) {
+      sim::plantFailure(name, after);
+      testing::internal::CaptureStderr();
+      std::string told(runOnce(options).message());
+      told += testing::internal::GetCapturedStderr();
+      // A poll may be needed less often this time.
+      if (!sim::takePlantedFailure())
+        continue;
+      std::string rank = name == "cudaGetDeviceCount" ? "" : "rank [01]: ";
+      EXPECT_THAT(told,
+                  testing::ContainsRegex(rank + name.substr(0, name.find("_v2")) + "(_v2)? failed"))
+          << "after " << after << " calls";
+      EXPECT_THAT(told, Not(HasSubstr("simulated device:"))) << name << " after " << after;
+      // This thread was the first rank's.
+      if (name == "ncclGroupEnd")
+        ncclGroupEnd();
+      sim::takeFaults();
+      cudaSetDevice(0);
+    }
+  }
 }
 
 TEST_F(RuntimeTest, UsesTheChosenDevicesAndRestoresTheCallers) {
@@ -195,37 +327,41 @@ TEST_F(RuntimeTest, CallsOnDifferentStreamsDoNotRace) {
 TEST_F(RuntimeTest, AStepCanBeCapturedAndReplayed) {
   const ContextHandle context = open(optionsFor(2));
   Step step(context.get());
-  std::array<cudaStream_t, 2> streams{};
-  std::array<cudaGraphExec_t, 2> graphs{};
-  auto onEach = [](const std::function<void(int)> &work) {
-    for (int rank : {1, 0}) {
-      cudaSetDevice(rank);
-      work(rank);
-    }
-  };
-  onEach([&](int rank) {
-    cudaStreamCreateWithPriority(&streams[rank], cudaStreamNonBlocking, 0);
-    ASSERT_SUCCEEDS(strew_call_set_stream(step.call, rank, streams[rank]));
-    cudaStreamBeginCapture(streams[rank], cudaStreamCaptureModeGlobal);
-  });
-  ASSERT_SUCCEEDS(strew_call_launch(step.call));
-  onEach([&](int rank) {
-    cudaGraph_t graph = nullptr;
-    ASSERT_EQ(cudaStreamEndCapture(streams[rank], &graph), cudaSuccess);
-    cudaGraphInstantiate(&graphs[rank], graph, 0);
-    cudaGraphDestroy(graph);
-  });
-  auto replay = [&](std::array<int32_t, 2> ids) {
-    step.setTokens(ids);
-    onEach([&](int rank) { cudaGraphLaunch(graphs[rank], streams[rank]); });
-  };
-  replay({0, 2});
+  Graphs graphs(step);
+  graphs.replay({0, 2});
   step.expectResult(kForTokens0And2);
-  replay({0, 3});
+  graphs.replay({0, 3});
   EXPECT_TRUE(fails(strew_call_wait(step.call), STREW_PROGRAM_FAILED, "no such token"));
-  replay({1, 1});
+  graphs.replay({1, 1});
   step.expectResult(kForTokens1And1);
-  onEach([&](int rank) { cudaGraphExecDestroy(graphs[rank]); });
+}
+
+TEST_F(RuntimeTest, AGraphFollowsOffsetsThatTensorsHoldAndUsesNoneThatIsRefused) {
+  const ContextHandle context = open(optionsFor(2));
+  Step step(context.get(), steeredStep());
+  Graphs graphs(step);
+  graphs.replay({2, 1});
+  step.expectResult({0, 0, 18, 15});
+  graphs.replay({1 << 30, -7});
+  EXPECT_TRUE(fails(strew_call_wait(step.call), STREW_PROGRAM_FAILED, "no such row"));
+  graphs.replay({1, 1 << 30});
+  EXPECT_TRUE(fails(strew_call_wait(step.call), STREW_PROGRAM_FAILED, "no such slot"));
+  graphs.replay({0, 0});
+  step.expectResult({6, 3, 0, 0});
+}
+
+TEST_F(RuntimeTest, AnExternalKernelIsOrderedByItsStreamAndMayFail) {
+  const ContextHandle context = open(optionsFor(2));
+  Step failing(context.get(), steeredStep([](const strew_kernel_call *call) {
+                 return call->rank == 1 ? 7 : swapOnStream(call);
+               }));
+  Step step(context.get(), steeredStep());
+  failing.setTokens({1, 0});
+  step.setTokens({1, 0});
+  EXPECT_TRUE(fails(strew_call_launch(failing.call), STREW_PROGRAM_FAILED,
+                    "rank 1: the external kernel 'swap' returned 7"));
+  ASSERT_SUCCEEDS(strew_call_launch(step.call));
+  step.expectResult({12, 9, 0, 0});
 }
 
 TEST_F(RuntimeTest, AFailedAssertionTouchesNoMemoryAndTheCallRunsAgain) {
@@ -284,6 +420,7 @@ protected:
 
 TEST_F(ProcessesTest, JoinByAnId) {
   onBothRanks([&](int rank) { Step(join(rank, 60).get()).expectToRun(); });
+  EXPECT_THAT(sim::takeCallCounts(), Contains(Key("ncclCommFinalize")));
 }
 
 TEST_F(ProcessesTest, LendTheirCommunicatorAndKeepIt) {

@@ -66,6 +66,10 @@ def test_a_bf16_llama_block_does_not_spill_and_has_only_wide_accesses(chip, tmp_
         "transposes_complexf64",
         "mixed_widths",
         "scalar_parameters",
+        "cache_update_2",
+        "carried_scalars",
+        "branches_1",
+        "scatters_2",
         "reductions_that_nccl_lacks_2",
     ],
 )

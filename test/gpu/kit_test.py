@@ -1,6 +1,7 @@
 """Runs a GPU kit, with the simulated device loaded before NVIDIA's libraries."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,6 +57,20 @@ def test_reports_a_wrong_result(kit):
 def test_says_that_there_is_no_driver(kit):
     status, output = run(kit, STREW_SIMULATED_GPUS="-1")
     assert status == 1 and "no GPU can be used: CUDA driver version is insufficient" in output
+
+
+def test_a_slow_pytorch_is_stopped_in_time(kit, tmp_path):
+    python = tmp_path / "python"
+    python.write_text('#!/bin/sh\n[ "$1" = -c ] || exec sleep 1000\n')
+    python.chmod(0o755)
+    bare = shutil.copytree(kit, tmp_path / "kit", ignore=shutil.ignore_patterns(*CASES[1:]))
+    status, output = run(bare, STREW_SIMULATED_GPUS="1", PYTHON=str(python), KIT_SECONDS="15")
+    assert status == 0 and "PyTorch's timing did not finish" in output, output
+
+
+def test_fails_if_the_checks_run_out_of_time(kit):
+    status, output = run(kit, KIT_SECONDS="1")
+    assert status != 0 and "KIT_SECONDS allows more time" in output, output
 
 
 def test_needs_nothing_of_the_toolchain(kit):

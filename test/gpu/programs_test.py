@@ -9,21 +9,33 @@ import pytest
 from programs import CASES
 from programs.program import TYPES, widened
 
-RUN = os.path.join(os.environ.get("STREW_SIMULATED_BIN", "test/gpu/tools"), "strew-run")
+BIN = os.environ.get("STREW_SIMULATED_BIN", "test/gpu/tools")
+# An element says how often a loop runs.
+WAITING = {"scalar_parameters", "loop_with_data_dependent_count"}
 SHARDED = [name for name, build in CASES.items() if build().ranks > 1]
 
 
-def run(program, folder, *flags, **environment):
+def run(program, folder, launcher=(), **environment):
     program.save(folder)
-    command = [RUN, folder / "program.mlir", "--target=cuda", *program.flags, *flags]
+    command = [
+        *launcher,
+        f"{BIN}/strew-run",
+        folder / "program.mlir",
+        "--target=cuda",
+        *program.flags,
+    ]
     command += [f"--input={folder}/in{i}.npy" for i in range(len(program.arguments))]
     command += [f"--output={folder}/out{i}.npy" for i in range(len(program.results))]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
 
-def check(program, folder, **environment):
-    done = run(program, folder, "--timeout=20", **environment)
-    assert done.returncode == 0 and "simulated device" not in done.stderr, done.stderr
+def check(program, folder, launcher=(), **environment):
+    program.flags.append("--timeout=60")
+    done = run(program, folder, launcher, **environment)
+    assert done.returncode == 0, done.stderr
+    assert "simulated device" not in done.stderr and "strew: warning" not in done.stderr, (
+        done.stderr
+    )
     for i, (tensor, _) in enumerate(program.results):
         actual, expected = (
             widened(np.load(folder / f"{name}{i}.npy").view(TYPES[tensor.element]))
@@ -38,6 +50,11 @@ def check(program, folder, **environment):
             )
 
 
+def gpu_dialect(name):
+    command = [f"{BIN}/strew-compile", "-", "--target=cuda", "--emit=gpu"]
+    return subprocess.check_output(command, input=CASES[name]().mlir(), text=True)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_results(name, tmp_path):
     check(CASES[name](), tmp_path)
@@ -46,6 +63,18 @@ def test_results(name, tmp_path):
 @pytest.mark.parametrize("name", [name for name in SHARDED if not name.endswith(("_2", "_8"))])
 def test_collectives_in_many_rounds(name, tmp_path):
     check(CASES[name](), tmp_path, STREW_CUDA_STAGING_BYTES="1")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_host_neither_waits_nor_allocates(name):
+    text = gpu_dialect(name)
+    assert ("strew_host.load" in text) == (name in WAITING)
+    assert "strew_host.alloc" not in text
+
+
+@pytest.mark.parametrize(("name", "count"), [("biases_bf16", 8), ("biases_that_stay_apart", 1)])
+def test_biases_join_their_products(name, count):
+    assert gpu_dialect(name).count("strew_cuda.biased_product") == count
 
 
 if __name__ == "__main__":

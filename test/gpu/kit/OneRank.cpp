@@ -19,6 +19,9 @@ constexpr int64_t kCount = 1024;
 constexpr int64_t kCollectives = 3;
 using Numbers = std::array<float, kCount>;
 
+STREW_DEFINE_HANDLE(Graph, cudaGraph_t, cudaGraphDestroy);
+STREW_DEFINE_HANDLE(ExecutableGraph, cudaGraphExec_t, cudaGraphExecDestroy);
+
 /// Each collective takes the last one's result.
 abi::Status runStep(abi::Host *host, const int64_t *, const abi::Buffer *arguments,
                     const abi::Buffer *results, void *) {
@@ -54,37 +57,38 @@ std::string describeStep() {
        .eventCount = 1});
 }
 
-absl::Status launchAsGraph(strew_call *call, cudaStream_t stream) {
-  cuda::Handle<cudaGraph_t, cudaGraphDestroy> graph;
-  cuda::Handle<cudaGraphExec_t, cudaGraphExecDestroy> executable;
+absl::Status launchAsGraph(const cuda::Gpu &gpu, strew_call *call, cudaStream_t stream) {
+  Graph graph;
+  ExecutableGraph executable;
   STREW_CHECK_CALL(cudaStreamBeginCapture, stream, cudaStreamCaptureModeGlobal);
   absl::Status status = runtime::fromC(strew_call_launch(call));
-  status.Update(STREW_CALL(cudaStreamEndCapture, stream, graph.out()));
+  status.Update(STREW_CALL(cudaStreamEndCapture, stream, graph.madeOn(gpu)));
   STREW_RETURN_IF_ERROR(status);
-  STREW_CHECK_CALL(cudaGraphInstantiate, executable.out(), graph, 0);
+  STREW_CHECK_CALL(cudaGraphInstantiate, executable.madeOn(gpu), graph, 0);
   STREW_CHECK_CALL(cudaGraphLaunch, executable, stream);
   return runtime::fromC(strew_call_wait(call));
 }
 
 absl::Status checkOn(strew_context *context, const strew_program *program) {
+  const cuda::Gpu gpu(0, 0);
   std::array<cuda::DeviceMemory, kCollectives + 1> buffers;
   cuda::Stream stream;
   strew_call *call = nullptr;
   STREW_CHECK_API(strew_call_create(context, program, 0, nullptr, 0, &call));
   const std::unique_ptr<strew_call, void (*)(strew_call *)> owner(call, strew_call_destroy);
   for (int64_t i = 0; i <= kCollectives; ++i) {
-    STREW_CHECK_CALL(cudaMalloc, buffers[i].out(), sizeof(Numbers));
+    STREW_CHECK_CALL(cudaMalloc, buffers[i].madeOn(gpu), sizeof(Numbers));
     STREW_CHECK_API(strew_call_set_buffer(call, 0, i ? STREW_RESULT : STREW_ARGUMENT, i ? i - 1 : 0,
                                           buffers[i]));
   }
-  STREW_CHECK_CALL(cudaStreamCreateWithPriority, stream.out(), cudaStreamNonBlocking, 0);
+  STREW_CHECK_CALL(cudaStreamCreateWithPriority, stream.madeOn(gpu), cudaStreamNonBlocking, 0);
   STREW_CHECK_API(strew_call_set_stream(call, 0, stream));
 
   for (bool isCaptured : {false, true}) {
     Numbers sent{}, received{};
     std::iota(sent.begin(), sent.end(), isCaptured ? 5000 : 1);
     STREW_CHECK_API(strew_memory_write(context, 0, buffers.front(), sent.data(), sizeof sent));
-    STREW_RETURN_IF_ERROR(isCaptured ? launchAsGraph(call, stream)
+    STREW_RETURN_IF_ERROR(isCaptured ? launchAsGraph(gpu, call, stream)
                                      : runtime::fromC(strew_call_launch(call)));
     STREW_CHECK_API(strew_call_wait(call));
     STREW_CHECK_API(

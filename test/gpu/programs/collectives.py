@@ -39,6 +39,18 @@ def moves(p, ranks):
     p.output(p.op(text, "f32", np.concatenate([a.value, b.value])), "shard(0)")
 
 
+@case(2, 4)
+def run_time_origins(p, ranks):
+    p.mesh = {"x": ranks}
+    a, b = (p.input((rows, 6), "f32", "shard(0)", dynamic=(0,)) for rows in (19, 10))
+    text = f"strew.cat {a.name}, {b.name} dim = 0 : ({a.type}, {b.type}) -> {{T}}"
+    p.output(p.op(text, "f32", np.concatenate([a.value, b.value]), (0,)), "shard(0)")
+    x, zero = p.input((32, 6), "f32", "shard(0)"), p.scalar("arith.constant 0 : index")
+    start = p.scalar(f"tensor.dim {b.name}, {zero} : {b.type}")
+    text = f"tensor.extract_slice {x.name}[{start}, 0] [21, 6] [1, 1] : {x.type} to {{T}}"
+    p.output(p.op(text, "f32", x.value[10:31]), "shard(0)")
+
+
 def reduced(p, element, op, init, ufunc, value=None):
     """One row on each rank, reduced to all ranks, and to even and uneven shards."""
     for shape, target in ((6, 70), "replicate"), ((8, 24), "shard(0)"), ((5, 67), "shard(1)"):

@@ -58,6 +58,54 @@ def accumulated_products(p):
         p.output(p.generic("bmk,bkn->bmn", [a, b], body, a.value @ b.value, init="0.0"))
 
 
+@case("f16", "bf16", "f32", "f64")
+def biases(p, element):
+    """Added after the product and before it. cublasLt may decline odd sizes, and gets no k of 0."""
+    p.tolerance = TOLERANCE.get(element, p.tolerance)
+    added = "%m = arith.mulf %a, %b : {E}; %r = arith.addf %m, %out : {E}"
+    for rows, depth, width, order in (
+        (5, 24, 16, None),
+        (3, 8, 7, (0, 1)),
+        (1, 8, 6, (0, 1)),
+        (3, 0, 4, None),
+    ):
+        x, bias = (
+            p.input((2, rows, depth), element, dynamic=(2,) * (depth == 0)),
+            p.input((width,), element),
+        )
+        w = p.input((depth, width), element, order=order, dynamic=(0,) * (depth == 0))
+        y = p.generic("bmk,kn->bmn", [x, w], added, x.value @ w.value, init="0.0")
+        p.output(
+            p.generic("n,bmn->bmn", [bias, y], "%r = arith.addf %a, %b : {E}", y.value + bias.value)
+        )
+        start = p.op("tensor.empty() : {T}", element, y.value)
+        text = f"linalg.broadcast ins({bias.name} : {bias.type}) outs({start.name} : {{T}}) dimensions = [0, 1]"
+        start = p.op(text, element, y.value)
+        x = p.generic("bmk->bmk", [x], "%r = arith.negf %a : {E}", -x.value)
+        p.output(p.generic("bmk,kn->bmn", [x, w], added, bias.value - y.value, init=start))
+
+
+@case()
+def biases_that_stay_apart(p):
+    """The product is needed too; the bias runs down columns. Then one row, whose bias is fused."""
+    body = "%r = arith.addf %a, %b : f32"
+    y, bias = p.einsum("mk,kn->mn", p.input((6, 8)), p.input((8, 6))), p.input((6,))
+    p.output(p.generic("mn,n->mn", [y, bias], body, y.value + bias.value))
+    p.output(p.generic("mn->nm", [y], "%r = arith.negf %a : f32", -y.value.T))
+    y = p.einsum("mk,kn->mn", p.input((6, 8)), p.input((8, 6)))
+    p.output(p.generic("mn,m->mn", [y, bias], body, y.value + bias.value[:, None]))
+    y = p.einsum("k,kn->n", p.input((8,)), p.input((8, 6)))
+    p.output(p.generic("n,n->n", [y, bias], body, y.value + bias.value))
+
+
+@case()
+def a_misaligned_bias(p):
+    y, whole = p.einsum("mk,kn->mn", p.input((8, 8)), p.input((8, 8))), p.input((9,))
+    text = f"tensor.extract_slice {whole.name}[1] [8] [1] : {whole.type} to {{T}}"
+    bias = p.op(text, "f32", whole.value[1:])
+    p.output(p.generic("mn,n->mn", [y, bias], "%r = arith.addf %a, %b : f32", y.value + bias.value))
+
+
 @case()
 def integer_products(p):
     a, b = p.input((5, 70), "i32"), p.input((70, 40), "i32")

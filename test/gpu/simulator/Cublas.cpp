@@ -4,6 +4,7 @@
 #include "test/gpu/simulator/Machine.h"
 #include "test/gpu/simulator/Memory.h"
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -12,6 +13,7 @@
 #include <bit>
 #include <complex>
 #include <cstdlib>
+#include <cstring>
 
 using namespace strew::sim;
 
@@ -48,6 +50,8 @@ struct Gemm {
   const void *alpha;
   const void *beta;
   cublasComputeType_t compute;
+  /// One element for each row of C.
+  const void *bias = nullptr;
 };
 
 Matrix operand(cublasOperation_t op, const void *data, cudaDataType type, int64_t rows,
@@ -96,6 +100,9 @@ std::function<bool(Work &)> multiplier(const Gemm &gemm) {
       const In *a = elementsOf<In>(work, gemm.a, batch, Access::Read);
       const In *b = elementsOf<In>(work, gemm.b, batch, Access::Read);
       Out *c = elementsOf<Out>(work, gemm.c, batch, Access::Write);
+      const Out *bias = gemm.bias ? elementsOf<Out>(work, {gemm.bias, gemm.c.type, gemm.c.rows, 1},
+                                                    0, Access::Read)
+                                  : nullptr;
       std::vector<Sum> column(gemm.c.rows);
       for (int64_t j = 0; j < gemm.c.columns; ++j) {
         std::ranges::fill(column, Sum{});
@@ -107,7 +114,7 @@ std::function<bool(Work &)> multiplier(const Gemm &gemm) {
         }
         for (int64_t i = 0; i < gemm.c.rows; ++i) {
           Out &out = c[i + j * gemm.c.ld];
-          Sum scaled = alpha * column[i];
+          Sum scaled = alpha * column[i] + (bias ? static_cast<Sum>(bias[i]) : Sum{});
           out = static_cast<Out>(beta == Sum{} ? scaled : scaled + beta * static_cast<Sum>(out));
         }
       }
@@ -173,6 +180,60 @@ void enqueue(Machine &machine, const char *name, cublasHandle_t handle, const Ge
     return multiply(work);
   };
   machine.enqueue(handle->stream, {.name = name, .run = run});
+}
+
+// What cublasLt's opaque structs hold here.
+
+struct Operation {
+  cublasComputeType_t compute;
+  cudaDataType scale;
+  int32_t transposeA = CUBLAS_OP_N;
+  int32_t transposeB = CUBLAS_OP_N;
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const void *bias = nullptr;
+};
+
+/// An algorithm is the preference that it was found with, and needs all that it allows.
+struct Preference {
+  uint64_t workspaceBytes = 0;
+  uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
+  uint32_t alignments[4] = {256, 256, 256, 256};
+};
+
+template <typename T, typename Opaque>
+T &contentsOf(Opaque *opaque) {
+  static_assert(sizeof(T) <= sizeof(Opaque));
+  return *reinterpret_cast<T *>(opaque);
+}
+
+template <typename T>
+void assign(T &attribute, const void *value, size_t bytes) {
+  require(bytes == sizeof(T), kInvalid, "an attribute of the wrong size");
+  std::memcpy(static_cast<void *>(&attribute), value, bytes);
+}
+
+Matrix placed(cublasLtMatrixLayout_t layout, const void *data, uint32_t alignment) {
+  require(reinterpret_cast<uintptr_t>(data) % alignment == 0, kInvalid,
+          "a matrix is less aligned than its algorithm needs");
+  Matrix matrix = contentsOf<Matrix>(layout);
+  matrix.data = data;
+  return matrix;
+}
+
+void checkEpilogue(const Gemm &gemm, const Operation &operation) {
+  auto [m, k] = gemm.transposesA ? std::pair(gemm.a.columns, gemm.a.rows)
+                                 : std::pair(gemm.a.rows, gemm.a.columns);
+  auto [depth, n] = gemm.transposesB ? std::pair(gemm.b.columns, gemm.b.rows)
+                                     : std::pair(gemm.b.rows, gemm.b.columns);
+  require(m == gemm.c.rows && n == gemm.c.columns && k == depth, kInvalid,
+          "the sizes do not match");
+  require(operation.epilogue == CUBLASLT_EPILOGUE_BIAS && operation.bias, kInvalid,
+          "only the bias epilogue is simulated");
+  require(reinterpret_cast<uintptr_t>(operation.bias) % 16 == 0, kInvalid,
+          "the bias is misaligned");
+  require(operation.scale == (gemm.compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F) &&
+              gemm.c.type != CUDA_C_32F && gemm.c.type != CUDA_C_64F,
+          CUBLAS_STATUS_NOT_SUPPORTED, "an unsupported combination of types");
 }
 
 } // namespace
@@ -251,6 +312,110 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
              operand(transa, A, Atype, m, k, lda, strideA),
              operand(transb, B, Btype, k, n, ldb, strideB), Matrix{C, Ctype, m, n, ldc, strideC},
              batchCount, alpha, beta, computeType});
+  });
+}
+
+cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t matLayout, size_t,
+                                                 cudaDataType type, uint64_t rows, uint64_t cols,
+                                                 int64_t ld) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &) {
+    contentsOf<Matrix>(matLayout) = {
+        nullptr, type, static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld, 0};
+  });
+}
+
+cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmulDesc, size_t,
+                                               cublasComputeType_t computeType,
+                                               cudaDataType_t scaleType) {
+  return enter<cublasStatus_t>(
+      __func__, [&](Machine &) { contentsOf<Operation>(matmulDesc) = {computeType, scaleType}; });
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
+                                              cublasLtMatmulDescAttributes_t attr, const void *buf,
+                                              size_t sizeInBytes) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &) {
+    auto &operation = contentsOf<Operation>(matmulDesc);
+    switch (attr) {
+    case CUBLASLT_MATMUL_DESC_TRANSA:
+      return assign(operation.transposeA, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_TRANSB:
+      return assign(operation.transposeB, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE:
+      return assign(operation.epilogue, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
+      return assign(operation.bias, buf, sizeInBytes);
+    default:
+      throw Rejection{kInvalid, "this attribute is not simulated"};
+    }
+  });
+}
+
+cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t pref, size_t) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &) { contentsOf<Preference>(pref) = {}; });
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t pref,
+                                                    cublasLtMatmulPreferenceAttributes_t attr,
+                                                    const void *buf, size_t sizeInBytes) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &) {
+    auto &preference = contentsOf<Preference>(pref);
+    if (attr == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
+      return assign(preference.workspaceBytes, buf, sizeInBytes);
+    if (attr == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+      return assign(preference.reductions, buf, sizeInBytes);
+    require(attr >= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES &&
+                attr <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+            kInvalid, "this attribute is not simulated");
+    assign(preference.alignments[attr - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES], buf,
+           sizeInBytes);
+  });
+}
+
+/// The real one may find nothing. This one does so for a result with an odd number of rows.
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t,
+    cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t Ddesc,
+    cublasLtMatmulPreference_t preference, int,
+    cublasLtMatmulHeuristicResult_t heuristicResultsArray[], int *returnAlgoCount) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &) {
+    checkHandle(reinterpret_cast<cublasHandle_t>(lightHandle));
+    *returnAlgoCount = contentsOf<Matrix>(Ddesc).rows % 2 == 0;
+    if (*returnAlgoCount > 0)
+      contentsOf<Preference>(&heuristicResultsArray->algo) = contentsOf<Preference>(preference);
+  });
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
+                              const void *alpha, const void *A, cublasLtMatrixLayout_t Adesc,
+                              const void *B, cublasLtMatrixLayout_t Bdesc, const void *beta,
+                              const void *C, cublasLtMatrixLayout_t Cdesc, void *D,
+                              cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t *algo,
+                              void *workspace, size_t workspaceSizeInBytes, cudaStream_t stream) {
+  return enter<cublasStatus_t>(__func__, [&](Machine &machine) {
+    const auto &operation = contentsOf<Operation>(computeDesc);
+    const auto &needs = contentsOf<const Preference>(algo);
+    require(needs.alignments[0] > 0, kInvalid, "an algorithm that no search found");
+    require(C == D && Cdesc == Ddesc, kInvalid, "a C other than D is not simulated");
+    require(workspaceSizeInBytes >= needs.workspaceBytes, kInvalid, "the workspace is too small");
+    const Gemm gemm{operation.transposeA == CUBLAS_OP_T,
+                    operation.transposeB == CUBLAS_OP_T,
+                    placed(Adesc, A, needs.alignments[0]),
+                    placed(Bdesc, B, needs.alignments[1]),
+                    placed(Ddesc, D, std::max(needs.alignments[2], needs.alignments[3])),
+                    1,
+                    alpha,
+                    beta,
+                    operation.compute,
+                    operation.bias};
+    checkEpilogue(gemm, operation);
+    // The handle's own stream, workspace and mode do not apply.
+    cublasContext call{reinterpret_cast<cublasHandle_t>(lightHandle)->device, stream,
+                       needs.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+                           ? CUBLAS_DEFAULT_MATH
+                           : CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
+                       workspace};
+    enqueue(machine, "cublasLtMatmul", &call, gemm);
   });
 }
 

@@ -192,6 +192,27 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
   });
 }
 
+cudaError_t cudaMemcpy2DAsync(void *dst, size_t dpitch, const void *src, size_t spitch,
+                              size_t width, size_t height, cudaMemcpyKind kind,
+                              cudaStream_t stream) {
+  return call(__func__, [&](Machine &machine) {
+    machine.streamOf(stream);
+    require(kind == cudaMemcpyDeviceToDevice, cudaErrorInvalidValue,
+            "only this direction is simulated");
+    require(width <= dpitch && width <= spitch, cudaErrorInvalidPitchValue,
+            "rows wider than their pitch");
+    // Backwards, so that an overlap shows.
+    auto copy = [=](Work &work) {
+      for (size_t row = height; width > 0 && row-- > 0;)
+        std::memmove(
+            touch(work, static_cast<char *>(dst) + row * dpitch, width, Access::Write),
+            touch(work, static_cast<const char *>(src) + row * spitch, width, Access::Read), width);
+      return true;
+    };
+    machine.enqueue(stream, {.name = "cudaMemcpy2DAsync", .run = copy});
+  });
+}
+
 cudaError_t cudaMemset2DAsync(void *devPtr, size_t pitch, int value, size_t width, size_t height,
                               cudaStream_t stream) {
   return call(__func__, [&](Machine &machine) {

@@ -1,8 +1,10 @@
 #include "test/gpu/simulator/Machine.h"
 
+#include "test/gpu/simulator/Mailbox.h"
 #include "test/gpu/simulator/Simulator.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -114,7 +116,13 @@ bool Machine::poll(const WorkPtr &work) {
   return true;
 }
 
-void Machine::waitUntil(const std::function<bool()> &holds) { changed.wait(mutex, holds); }
+void Machine::waitUntil(const std::function<bool()> &holds) {
+  if (!hasMailbox())
+    return changed.wait(mutex, holds);
+  // Other processes cannot notify this one.
+  while (!holds())
+    changed.wait_for(mutex, std::chrono::milliseconds(1));
+}
 
 void Machine::wait(const WorkPtr &work) {
   // A copy, since the caller's may be a stream's `last`, which moves on while this waits.
@@ -144,6 +152,20 @@ std::map<std::string, int64_t> takeCallCounts() {
   Machine &machine = Machine::get();
   std::lock_guard lock(machine.mutex);
   return std::exchange(machine.callCounts, {});
+}
+
+void plantFailure(const std::string &name, int64_t after) {
+  Machine &machine = Machine::get();
+  std::lock_guard lock(machine.mutex);
+  machine.planted = name;
+  machine.callsBeforePlanted = after;
+}
+
+bool takePlantedFailure() {
+  Machine &machine = Machine::get();
+  std::lock_guard lock(machine.mutex);
+  machine.planted.clear();
+  return machine.callsBeforePlanted < 0;
 }
 
 void setDeviceCount(int count) {

@@ -74,6 +74,9 @@ public:
   bool poisoned = false;
   std::vector<std::string> faults;
   std::map<std::string, int64_t> callCounts;
+  /// An entry point that is to fail, and how many calls to it succeed before.
+  std::string planted;
+  int64_t callsBeforePlanted = 0;
   /// The work whose end the host has seen.
   Clock hostClock;
   std::set<cudaStream_t> streams;
@@ -112,6 +115,8 @@ Status enter(const char *name, Body body) {
   Machine &machine = Machine::get();
   std::lock_guard lock(machine.mutex);
   ++machine.callCounts[name];
+  if (machine.planted == name && machine.callsBeforePlanted-- == 0)
+    return static_cast<Status>(1);
   try {
     if constexpr (std::is_void_v<decltype(body(machine))>) {
       body(machine);

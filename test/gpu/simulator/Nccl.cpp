@@ -2,12 +2,17 @@
 // ncclCommGetAsyncError is asked, and nothing is enqueued before that.
 
 #include "test/gpu/simulator/Machine.h"
+#include "test/gpu/simulator/Mailbox.h"
 #include "test/gpu/simulator/Traffic.h"
 
 #include <nccl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
+#include <set>
+#include <string>
 #include <utility>
 
 using namespace strew::sim;
@@ -23,11 +28,29 @@ struct ncclComm {
   std::shared_ptr<Clique> clique;
   ncclResult_t error = ncclSuccess;
   int splitCount = 0;
+  bool isFinalized = false;
   /// The call in progress, which says whether it could end.
   std::function<bool()> inProgress;
 };
 
 namespace {
+
+std::set<ncclComm_t> &communicators() {
+  static auto *seated = new std::set<ncclComm_t>;
+  return *seated;
+}
+
+bool hasTraffic(const ncclComm &comm) {
+  return std::ranges::any_of(comm.clique->channels, [&](const auto &channel) {
+    return std::get<0>(channel.first) == comm.rank && !channel.second.empty();
+  });
+}
+
+bool othersHaveTraffic(const ncclComm &comm) {
+  return std::ranges::any_of(communicators(), [&](ncclComm_t other) {
+    return other != &comm && other->device == comm.device && hasTraffic(*other);
+  });
+}
 
 /// Ranks that are making communicators together.
 struct Meeting {
@@ -37,9 +60,19 @@ struct Meeting {
     int device;
   };
 
+  std::string name;
   size_t size = 0;
   std::map<int, Member> members;
   std::map<int, std::shared_ptr<Clique>> cliques;
+
+  std::string letterOf(int rank) const { return name + ".member" + std::to_string(rank); }
+
+  bool isComplete() {
+    for (int rank = 0; hasMailbox() && std::cmp_less(rank, size); ++rank)
+      if (std::optional<std::string> letter = findLetter(letterOf(rank)))
+        std::memcpy(&members[rank], letter->data(), sizeof(Member));
+    return members.size() == size;
+  }
 
   /// Gives `comm` its place among the members of `rank`'s color.
   void seat(ncclComm &comm, int rank) {
@@ -56,22 +89,28 @@ struct Meeting {
     }
     auto &clique = cliques[self.color];
     if (!clique)
-      clique = std::make_shared<Clique>(Clique{.size = count, .aborted = std::vector<bool>(count)});
+      clique = std::make_shared<Clique>(Clique{.name = name + "." + std::to_string(self.color),
+                                               .size = count,
+                                               .aborted = std::vector<bool>(count)});
     comm.clique = clique;
+    communicators().insert(&comm);
   }
 };
 
 /// Meetings are named by an id, or by a parent and how often it has been split.
-std::shared_ptr<Meeting> attend(const void *parent, int64_t number, int size, int rank,
+std::shared_ptr<Meeting> attend(const std::string &name, int size, int rank,
                                 Meeting::Member member) {
-  static auto *open = new std::map<std::pair<const void *, int64_t>, std::weak_ptr<Meeting>>;
-  std::weak_ptr<Meeting> &slot = (*open)[{parent, number}];
+  static auto *open = new std::map<std::string, std::weak_ptr<Meeting>>;
+  std::weak_ptr<Meeting> &slot = (*open)[name];
   std::shared_ptr<Meeting> meeting = slot.lock();
   if (!meeting)
-    slot = meeting = std::make_shared<Meeting>(Meeting{.size = static_cast<size_t>(size)});
+    slot = meeting =
+        std::make_shared<Meeting>(Meeting{.name = name, .size = static_cast<size_t>(size)});
   require(meeting->size == static_cast<size_t>(size) &&
               meeting->members.emplace(rank, member).second,
           ncclInvalidUsage, "the ranks disagree on a communicator");
+  if (hasMailbox())
+    postLetter(meeting->letterOf(rank), {reinterpret_cast<const char *>(&member), sizeof member});
   Machine::get().notify();
   return meeting;
 }
@@ -89,6 +128,11 @@ void checkIdle(ncclComm_t comm) {
   require(comm, ncclInvalidArgument, "a null communicator");
   require(comm->clique && !comm->inProgress, ncclInvalidUsage,
           "the communicator's last call is still in progress");
+}
+
+void checkUsable(ncclComm_t comm) {
+  checkIdle(comm);
+  require(!comm->isFinalized, ncclInvalidUsage, "the communicator is finalized");
 }
 
 ncclResult_t begin(Machine &machine, ncclComm &comm, std::function<bool()> finish) {
@@ -148,7 +192,7 @@ ncclResult_t endGroup(Machine &machine) {
 ncclResult_t post(const char *name, NcclCall call, ncclComm_t comm, cudaStream_t stream) {
   return enter<ncclResult_t>(name, [&](Machine &machine) {
     bool failedBefore = std::exchange(group.failed, group.depth > 0);
-    checkIdle(comm);
+    checkUsable(comm);
     call.clique = comm->clique;
     call.rank = comm->rank;
     require(machine.streams.contains(stream) && stream->device == comm->device, ncclInvalidUsage,
@@ -182,7 +226,7 @@ const char *ncclGetErrorString(ncclResult_t) { return "the simulated device foun
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
   return enter<ncclResult_t>(__func__, [&](Machine &machine) {
-    int64_t id = machine.nextId();
+    int64_t id = (int64_t{getpid()} << 32) + machine.nextId();
     *uniqueId = {};
     std::memcpy(uniqueId->internal, &id, sizeof id);
   });
@@ -195,11 +239,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     require(group.depth == 0, ncclInvalidUsage, "making a communicator in a group");
     int64_t id = 0;
     std::memcpy(&id, commId.internal, sizeof id);
-    auto meeting = attend(nullptr, id, nranks, rank, {0, rank, currentDevice()});
+    auto meeting = attend(std::to_string(id), nranks, rank, {0, rank, currentDevice()});
     ncclComm *made = *comm =
         new ncclComm{.device = currentDevice(), .isBlocking = !config || config->blocking != 0};
     return begin(machine, *made, [=] {
-      if (meeting->members.size() == meeting->size)
+      if (meeting->isComplete())
         meeting->seat(*made, rank);
       return made->clique != nullptr;
     });
@@ -209,19 +253,17 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
                            ncclConfig_t *config) {
   return enter<ncclResult_t>(__func__, [&](Machine &machine) {
-    checkIdle(comm);
+    checkUsable(comm);
     require(color >= 0, ncclInvalidArgument, "a negative color");
     require(group.depth == 0 && machine.activeCaptures == 0, ncclInvalidUsage,
             "making a communicator in a group or a capture");
-    for (const auto &[channel, queue] : comm->clique->channels)
-      require(std::get<0>(channel) != comm->rank || queue.empty(), ncclInvalidUsage,
-              "the parent has traffic in flight");
-    auto meeting = attend(comm->clique.get(), comm->splitCount++, comm->clique->size, comm->rank,
-                          {color, key, comm->device});
+    require(!hasTraffic(*comm), ncclInvalidUsage, "the parent has traffic in flight");
+    auto meeting = attend(comm->clique->name + ".split" + std::to_string(comm->splitCount++),
+                          comm->clique->size, comm->rank, {color, key, comm->device});
     bool isBlocking = config ? config->blocking != 0 : comm->isBlocking;
     *newcomm = nullptr;
     return begin(machine, *comm, [=] {
-      if (meeting->members.size() < meeting->size)
+      if (!meeting->isComplete())
         return false;
       *newcomm = new ncclComm{.device = comm->device, .isBlocking = isBlocking};
       meeting->seat(**newcomm, comm->rank);
@@ -266,8 +308,20 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device) {
   });
 }
 
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  return enter<ncclResult_t>(__func__, [&](Machine &machine) {
+    checkUsable(comm);
+    comm->isFinalized = true;
+    return begin(machine, *comm, [] { return true; });
+  });
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return enter<ncclResult_t>(__func__, [&](Machine &machine) {
+    if (comm && group.depth == 0 && othersHaveTraffic(*comm))
+      machine.report(
+          "ncclCommAbort: it would wait for another communicator; abort both in a group");
+    communicators().erase(comm);
     if (comm && comm->clique)
       comm->clique->aborted[comm->rank] = true;
     delete comm;
@@ -279,6 +333,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return enter<ncclResult_t>(__func__, [&](Machine &machine) {
     checkIdle(comm);
     machine.waitForDevice(comm->device);
+    communicators().erase(comm);
     delete comm;
   });
 }

@@ -31,6 +31,11 @@ std::vector<std::string> takeFaults();
 /// How often each entry point was called since the last time.
 std::map<std::string, int64_t> takeCallCounts();
 
+/// Makes an entry point fail once, without doing anything, after so many more calls to it.
+void plantFailure(const std::string &name, int64_t after);
+/// Drops that plan, and says whether the failure had happened.
+bool takePlantedFailure();
+
 void setDeviceCount(int count);
 
 } // namespace strew::sim

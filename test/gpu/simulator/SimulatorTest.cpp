@@ -453,6 +453,15 @@ TEST_F(NcclTest, RejectsUnorderedCallsOnOneDevice) {
   expectFault("two calls on one device");
 }
 
+TEST_F(NcclTest, RejectsAnAbortThatWouldWaitForAnotherCommunicator) {
+  ncclComm_t others[2] = {};
+  connect(others, {0, 1});
+  allReduce(0, 1, ncclSum);
+  for (ncclComm_t comm : others)
+    ncclCommAbort(comm);
+  expectFault("abort both in a group");
+}
+
 TEST_F(NcclTest, RejectsTwoRanksOnOneDevice) {
   ncclComm_t crowded[2] = {};
   EXPECT_EQ(connect(crowded, {0, 0}), ncclInvalidUsage);

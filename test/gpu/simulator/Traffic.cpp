@@ -1,10 +1,15 @@
 #include "test/gpu/simulator/Traffic.h"
 
+#include "test/gpu/simulator/Mailbox.h"
 #include "test/gpu/simulator/Memory.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
+#include <iterator>
+#include <optional>
+#include <ranges>
 
 namespace strew::sim {
 namespace {
@@ -66,38 +71,67 @@ void reduceInto(std::string &total, const char *piece, const NcclCall &call) {
   });
 }
 
-void performCollective(const std::vector<Posted> &members) {
-  const NcclCall &first = members.front().call;
-  size_t block = first.count * sizeOf(first.type), all = block * members.size();
-  size_t sent = first.kind == Kind::ReduceScatter ? all : block;
-  std::string total;
-  for (const auto &[call, work] : members) {
-    require(call.kind == first.kind && call.count == first.count && call.type == first.type &&
-                call.op == first.op,
-            ncclInvalidUsage, "the ranks disagree on a collective");
-    const char *piece = touch(*work, call.send, sent, Access::Read);
-    if (first.kind == Kind::AllGather || total.empty())
-      total.append(piece, sent);
-    else
-      reduceInto(total, piece, call);
-  }
-  for (const auto &[call, work] : members) {
-    size_t received = first.kind == Kind::AllGather ? all : block;
-    size_t offset = first.kind == Kind::ReduceScatter ? call.rank * block : 0;
-    std::memcpy(touch(*work, call.receive, received, Access::Write), &total[offset], received);
-  }
+/// What the ranks of a call must agree on.
+std::string termsOf(const NcclCall &call) {
+  const size_t terms[] = {call.isCollective() ? static_cast<size_t>(call.kind) : SIZE_MAX,
+                          call.count, call.type, call.op};
+  return {reinterpret_cast<const char *>(terms), sizeof terms};
 }
 
-void performMessage(const Posted &sender, const Posted &receiver) {
-  require(sender.call.count == receiver.call.count && sender.call.type == receiver.call.type,
-          ncclInvalidUsage, "the ranks disagree on a message");
-  if (size_t bytes = sender.call.count * sizeOf(sender.call.type))
-    std::memcpy(touch(*receiver.work, receiver.call.receive, bytes, Access::Write),
-                touch(*sender.work, sender.call.send, bytes, Access::Read), bytes);
+/// A rank's terms, and then what it sends.
+std::string offerOf(const Posted &posted) {
+  const NcclCall &call = posted.call;
+  size_t blocks = call.kind == Kind::ReduceScatter ? call.clique->size : call.kind != Kind::Recv;
+  size_t bytes = blocks * call.count * sizeOf(call.type);
+  if (bytes == 0)
+    return termsOf(call);
+  return termsOf(call).append(touch(*posted.work, call.send, bytes, Access::Read), bytes);
+}
+
+/// `offers` are those of all ranks, and `members` the ranks of this process.
+void perform(const std::vector<std::string> &offers, const std::vector<Posted> &members) {
+  const NcclCall &first = members.front().call;
+  const std::string terms = termsOf(first);
+  std::string total;
+  for (const std::string &offer : offers) {
+    require(offer.starts_with(terms), ncclInvalidUsage,
+            first.isCollective() ? "the ranks disagree on a collective"
+                                 : "the ranks disagree on a message");
+    if (first.kind == Kind::AllGather || !first.isCollective() || total.empty())
+      total.append(offer, terms.size());
+    else
+      reduceInto(total, &offer[terms.size()], first);
+  }
+  for (const auto &[call, work] : members) {
+    bool scatters = call.kind == Kind::ReduceScatter;
+    size_t bytes = scatters ? total.size() / offers.size() : total.size();
+    if (call.kind != Kind::Send && bytes > 0)
+      std::memcpy(touch(*work, call.receive, bytes, Access::Write),
+                  &total[scatters ? call.rank * bytes : 0], bytes);
+  }
 }
 
 Clique::Channel channelOf(const NcclCall &call) {
   return {call.rank, call.isCollective() ? -1 : call.peer, call.kind == Kind::Send};
+}
+
+/// Replaces this process's one offer with those of all `channels`, if the others have made theirs.
+bool exchangeOffers(const NcclCall &call, const std::vector<Clique::Channel> &channels,
+                    std::vector<std::string> &offers) {
+  auto letterOf = [&](const Clique::Channel &channel) {
+    auto [rank, peer, sends] = channel;
+    std::string name = call.clique->name;
+    for (int64_t part :
+         std::array<int64_t, 4>{rank, peer, sends, call.clique->ended[channelOf(call)]})
+      name += "." + std::to_string(part);
+    return name;
+  };
+  postLetter(letterOf(channelOf(call)), offers.front());
+  offers.clear();
+  for (const Clique::Channel &channel : channels)
+    if (std::optional<std::string> offer = findLetter(letterOf(channel)))
+      offers.push_back(*std::move(offer));
+  return offers.size() == channels.size();
 }
 
 /// Performs the first call of `call`'s channel, if it and all its partners have started.
@@ -112,19 +146,29 @@ bool meet(const NcclCall &call) {
     channels = {{sender, receiver, true}, {receiver, sender, false}};
   }
 
+  Clique &clique = *call.clique;
+  auto isHere = [&](const Clique::Channel &channel) {
+    return !hasMailbox() || channel == channelOf(call);
+  };
   std::vector<Posted> members;
-  for (const Clique::Channel &channel : channels) {
-    const auto &queue = call.clique->channels[channel];
+  for (const Clique::Channel &channel : channels | std::views::filter(isHere)) {
+    const auto &queue = clique.channels[channel];
     if (queue.empty() || !queue.front().work->isReady())
       return false;
     members.push_back(queue.front());
   }
-  for (const Clique::Channel &channel : channels)
-    call.clique->channels[channel].pop_front();
   try {
-    call.isCollective() ? performCollective(members) : performMessage(members[0], members[1]);
+    std::vector<std::string> offers;
+    std::ranges::transform(members, std::back_inserter(offers), offerOf);
+    if (hasMailbox() && !exchangeOffers(call, channels, offers))
+      return false;
+    perform(offers, members);
   } catch (const Rejection &rejection) {
     Machine::get().poison("NCCL: " + rejection.reason);
+  }
+  for (const Clique::Channel &channel : channels | std::views::filter(isHere)) {
+    clique.channels[channel].pop_front();
+    ++clique.ended[channel];
   }
   return true;
 }

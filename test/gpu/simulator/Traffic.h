@@ -10,6 +10,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -42,9 +43,13 @@ struct Clique {
   /// Whose calls they are, the peer or -1 for collectives, and whether they send.
   using Channel = std::tuple<int, int, bool>;
 
+  /// The same in all processes.
+  std::string name;
   int size = 0;
   /// Calls wait here, in the order of issue, until their partners have started too.
   std::map<Channel, std::deque<Posted>> channels;
+  /// How many calls of each channel have ended.
+  std::map<Channel, int64_t> ended;
   std::vector<bool> aborted;
 };
 
