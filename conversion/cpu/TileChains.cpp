@@ -5,6 +5,8 @@
 
 #include "conversion/common/Loops.h"
 #include "conversion/common/Strides.h"
+#include "conversion/cpu/MaskedColumns.h"
+#include "conversion/cpu/Masks.h"
 #include "conversion/cpu/Passes.h"
 #include "conversion/cpu/Threads.h"
 
@@ -29,6 +31,8 @@ namespace {
 /// A tile should stay in the second-level cache, but each packs the right-hand sides again.
 constexpr double kTileBytes = 256 << 10;
 constexpr int64_t kFewestRows = 48;
+/// The lower a tile, the more columns a causal mask hides in all of its rows.
+constexpr int64_t kMostMaskedRows = 64;
 /// Wider products gain more from whole operands than from a cached intermediate.
 constexpr double kWidestHead = 256;
 constexpr size_t kMostMembers = 12;
@@ -228,8 +232,18 @@ private:
     });
   }
 
+  bool isMasked() const {
+    return llvm::any_of(members, [](const Member &member) {
+      auto kernel = dyn_cast<KernelOp>(member.op);
+      return kernel && llvm::any_of(kernel.getOps<StageOp>(),
+                                    [](StageOp stage) { return findMask(stage).has_value(); });
+    });
+  }
+
   int64_t tileRows() const {
     auto most = std::max(static_cast<int64_t>(kTileBytes / rowBytes()), kFewestRows);
+    if (isMasked())
+      most = std::min(most, kMostMaskedRows);
     std::optional<int64_t> known = getConstantIntValue(run);
     return known ? llvm::divideCeil(*known, llvm::divideCeil(*known, most)) : kFewestRows;
   }
@@ -330,6 +344,9 @@ void Chain::rewrite() {
         builder.createOrFold<arith::MinSIOp>(height, builder.create<arith::SubIOp>(runRows, inRun));
   for (const Member &member : members)
     restrictMember(builder, member, firstRow, rowCount);
+  for (auto [member, next] : llvm::zip(members, llvm::drop_begin(members)))
+    if (isa<ProductOp>(member.op) && isa<KernelOp>(next.op))
+      skipMaskedColumns(cast<ProductOp>(member.op), cast<KernelOp>(next.op));
 }
 
 } // namespace

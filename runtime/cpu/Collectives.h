@@ -22,6 +22,7 @@ public:
   /// Returns when `target` is complete and no peer needs `sources` any more.
   virtual absl::Status perform(int64_t rank, Plan &plan, const abi::Buffer *sources,
                                const abi::Buffer &target) = 0;
+  virtual bool readsAbridgedPlans() const { return false; }
   /// Before the ranks of a launch start.
   virtual void reset() {}
   /// Ends the waits of all ranks. Any thread may call it.

@@ -30,6 +30,8 @@ private:
     return collectives.perform(rank(), plan, sources, target);
   }
 
+  bool readsAbridgedPlans() const override { return collectives.readsAbridgedPlans(); }
+
   absl::Status product(int64_t index, const abi::Buffer *buffers, int64_t worker,
                        int64_t) override {
     return multiplier.multiply(descriptor().products[index], buffers, worker);

@@ -57,20 +57,25 @@ std::optional<dnnl::memory::desc> describe(const Matrix &matrix, int64_t rows, i
 
 enum class Route : uint8_t { Sgemm, Primitive, Tiles };
 
-/// The matmul primitive is tuned for AVX-512; without that, oneDNN's sgemm is up to a third faster.
-/// But sgemm reads the rhs of a smallish product unpacked, and halves its speed if the rows all
-/// fall in the same few cache sets.
+/// The matmul primitive is tuned for AVX-512. Without that, oneDNN's sgemm is fastest on smallish
+/// products, which it reads unpacked, unless the rhs's rows all fall in the same few cache sets.
+/// For larger ones it allocates on every call, and waits for the memory that tiles fetch ahead.
 Route routeOf(const Gemm &gemm) {
   constexpr int64_t kConflictingStride = 512;
   constexpr int64_t kPackedFrom = 264;
+  constexpr int64_t kLargeRhs = 1 << 17;
   const bool isTuned = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) &
                         dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
   if (isTuned || gemm.lhs.type != abi::kF32 || gemm.product->hasBias)
     return Route::Primitive;
-  const bool isUnpacked = gemm.m * gemm.n < kPackedFrom * (gemm.m + gemm.n);
-  if (!isUnpacked || gemm.m <= 8 || gemm.rhs.rowStride % kConflictingStride != 0)
-    return Route::Sgemm;
-  return gemm.k >= 128 ? Route::Tiles : Route::Primitive;
+  const bool isDeep = gemm.k >= 128;
+  if (gemm.m * gemm.n >= kPackedFrom * (gemm.m + gemm.n))
+    return isDeep ? Route::Tiles : Route::Sgemm;
+  if (gemm.m > 8 && gemm.rhs.rowStride % kConflictingStride == 0)
+    return isDeep ? Route::Tiles : Route::Primitive;
+  const bool streamsRhs =
+      gemm.rhs.columnStride == 1 && gemm.n >= 256 && gemm.n * gemm.k >= kLargeRhs;
+  return isDeep && streamsRhs && gemm.m >= 32 ? Route::Tiles : Route::Sgemm;
 }
 
 bool trySgemm(const Gemm &gemm) {

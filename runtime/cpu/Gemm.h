@@ -19,6 +19,11 @@ struct Matrix {
   Row at(int64_t row, int64_t column) const {
     return {data + (row * rowStride + column * columnStride) * type.bytes(), columnStride};
   }
+
+  /// The part that starts at this element. An empty matrix may have no data.
+  Matrix from(int64_t row, int64_t column) const {
+    return {type, data ? at(row, column).data : nullptr, rowStride, columnStride};
+  }
 };
 
 /// One product of a batch. The matrices' types stand in for those of `product`, since the operands

@@ -2,6 +2,7 @@
 
 #include "runtime/Errors.h"
 #include "runtime/cpu/Team.h"
+#include "runtime/cpu/Zeros.h"
 
 #include "absl/container/inlined_vector.h"
 
@@ -110,14 +111,15 @@ double workOf(const Gemm &gemm) {
 
 } // namespace
 
-absl::Status Multiplier::multiplyOne(const Gemm &gemm, int64_t worker) {
+absl::Status Multiplier::multiplyOne(Gemm gemm, int64_t worker) {
+  gemm.k = depthWithoutZeros(gemm);
   if (workOf(gemm) >= kLeastDirectWork && workers[worker].direct.tryToRun(gemm))
     return absl::OkStatus();
-  return splitAmongTeam(TiledGemm::tileCount(gemm),
-                        [&](int64_t member, int64_t begin, int64_t end) {
-                          workers[worker + member].tiled.run(gemm, begin, end);
-                          return absl::OkStatus();
-                        });
+  const TiledGemm::Tiling tiling(gemm, teamSize());
+  return splitAmongTeam(tiling.count, [&](int64_t member, int64_t begin, int64_t end) {
+    workers[worker + member].tiled.run(gemm, tiling, begin, end);
+    return absl::OkStatus();
+  });
 }
 
 absl::Status Multiplier::multiply(const abi::Product &product, const abi::Buffer *buffers,

@@ -26,7 +26,7 @@ private:
     TiledGemm tiled;
   };
 
-  absl::Status multiplyOne(const Gemm &gemm, int64_t worker);
+  absl::Status multiplyOne(Gemm gemm, int64_t worker);
 
   std::vector<Worker> workers;
 };

@@ -61,6 +61,8 @@ public:
     return status;
   }
 
+  bool readsAbridgedPlans() const override { return true; }
+
   void reset() override {
     const std::scoped_lock lock(mutex);
     if (!std::exchange(isInterrupted, false))
@@ -83,6 +85,9 @@ private:
     if (!plan.attachment) {
       auto schedule = std::make_unique<Schedule>();
       schedule->deliveries = deliveriesOf(plan);
+      if (plan.isAbridged && plan.transfer.reduces())
+        for (Delivery &delivery : schedule->deliveries)
+          delivery.senders = plan.group;
       const std::scoped_lock lock(mutex);
       schedule->barrier = &barriers.try_emplace(plan.group, plan.group.size(), spin).first->second;
       plan.attachment = std::move(schedule);
@@ -116,6 +121,9 @@ private:
         const int64_t member = std::ranges::find(plan.group, rank) - plan.group.begin();
         deliver(seats[rank], plan, delivery, plan.group,
                 shareOf(delivery.walk.size(), member, std::ssize(plan.group)));
+      } else if (plan.isAbridged && !plan.transfer.reduces()) {
+        for (const int64_t &peer : plan.group)
+          deliver(seats[rank], plan, delivery, std::span(&peer, 1), {0, delivery.walk.size()});
       } else {
         deliver(seats[rank], plan, delivery, std::span(&rank, 1), {0, delivery.walk.size()});
       }

@@ -1,32 +1,31 @@
-// The usual blocking. A block of the rhs is packed into narrow panels that stay in the second-level
-// cache; a few rows of the lhs at a time pass over them, with their sums in registers.
+// A slab of the lhs is packed into strips, which stream past one narrow panel of the rhs at a time,
+// with their sums in registers. Between strips, the next panels are fetched and packed.
 
 #include "runtime/cpu/TiledGemm.h"
 
 #include "runtime/Vectorized.h"
+#include "runtime/cpu/Packing.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <memory>
 #include <type_traits>
+#include <utility>
 
 namespace strew::runtime::cpu {
 namespace {
 
-constexpr int64_t kLineBytes = 64;
-/// With a panel one cache line wide, these rows' sums take 12 of AVX2's 16 registers.
-constexpr int64_t kStripRows = 6;
-constexpr int64_t kTileRows = 86 * kStripRows;
-constexpr int64_t kTileColumns = 256;
-constexpr int64_t kDepth = 256;
+constexpr int64_t kMostTileRows = 86 * kStripRows;
+/// A whole number of panels of any type.
+constexpr int64_t kBlockColumns = 64;
+/// Where the sums need memory of their own.
+constexpr int64_t kMostSums = 512 * kMostTileRows;
 
-template <typename Number>
-constexpr int64_t kPanelWidth = kLineBytes / sizeof(Number);
-/// Padded, so that the rows of a strip fall in different cache sets.
-template <typename Number>
-constexpr int64_t kStripStride = kDepth + kPanelWidth<Number>;
-
-int64_t countOf(int64_t size, int64_t part) { return (size + part - 1) / part; }
+/// The least multiple of `unit` that cuts `size` into as few parts as `most` does.
+int64_t evenPart(int64_t size, int64_t most, int64_t unit) {
+  return roundUp(countOf(size, countOf(size, most)), unit);
+}
 
 /// The unit of the innermost loop's arithmetic.
 template <typename Number>
@@ -42,233 +41,251 @@ struct Register<double> {
   using Type [[gnu::vector_size(32)]] = double;
 };
 
-/// Whether the matrix's rows are arrays of `Number`.
+/// Where the product of a strip and a panel goes.
 template <typename Number>
-bool isPlain(const Matrix &matrix, int64_t columns) {
-  return (matrix.columnStride == 1 || columns == 1) && matrix.type.bits == 8 * sizeof(Number) &&
-         matrix.type.isInteger() == std::is_integral_v<Number> &&
-         matrix.type.isReal() == std::is_floating_point_v<Number>;
-}
+struct Sums {
+  Number *corner;
+  int64_t stride;
+  bool adds;
+};
 
 /// Multiplies `Rows` rows of a strip by a panel.
 template <int64_t Rows, typename Number>
-void multiplyPanel(const Number *strip, const Number *panel, int64_t depth, Number *sums,
-                   int64_t stride, bool adds) {
+[[gnu::always_inline]] inline void multiplyInRegisters(const Number *strip, const Number *panel,
+                                                       int64_t depth, Number *sums, int64_t stride,
+                                                       bool adds) {
   using Lanes = Register<Number>::Type;
   constexpr int64_t registers = kLineBytes / sizeof(Lanes);
   constexpr int64_t lanes = kPanelWidth<Number> / registers;
-  vectorized([=] {
-    Lanes totals[Rows * registers];
+  auto at = [&](int64_t index) {
+    return sums + index / registers * stride + index % registers * lanes;
+  };
+  Lanes totals[Rows * registers];
 #pragma unroll
-    for (int64_t index = 0; index < Rows * registers; ++index) {
-      totals[index] = Lanes{};
-      __builtin_prefetch(sums + index / registers * stride + index % registers * lanes);
-    }
-    const auto *factors = reinterpret_cast<const Lanes *>(panel);
-#pragma unroll 4
-    for (int64_t step = 0; step < depth; ++step, factors += registers) {
+  for (int64_t index = 0; index < Rows * registers; ++index) {
+    totals[index] = Lanes{};
+    __builtin_prefetch(at(index));
+  }
+  const auto *factors = reinterpret_cast<const Lanes *>(panel);
+#pragma nounroll
+  for (const Number *end = strip + depth * kStripRows; strip != end;
+       strip += kLanes<Number> * kStripRows) {
+#pragma unroll
+    for (int64_t step = 0; step < kLanes<Number>; ++step, factors += registers) {
+      // Loads that the compiler moved to an earlier step would push a sum out of its register.
+      std::atomic_signal_fence(std::memory_order_seq_cst);
 #pragma unroll
       for (int64_t index = 0; index < Rows * registers; ++index) {
-        const Number factor = strip[index / registers * kStripStride<Number> + step];
+        const Number factor = strip[index / registers * kLanes<Number> + step];
         if constexpr (std::is_floating_point_v<Number>)
           totals[index] += factor * factors[index % registers];
         else
           totals[index] = plus(totals[index], times(factor, factors[index % registers]));
       }
     }
+  }
+  if (adds) {
 #pragma unroll
     for (int64_t index = 0; index < Rows * registers; ++index) {
-      Number *at = sums + index / registers * stride + index % registers * lanes;
-      Lanes total{};
-      if (adds)
-        std::memcpy(&total, at, sizeof total);
+      Lanes before;
+      std::memcpy(&before, at(index), sizeof before);
       if constexpr (std::is_integral_v<Number>)
-        total = plus(total, totals[index]);
+        totals[index] = plus(totals[index], before);
       else
-        total += totals[index];
-      std::memcpy(at, &total, sizeof total);
+        totals[index] += before;
     }
+  }
+#pragma unroll
+  for (int64_t index = 0; index < Rows * registers; ++index)
+    std::memcpy(at(index), totals + index, sizeof(Lanes));
+}
+
+template <int64_t Rows, typename Number>
+void multiplyPanel(const Number *strip, const Number *panel, int64_t depth,
+                   const Sums<Number> &sums) {
+  vectorized([=, corner = sums.corner, stride = sums.stride, adds = sums.adds] {
+    multiplyInRegisters<Rows>(strip, panel, depth, corner, stride, adds);
   });
 }
 
 /// The same for the first `rows` and `columns` of the sums.
 template <int64_t Rows, typename Number>
-void multiplyPart(const Number *strip, const Number *panel, int64_t depth, Number *sums,
-                  int64_t stride, bool adds, int64_t rows, int64_t columns) {
+void multiplyPart(const Number *strip, const Number *panel, int64_t depth, const Sums<Number> &sums,
+                  int64_t rows, int64_t columns) {
   constexpr int64_t width = kPanelWidth<Number>;
   if (rows == Rows && columns == width)
-    return multiplyPanel<Rows>(strip, panel, depth, sums, stride, adds);
+    return multiplyPanel<Rows>(strip, panel, depth, sums);
   Number whole[Rows * width];
-  multiplyPanel<Rows>(strip, panel, depth, whole, width, /*adds=*/false);
-  for (int64_t row = 0; row < rows; ++row, sums += stride)
+  multiplyPanel<Rows>(strip, panel, depth, {whole, width, /*adds=*/false});
+  for (int64_t row = 0; row < rows; ++row) {
+    Number *numbers = sums.corner + row * sums.stride;
     for (int64_t column = 0; column < columns; ++column)
-      sums[column] = plus(adds ? sums[column] : Number{}, whole[row * width + column]);
+      numbers[column] = plus(sums.adds ? numbers[column] : Number{}, whole[row * width + column]);
+  }
 }
 
-/// Rows of a matrix that will be needed soon.
-class Upcoming {
-public:
-  Upcoming(const Matrix &matrix, int64_t top, int64_t left, int64_t rows)
-      : rows(matrix.columnStride == 1 ? rows : 0), elementBytes(matrix.type.bytes()),
-        rowBytes(matrix.rowStride * elementBytes),
-        start(reinterpret_cast<uintptr_t>(matrix.data) + top * rowBytes + left * elementBytes) {}
-
-  void prefetch(int64_t column) const {
-    constexpr int kRead = 0;
-    constexpr int kSecondLevel = 2;
-    uintptr_t address = start + column * elementBytes;
-    for (int64_t row = 0; row < rows; ++row, address += rowBytes)
-      __builtin_prefetch(reinterpret_cast<const void *>(address), kRead, kSecondLevel);
+template <typename Number>
+void multiplyStrip(const Number *strip, const Number *panel, int64_t depth,
+                   const Sums<Number> &sums, int64_t rows, int64_t columns) {
+  if constexpr (std::is_floating_point_v<Number>) {
+    if (rows > 4)
+      return multiplyPart<kStripRows>(strip, panel, depth, sums, rows, columns);
+    if (rows > 2)
+      return multiplyPart<4>(strip, panel, depth, sums, rows, columns);
   }
+  for (int64_t done = 0; done < rows; done += 2)
+    multiplyPart<2>(strip + done * kLanes<Number>, panel, depth,
+                    {sums.corner + done * sums.stride, sums.stride, sums.adds},
+                    std::min<int64_t>(2, rows - done), columns);
+}
 
-private:
-  int64_t rows;
-  int64_t elementBytes;
-  int64_t rowBytes;
-  uintptr_t start;
-};
+/// Whether the sums can be kept in the result itself.
+template <typename Number>
+bool sumsInPlace(const Gemm &gemm) {
+  return holds<Number>(gemm.result) && gemm.result.columnStride == 1 && !gemm.product->hasBias &&
+         gemm.k > 0;
+}
 
-/// One tile of a result, with its sums in `Number`.
+/// A product of at most `kMostTileRows` rows, with its sums in `Number`.
 template <typename Number>
 class Tile {
 public:
-  Tile(const Gemm &gemm, int64_t top, int64_t left, std::vector<std::byte> &scratch)
-      : gemm(gemm), top(top), left(left), rows(std::min(kTileRows, gemm.m - top)),
-        columns(std::min(kTileColumns, gemm.n - left)),
-        isInPlace(isPlain<Number>(gemm.result, columns) && !gemm.product->hasBias && gemm.k > 0) {
-    const int64_t panelsSize = countOf(columns, kWidth) * kWidth * std::min(kDepth, gemm.k);
-    const int64_t stripSize = kStripRows * kStripStride<Number>;
-    const size_t bytes =
-        (panelsSize + stripSize + (isInPlace ? 0 : rows * columns)) * sizeof(Number);
+  Tile(const Gemm &gemm, std::vector<std::byte> &scratch)
+      : gemm(gemm), isInPlace(sumsInPlace<Number>(gemm)),
+        slabDepth(gemm.k > 0 ? evenPart(gemm.k, kMostDepth, kLanes<Number>) : 0),
+        // Few rows leave the time to reading the rhs, which is faster in longer runs.
+        blockColumns(gemm.m > 4 * kStripRows ? kBlockColumns : kMostBlockColumns) {
+    const int64_t blockSize = roundUp(std::min(blockColumns, gemm.n), kWidth) * slabDepth;
+    const int64_t slabSize = roundUp(gemm.m, kStripRows) * slabDepth;
+    const int64_t sumsSize = isInPlace ? 0 : gemm.m * gemm.n;
+    const size_t bytes = (2 * blockSize + slabSize + kRoomSize + sumsSize) * sizeof(Number);
     scratch.resize(std::max(scratch.size(), bytes + kLineBytes));
-    void *room = scratch.data();
+    void *start = scratch.data();
     size_t space = scratch.size();
-    panels = static_cast<Number *>(std::align(kLineBytes, bytes, room, space));
-    strip = panels + panelsSize;
-    sums =
-        isInPlace ? reinterpret_cast<Number *>(gemm.result.at(top, left).data) : strip + stripSize;
-    sumsStride = isInPlace ? gemm.result.rowStride : columns;
+    panels = static_cast<Number *>(std::align(kLineBytes, bytes, start, space));
+    nextPanels = panels + blockSize;
+    strips = nextPanels + blockSize;
+    room = strips + slabSize;
+    sums = isInPlace ? reinterpret_cast<Number *>(gemm.result.data) : room + kRoomSize;
+    sumsStride = isInPlace ? gemm.result.rowStride : gemm.n;
   }
 
   void compute() {
-    if (gemm.k == 0)
-      std::fill_n(sums, rows * columns, Number{});
-    for (int64_t start = 0; start < gemm.k; start += kDepth) {
-      pack(start);
-      for (int64_t row = 0; row < rows; row += kStripRows)
-        multiplyStrip(row, start);
+    if (gemm.k == 0) {
+      std::fill_n(sums, gemm.m * gemm.n, Number{});
+    } else {
+      const BlockPacker<Number> first = packerAt(0, 0);
+      first.pack(0, first.pieceCount());
     }
-    for (int64_t row = 0; row < rows && !isInPlace; ++row)
-      finish(row);
+    for (int64_t start = 0; start < gemm.k; start += slabDepth)
+      for (int64_t left = 0; left < gemm.n; left += blockColumns)
+        multiplyBlock(start, left);
+    for (int64_t row = 0; row < gemm.m && !isInPlace; ++row)
+      for (int64_t left = 0; left < gemm.n; left += kRoomSize)
+        finish(row, left, std::min(kRoomSize, gemm.n - left));
   }
 
 private:
   static constexpr int64_t kWidth = kPanelWidth<Number>;
-  static_assert(std::max(kTileColumns, kDepth) <= kStripRows * kStripStride<Number>);
+  static constexpr int64_t kRoomSize = std::max(kMostDepth, kMostBlockColumns);
 
-  int64_t depthAt(int64_t start) const { return std::min(kDepth, gemm.k - start); }
-
-  /// Reads the rhs along whichever dimension is contiguous, with the strip as its room.
-  void pack(int64_t start) {
-    const Matrix &rhs = gemm.rhs;
-    const int64_t depth = depthAt(start);
-    const int64_t whole = columns / kWidth * kWidth;
-    if (whole < columns)
-      std::fill_n(panels + whole * depth, kWidth * depth, Number{});
-    if (rhs.rowStride == 1 && depth > 1) {
-      for (int64_t column = 0; column < columns; ++column) {
-        loadRow(rhs.type, {rhs.at(start, left + column).data}, depth, strip);
-        Number *lane = panels + column / kWidth * kWidth * depth + column % kWidth;
-        for (int64_t step = 0; step < depth; ++step)
-          lane[step * kWidth] = strip[step];
-      }
-      return;
-    }
-    const bool needsLoading = !isPlain<Number>(rhs, columns);
-    for (int64_t step = 0; step < depth; ++step) {
-      const Row row = rhs.at(start + step, left);
-      if (needsLoading)
-        loadRow(rhs.type, row, columns, strip);
-      const Number *numbers = needsLoading ? strip : reinterpret_cast<Number *>(row.data);
-      for (int64_t column = 0; column < whole; column += kWidth)
-        std::memcpy(panels + column * depth + step * kWidth, numbers + column, kLineBytes);
-      std::copy(numbers + whole, numbers + columns, panels + whole * depth + step * kWidth);
-    }
+  BlockPacker<Number> packerAt(int64_t start, int64_t left) const {
+    if (start >= gemm.k)
+      return {gemm.rhs, 0, 0, nextPanels, room};
+    return {gemm.rhs.from(start, left), std::min(slabDepth, gemm.k - start),
+            std::min(blockColumns, gemm.n - left), nextPanels, room};
   }
 
-  void multiplyStrip(int64_t row, int64_t start) {
-    constexpr int64_t kFewRows = 2;
-    constexpr int64_t kRows = std::is_floating_point_v<Number> ? kStripRows : kFewRows;
-    const int64_t depth = depthAt(start);
-    const int64_t count = std::min(kStripRows, rows - row);
-    for (int64_t index = 0; index < count; ++index)
-      loadRow(gemm.lhs.type, gemm.lhs.at(top + row + index, start), depth,
-              strip + index * kStripStride<Number>);
-    if (count % kFewRows != 0)
-      std::fill_n(strip + count * kStripStride<Number>, depth, Number{});
-
-    // The next strip, and this strip's share of the next block, arrive while the arithmetic runs.
-    const Upcoming nextStrip(gemm.lhs, top + row + kStripRows, start, kStripRows);
-    const bool isLast = start + kDepth >= gemm.k;
-    const Upcoming nextBlock(gemm.rhs, (isLast ? 0 : start + kDepth) + row / 2,
-                             left + (isLast ? kTileColumns : 0), kStripRows / 2);
+  void multiplyBlock(int64_t start, int64_t left) {
+    std::swap(panels, nextPanels);
+    const int64_t depth = std::min(slabDepth, gemm.k - start);
+    const int64_t padded = roundUp(depth, kLanes<Number>);
+    const int64_t right = std::min(gemm.n, left + blockColumns);
     const bool adds = start > 0 || (isInPlace && gemm.product->accumulates);
-    for (int64_t column = 0; column < columns; column += kWidth) {
-      nextStrip.prefetch(column);
-      nextBlock.prefetch(column);
-      const Number *panel = panels + column * depth;
-      Number *corner = sums + row * sumsStride + column;
-      const int64_t width = std::min(kWidth, columns - column);
-      if (count == kRows) {
-        multiplyPart<kRows>(strip, panel, depth, corner, sumsStride, adds, kRows, width);
-        continue;
+
+    const BlockPacker<Number> next =
+        right < gemm.n ? packerAt(start, right) : packerAt(start + slabDepth, 0);
+    const int64_t pieces = next.pieceCount();
+    const int64_t share =
+        countOf(pieces, countOf(right - left, kWidth) * countOf(gemm.m, kStripRows));
+    int64_t packed = 0;
+    for (int64_t column = left; column < right; column += kWidth) {
+      const Number *panel = panels + (column - left) * padded;
+      const int64_t width = std::min(kWidth, right - column);
+      for (int64_t row = 0; row < gemm.m; row += kStripRows) {
+        const int64_t rows = std::min(kStripRows, gemm.m - row);
+        Number *strip = strips + row * padded;
+        if (column == 0) {
+          packStrip(gemm.lhs.from(row, start), rows, depth, strip, room);
+          for (int64_t ahead = row + rows; ahead < std::min(gemm.m, row + 2 * kStripRows); ++ahead)
+            prefetchRow(gemm.lhs, ahead, start, depth);
+        }
+        const int64_t fetched = std::min(pieces, packed + share);
+        next.prefetch(packed, fetched);
+        multiplyStrip(strip, panel, padded, {sums + row * sumsStride + column, sumsStride, adds},
+                      rows, width);
+        next.pack(std::exchange(packed, fetched), fetched);
       }
-      for (int64_t done = 0; done < count; done += kFewRows)
-        multiplyPart<kFewRows>(strip + done * kStripStride<Number>, panel, depth,
-                               corner + done * sumsStride, sumsStride, adds,
-                               std::min(kFewRows, count - done), width);
     }
   }
 
-  void finish(int64_t row) {
-    Number *numbers = sums + row * sumsStride;
+  void finish(int64_t row, int64_t left, int64_t count) {
+    Number *numbers = sums + row * sumsStride + left;
     auto add = [&](const Matrix &matrix) {
-      loadRow(matrix.type, matrix.at(top + row, left), columns, strip);
-      std::transform(numbers, numbers + columns, strip, numbers, plus<Number>);
+      loadRow(matrix.type, matrix.at(row, left), count, room);
+      std::transform(numbers, numbers + count, room, numbers, plus<Number>);
     };
     if (gemm.product->hasBias)
       add(gemm.bias);
     if (gemm.product->accumulates)
       add(gemm.result);
-    storeRow(gemm.result.type, numbers, columns, gemm.result.at(top + row, left));
+    storeRow(gemm.result.type, numbers, count, gemm.result.at(row, left));
   }
 
   const Gemm gemm;
-  const int64_t top;
-  const int64_t left;
-  const int64_t rows;
-  const int64_t columns;
-  /// Whether the sums are kept in the result itself.
   const bool isInPlace;
+  const int64_t slabDepth;
+  const int64_t blockColumns;
   Number *panels;
-  Number *strip;
+  Number *nextPanels;
+  Number *strips;
+  Number *room;
   Number *sums;
   int64_t sumsStride;
 };
 
 } // namespace
 
-int64_t TiledGemm::tileCount(const Gemm &gemm) {
-  return countOf(gemm.m, kTileRows) * countOf(gemm.n, kTileColumns);
+TiledGemm::Tiling::Tiling(const Gemm &gemm, int64_t team)
+    : rows(evenPart(gemm.m, kMostTileRows, kStripRows)) {
+  const bool isInPlace = withNumberFor(
+      gemm.result.type, [&]<typename Number>(Number) { return sumsInPlace<Number>(gemm); });
+  int64_t down = countOf(gemm.m, rows);
+  int64_t parts = isInPlace ? 1 : countOf(gemm.n, kMostSums / rows);
+  // Each member gets as many tiles, cut across whichever side is longer.
+  while (down * parts % team != 0 && down * parts < 8 * team)
+    ++(gemm.m / down > gemm.n / parts ? down : parts);
+  rows = roundUp(countOf(gemm.m, down), kStripRows);
+  columns = roundUp(countOf(gemm.n, parts), kPanelWidth<float>);
+  across = countOf(gemm.n, columns);
+  count = countOf(gemm.m, rows) * across;
 }
 
-void TiledGemm::run(const Gemm &gemm, int64_t begin, int64_t end) {
-  const int64_t across = countOf(gemm.n, kTileColumns);
-  withNumberFor(gemm.result.type, [&]<typename Number>(Number) {
-    for (int64_t tile = begin; tile < end; ++tile)
-      Tile<Number>(gemm, tile / across * kTileRows, tile % across * kTileColumns, scratch)
-          .compute();
-  });
+void TiledGemm::run(const Gemm &gemm, const Tiling &tiling, int64_t begin, int64_t end) {
+  for (int64_t index = begin; index < end; ++index) {
+    const int64_t top = index / tiling.across * tiling.rows;
+    const int64_t left = index % tiling.across * tiling.columns;
+    const Gemm part{gemm.product,
+                    std::min(tiling.rows, gemm.m - top),
+                    std::min(tiling.columns, gemm.n - left),
+                    gemm.k,
+                    gemm.lhs.from(top, 0),
+                    gemm.rhs.from(0, left),
+                    gemm.result.from(top, left),
+                    gemm.bias.from(top, left)};
+    withNumberFor(gemm.result.type,
+                  [&]<typename Number>(Number) { Tile<Number>(part, scratch).compute(); });
+  }
 }
 
 } // namespace strew::runtime::cpu

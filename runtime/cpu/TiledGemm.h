@@ -13,9 +13,18 @@ namespace strew::runtime::cpu {
 /// is fixed. For one thread.
 class TiledGemm {
 public:
-  static int64_t tileCount(const Gemm &gemm);
+  /// How the result is cut for a team of threads.
+  struct Tiling {
+    Tiling(const Gemm &gemm, int64_t team);
+
+    int64_t rows;
+    int64_t columns;
+    int64_t across;
+    int64_t count;
+  };
+
   /// Computes the tiles [begin, end) of the result.
-  void run(const Gemm &gemm, int64_t begin, int64_t end);
+  void run(const Gemm &gemm, const Tiling &tiling, int64_t begin, int64_t end);
 
 private:
   std::vector<std::byte> scratch;

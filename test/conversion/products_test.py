@@ -228,6 +228,12 @@ def attention(batch, heads, queries, keys, element="f32", dynamic=False):
     }}"""
 
 
+def masked_attention(q, k, v):
+    scores = np.einsum("bgrsd,bgtd->bgrst", q.astype(float), k.astype(float))
+    weights = np.exp(np.where(np.tri(*scores.shape[-2:]), scores, -np.inf))
+    return np.einsum("bgrst,bgtd->bsgrd", weights / weights.sum(-1, keepdims=True), v.astype(float))
+
+
 @pytest.mark.parametrize(
     ("queries", "keys", "element", "dynamic"),
     [
@@ -241,18 +247,26 @@ def attention(batch, heads, queries, keys, element="f32", dynamic=False):
 def test_attention_never_stores_its_scores(queries, keys, element, dynamic, threads):
     q = draw(2, 2, 2, queries, 8, element=element)
     k, v = (draw(2, 2, keys, 8, element=element, seed=seed) for seed in (1, 2))
-    scores = np.einsum("bgrsd,bgtd->bgrst", q.astype(float), k.astype(float))
-    weights = np.where(np.tri(queries, keys), np.exp(scores), 0)
-    wanted = np.einsum(
-        "bgrst,bgtd->bsgrd", weights / weights.sum(-1, keepdims=True), v.astype(float)
-    )
+    wanted, scores = masked_attention(q, k, v), 8 * queries * keys
     program = attention(2, 2, queries, keys, element, dynamic)
     tolerance = 1e-5 if element == "f32" else 2e-2
     done = check(
         program, [q, k, v], wanted, tolerance=tolerance, flags=[f"--rank-threads={threads}"]
     )
-    assert done.statistics["allocated_bytes"] < 4 * scores.size / 3
-    assert done.statistics["matmul_flops"] == 2 * 2 * 8 * scores.size
+    assert done.statistics["allocated_bytes"] < 4 * scores / 3
+    assert done.statistics["matmul_flops"] == 2 * 2 * 8 * scores
+
+
+@pytest.mark.parametrize("element", ["f32", "bf16"])
+def test_a_masked_key_is_ignored_but_its_value_still_meets_a_zero(element):
+    q = draw(2, 2, 2, 256, 8, element=element)
+    k, v = (draw(2, 2, 512, 8, element=element, seed=seed) for seed in (1, 2))
+    k[0, 0, 200, 1] = k[0, 1, 400, 1] = np.nan
+    v[1, 0, 500, 3], v[1, 1, 100, 5] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        wanted = masked_attention(q, k, v)
+    assert np.isfinite(wanted[0, :200]).all() and np.isnan(wanted[1, :100, 1, :, 5]).all()
+    check(attention(2, 2, 256, 512, element, False), [q, k, v], wanted, tolerance=2e-2)
 
 
 if __name__ == "__main__":
