@@ -2,6 +2,7 @@
 #include "conversion/Backend.h"
 #include "conversion/import/Import.h"
 #include "dialect/Dialect.h"
+#include "dialect/Limits.h"
 #include "driver/Target.h"
 #include "transforms/Annotate.h"
 #include "transforms/Passes.h"
@@ -63,6 +64,8 @@ public:
     sources.AddNewSourceBuffer(
         llvm::MemoryBuffer::getMemBufferCopy(source, textOr(options.source_name, "<source>")),
         SMLoc());
+    if (failed(verifyNesting(sources, context)))
+      return failure();
     module = readProgram(sources, context);
     // Arguments are named before shardings can refer to them.
     std::vector<std::string> entries = toVector(options.entries);
@@ -126,7 +129,8 @@ private:
                                 .widenReductions = options.widen_reductions != 0,
                                 .solves = options.auto_shard != 0,
                                 .memoryLimit = textOr(options.memory_limit),
-                                .reports = &reports});
+                                .reports = &reports,
+                                .heldBytes = heldBytesOf(backend)});
     if (failed(manager.run(*module)))
       return failure();
     for (const Report &report : reports) {

@@ -5,6 +5,7 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/Dialect.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/STLExtras.h"
 
 #include <cstdint>
 #include <string>
@@ -28,6 +29,8 @@ public:
         return readDimensionNumbers();
       if (dialect == "sdy" && mnemonic == "mesh")
         return readMesh();
+      if (dialect == "sdy" && mnemonic == "manual_axes")
+        return readAxes();
       if (dialect == "sdy" && mnemonic == "sharding")
         return readSharding();
       if (dialect == "sdy" && mnemonic == "sharding_per_value")
@@ -170,9 +173,17 @@ struct StableHlo : StandIn<StableHlo> {
   static constexpr StringLiteral getDialectNamespace() { return "stablehlo"; }
 };
 
+struct TmTensor : StandIn<TmTensor> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TmTensor)
+  using StandIn::StandIn;
+  static constexpr StringLiteral getDialectNamespace() { return "tm_tensor"; }
+};
+
 } // namespace
 
-void registerImportDialects(DialectRegistry &registry) { registry.insert<Sdy, StableHlo>(); }
+void registerImportDialects(DialectRegistry &registry) {
+  registry.insert<Sdy, StableHlo, TmTensor>();
+}
 
 Attribute getForeignAttr(Operation *op, StringRef name) {
   auto properties = dyn_cast_if_present<DictionaryAttr>(op->getPropertiesAsAttribute());
@@ -184,13 +195,28 @@ bool hasSignature(Region &region, TypeRange arguments, TypeRange results) {
   if (!region.hasOneBlock() || region.front().empty())
     return false;
   Operation &last = region.front().back();
-  return last.getName().getStringRef() == "stablehlo.return" && last.getNumResults() == 0 &&
-         llvm::equal(region.getArgumentTypes(), arguments) &&
+  return llvm::is_contained({"stablehlo.return", "sdy.return", "tm_tensor.yield"},
+                            last.getName().getStringRef()) &&
+         last.getNumResults() == 0 && llvm::equal(region.getArgumentTypes(), arguments) &&
          llvm::equal(last.getOperandTypes(), results);
 }
 
 LogicalResult reportMalformed(Operation *op) {
   return op->emitOpError("has operands, results, regions or attributes that do not fit together");
+}
+
+LogicalResult verifyStatic(Operation *op) {
+  auto isStatic = [](Type type) {
+    return isa<RankedTensorType>(type) && cast<RankedTensorType>(type).hasStaticShape();
+  };
+  if (!llvm::all_of(op->getOperandTypes(), isStatic) ||
+      !llvm::all_of(op->getResultTypes(), isStatic))
+    return op->emitOpError("can be imported only with tensors of static shape");
+  return success();
+}
+
+bool isOfTorchMlir(Operation *op) {
+  return op->getName().getDialectNamespace() == TmTensor::getDialectNamespace();
 }
 
 } // namespace mlir::strew

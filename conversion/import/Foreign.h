@@ -4,6 +4,8 @@
 #ifndef STREW_CONVERSION_IMPORT_FOREIGN_H
 #define STREW_CONVERSION_IMPORT_FOREIGN_H
 
+#include "dialect/Dialect.h"
+
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/PatternMatch.h"
 
@@ -17,11 +19,24 @@ bool hasSignature(Region &region, TypeRange arguments, TypeRange results);
 
 LogicalResult reportMalformed(Operation *op);
 
-/// Imports `sdy` meshes, shardings and constraints.
+/// Whether all operands and results are tensors of static shape.
+LogicalResult verifyStatic(Operation *op);
+
+bool isOfTorchMlir(Operation *op);
+
+/// Makes `axes`, major first, cut a dimension into equal ranges.
+void cutInOrder(Sharding &sharding, int dim, const Axes &axes);
+
+/// Imports `sdy` meshes, shardings, constraints and manual computations.
 LogicalResult importShardings(ModuleOp module);
 
 // Each replaces its op, before which the rewriter stands.
 LogicalResult importScatter(RewriterBase &rewriter, Operation *op);
+LogicalResult importTorchScatter(RewriterBase &rewriter, Operation *op);
+LogicalResult importSort(RewriterBase &rewriter, Operation *op);
+LogicalResult importCollective(RewriterBase &rewriter, Operation *op);
+LogicalResult importPermute(RewriterBase &rewriter, Operation *op);
+LogicalResult importPartitionId(RewriterBase &rewriter, Operation *op);
 LogicalResult importWhile(RewriterBase &rewriter, Operation *op);
 LogicalResult importCase(RewriterBase &rewriter, Operation *op);
 

@@ -53,7 +53,7 @@ static LogicalResult importBarrier(RewriterBase &rewriter, Operation *op) {
 
 static bool isStandIn(Operation *op) {
   StringRef dialect = op->getName().getDialectNamespace();
-  return dialect == "stablehlo" || dialect == "sdy";
+  return dialect == "stablehlo" || dialect == "sdy" || isOfTorchMlir(op);
 }
 
 static SmallVector<Operation *> findOps(Operation *root, function_ref<bool(Operation *)> matches) {
@@ -94,6 +94,12 @@ static LogicalResult importModule(ModuleOp module) {
     auto *import =
         StringSwitch<LogicalResult (*)(RewriterBase &, Operation *)>(op->getName().getStringRef())
             .Case("stablehlo.scatter", importScatter)
+            .Case("tm_tensor.scatter", importTorchScatter)
+            .Cases("stablehlo.sort", "tm_tensor.sort", importSort)
+            .Cases("stablehlo.all_reduce", "stablehlo.all_gather", "stablehlo.reduce_scatter",
+                   "stablehlo.all_to_all", importCollective)
+            .Case("stablehlo.collective_permute", importPermute)
+            .Case("stablehlo.partition_id", importPartitionId)
             .Case("stablehlo.while", importWhile)
             .Cases("stablehlo.case", "stablehlo.if", importCase)
             .Case("stablehlo.optimization_barrier", importBarrier)
@@ -178,7 +184,8 @@ struct ImportThenRun : PassWrapper<ImportThenRun, OperationPass<>> {
 } // namespace
 
 void importFirst(MlirOptMainConfig &config, StringRef text) {
-  if (!text.contains("sdy.") && !text.contains("stablehlo.") && !text.contains("linalg.map"))
+  if (!text.contains("sdy.") && !text.contains("stablehlo.") && !text.contains("tm_tensor.") &&
+      !text.contains("linalg.map"))
     return;
   config.setPassPipelineSetupFn([given = config](PassManager &manager) {
     if (failed(given.setupPassPipeline(manager)))

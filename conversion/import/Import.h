@@ -14,8 +14,8 @@ class MlirOptMainConfig;
 
 namespace mlir::strew {
 
-/// Stand-ins that parse the generic form of `sdy` and `stablehlo`. They cannot share a context with
-/// the real dialects.
+/// Stand-ins that parse the generic form of `sdy`, `stablehlo` and `tm_tensor`. They cannot share a
+/// context with the real dialects.
 void registerImportDialects(DialectRegistry &registry);
 
 /// Parses and imports the main file of `sources`. Null on an error, which an op of an unknown

@@ -2,10 +2,10 @@
 // dimensions, and then, as reductions, those of the updates that pair with none of them.
 
 #include "conversion/import/Foreign.h"
+#include "conversion/import/Scalars.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
@@ -15,67 +15,17 @@
 
 namespace mlir::strew {
 
-static bool isScalarTensor(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor && tensor.getRank() == 0;
-}
-
-/// Copies a block of arithmetic on tensors of rank 0 as arithmetic on their elements.
-static LogicalResult scalarize(OpBuilder &builder, Block &block, IRMapping &scalars) {
-  auto scalarOf = [&](Value value) -> Value {
-    if (scalars.contains(value) || !isScalarTensor(value.getType()))
-      return scalars.lookupOrDefault(value);
-    return tensor::ExtractOp::create(builder, value.getLoc(), value, ValueRange());
-  };
-  for (Operation &op : block.without_terminator()) {
-    auto structured = dyn_cast<linalg::LinalgOp>(op);
-    auto constant = dyn_cast<arith::ConstantOp>(op);
-    auto elements = constant ? dyn_cast<DenseElementsAttr>(constant.getValue()) : nullptr;
-    if (structured && structured.getNumLoops() == 0 && structured.hasPureTensorSemantics()) {
-      Block &body = *structured.getBlock();
-      for (auto [argument, operand] : llvm::zip(body.getArguments(), op.getOperands()))
-        if (!argument.use_empty())
-          scalars.map(argument, scalarOf(operand));
-      if (failed(scalarize(builder, body, scalars)))
-        return failure();
-      for (auto [result, yielded] : llvm::zip(op.getResults(), body.back().getOperands()))
-        scalars.map(result, scalarOf(yielded));
-    } else if (isa<tensor::ExtractOp>(op) && op.getNumOperands() == 1) {
-      scalars.map(op.getResult(0), scalarOf(op.getOperand(0)));
-    } else if (isa<tensor::FromElementsOp>(op) && isScalarTensor(op.getResult(0).getType())) {
-      scalars.map(op.getResult(0), scalarOf(op.getOperand(0)));
-    } else if (elements && isScalarTensor(elements.getType()) &&
-               elements.getElementType().isSignlessIntOrFloat()) {
-      scalars.map(constant.getResult(),
-                  arith::ConstantOp::create(builder, op.getLoc(),
-                                            cast<TypedAttr>(elements.getSplatValue<Attribute>())));
-    } else if (isa<tensor::EmptyOp>(op)) {
-      builder.clone(op, scalars);
-      if (isScalarTensor(op.getResult(0).getType()))
-        scalars.map(op.getResult(0),
-                    builder.create<tensor::ExtractOp>(op.getLoc(), scalars.lookup(op.getResult(0)),
-                                                      ValueRange()));
-    } else if (llvm::none_of(op.getOperandTypes(), llvm::IsaPred<ShapedType>) &&
-               llvm::none_of(op.getResultTypes(), llvm::IsaPred<ShapedType>)) {
-      builder.clone(op, scalars);
-    } else {
-      return op.emitOpError("cannot be imported within a scatter, which combines single elements");
-    }
-  }
-  for (Value result : block.back().getOperands())
-    scalars.map(result, scalarOf(result));
-  return success();
-}
-
 namespace {
 
 class ScatterImporter {
 public:
-  ScatterImporter(RewriterBase &rewriter, Operation *op, DictionaryAttr numbers)
+  /// The operands are in StableHLO's order: the tables, the indices and the updates.
+  ScatterImporter(RewriterBase &rewriter, Operation *op, ValueRange given, DictionaryAttr numbers)
       : b(rewriter), op(op), loc(op->getLoc()), numbers(numbers), count(op->getNumResults()),
-        table(cast<RankedTensorType>(op->getOperand(0).getType())),
-        indices(cast<RankedTensorType>(op->getOperand(count).getType())),
-        updates(cast<RankedTensorType>(op->getOperand(count + 1).getType())),
+        isTorch(isOfTorchMlir(op)), operands(castToSignless(rewriter, loc, given)),
+        table(cast<RankedTensorType>(given[0].getType())),
+        indices(cast<RankedTensorType>(given[count].getType())),
+        updates(cast<RankedTensorType>(given[count + 1].getType())),
         addressed(dims("scatter_dims_to_operand_dims")), loops(table.getRank()),
         windowLoops(table.getRank()), windowSizes(table.getRank(), 1) {}
 
@@ -85,8 +35,9 @@ public:
     auto map = [&](ArrayRef<AffineExpr> exprs) {
       return AffineMap::get(loops, 0, exprs, b.getContext());
     };
-    SmallVector<Value> inputs(addressed.size(), op->getOperand(count));
-    llvm::append_range(inputs, op->getOperands().take_back(count));
+    SmallVector<Value> inputs(addressed.size(), operands[count]);
+    llvm::append_range(inputs, ArrayRef(operands).take_back(count));
+    ValueRange tables = ValueRange(operands).take_front(count);
     SmallVector<AffineMap> maps;
     for (size_t component : llvm::seq(addressed.size())) {
       if (vectorDim < indices.getRank())
@@ -100,14 +51,14 @@ public:
 
     LogicalResult status = success();
     auto generic = b.create<linalg::GenericOp>(
-        loc, op->getResultTypes(), inputs, op->getOperands().take_front(count), maps, iterators,
+        loc, tables.getTypes(), inputs, tables, maps, iterators,
         [&](OpBuilder &, Location, ValueRange elements) { status = buildBody(elements); });
     if (failed(status))
       return failure();
     for (Operation &step : llvm::make_early_inc_range(llvm::reverse(*generic.getBody())))
       if (isOpTriviallyDead(&step))
         step.erase();
-    b.replaceOp(op, generic);
+    replaceCastingSigns(b, op, generic.getResults());
     return success();
   }
 
@@ -172,14 +123,26 @@ private:
     return first ? arith::AndIOp::create(b, loc, first, second) : second;
   }
 
+  Value toStart(Value component, int64_t dim) {
+    if (indices.getElementType().isUnsignedInteger())
+      return arith::IndexCastUIOp::create(b, loc, b.getIndexType(), component);
+    if (!component.getType().isIndex())
+      component = arith::IndexCastOp::create(b, loc, b.getIndexType(), component);
+    if (!isTorch)
+      return component;
+    // torch-mlir passes on PyTorch's indices from the end.
+    Value isNegative =
+        arith::CmpIOp::create(b, loc, arith::CmpIPredicate::slt, component, constant(0));
+    Value wrapped = arith::AddIOp::create(b, loc, component, constant(table.getDimSize(dim)));
+    return arith::SelectOp::create(b, loc, isNegative, wrapped, component);
+  }
+
   /// Whether this update goes to this element. As in XLA, a window that sticks out is dropped.
   Value buildHit(ValueRange components) {
     SmallVector<Value> starts(table.getRank());
     Value fits;
     for (auto [dim, component] : llvm::zip(addressed, components)) {
-      starts[dim] = component;
-      if (!component.getType().isIndex())
-        starts[dim] = arith::IndexCastOp::create(b, loc, b.getIndexType(), component);
+      starts[dim] = toStart(component, dim);
       if (windowSizes[dim] != 1 || !llvm::is_contained(located, dim))
         fits =
             both(fits, arith::CmpIOp::create(b, loc, arith::CmpIPredicate::ule, starts[dim],
@@ -200,8 +163,9 @@ private:
     Block &combiner = op->getRegion(0).front();
     ValueRange olds = elements.take_back(count);
     IRMapping scalars;
-    scalars.map(combiner.getArguments().take_front(count), olds);
-    scalars.map(combiner.getArguments().take_back(count), elements.slice(addressed.size(), count));
+    ValueRange news = elements.slice(addressed.size(), count);
+    scalars.map(combiner.getArguments().take_front(count), isTorch ? news : olds);
+    scalars.map(combiner.getArguments().take_back(count), isTorch ? olds : news);
     Value hit = buildHit(elements.take_front(addressed.size()));
     if (failed(scalarize(b, combiner, scalars)))
       return failure();
@@ -219,6 +183,8 @@ private:
   Location loc;
   DictionaryAttr numbers;
   unsigned count;
+  bool isTorch;
+  SmallVector<Value> operands;
   RankedTensorType table;
   RankedTensorType indices;
   RankedTensorType updates;
@@ -242,18 +208,45 @@ LogicalResult importScatter(RewriterBase &rewriter, Operation *op) {
   unsigned count = op->getNumResults();
   if (!numbers || count == 0 || op->getNumOperands() != 2 * count + 1 || op->getNumRegions() != 1)
     return reportMalformed(op);
-  for (Type type : op->getOperandTypes())
-    if (auto tensor = dyn_cast<RankedTensorType>(type); !tensor || !tensor.hasStaticShape())
-      return op->emitOpError("can be imported only with tensors of static shape");
+  if (failed(verifyStatic(op)))
+    return failure();
   SmallVector<Type> elements = llvm::map_to_vector(op->getResultTypes(), [](Type type) -> Type {
     return RankedTensorType::get({}, getElementTypeOrSelf(type));
   });
   SmallVector<Type> pairs = elements;
   pairs.append(elements);
   if (!hasSignature(op->getRegion(0), pairs, elements) ||
-      !getElementTypeOrSelf(op->getOperand(count)).isSignlessIntOrIndex())
+      !getElementTypeOrSelf(op->getOperand(count)).isIntOrIndex())
     return reportMalformed(op);
-  return ScatterImporter(rewriter, op, numbers).run();
+  return ScatterImporter(rewriter, op, op->getOperands(), numbers).run();
+}
+
+/// Its operands are the updates, the indices and the table. Dimension 0 of the first two counts the
+/// updates, whose other dimensions are the table's last.
+LogicalResult importTorchScatter(RewriterBase &rewriter, Operation *op) {
+  auto addressed = dyn_cast_if_present<DenseI64ArrayAttr>(getForeignAttr(op, "dimension_map"));
+  if (!addressed || op->getNumResults() != 1 || op->getNumOperands() != 3 ||
+      op->getNumRegions() != 1 || op->getOperand(2).getType() != op->getResult(0).getType())
+    return reportMalformed(op);
+  if (failed(verifyStatic(op)))
+    return failure();
+  auto table = cast<RankedTensorType>(op->getOperand(2).getType());
+  int64_t windows = cast<RankedTensorType>(op->getOperand(0).getType()).getRank() - 1;
+  Type element = table.getElementType();
+  if (windows < 0 || windows > table.getRank() ||
+      !hasSignature(op->getRegion(0), {element, element}, element) ||
+      !getElementTypeOrSelf(op->getOperand(1)).isIntOrIndex())
+    return reportMalformed(op);
+  auto range = [&](int64_t begin, int64_t end) {
+    return rewriter.getDenseI64ArrayAttr(llvm::to_vector(llvm::seq(begin, end)));
+  };
+  NamedAttrList numbers;
+  numbers.set("scatter_dims_to_operand_dims", addressed);
+  numbers.set("update_window_dims", range(1, windows + 1));
+  numbers.set("inserted_window_dims", range(0, table.getRank() - windows));
+  numbers.set("index_vector_dim", range(1, 2));
+  SmallVector<Value> operands{op->getOperand(2), op->getOperand(1), op->getOperand(0)};
+  return ScatterImporter(rewriter, op, operands, numbers.getDictionary(op->getContext())).run();
 }
 
 } // namespace mlir::strew

@@ -3,6 +3,7 @@
 
 #include "conversion/import/Foreign.h"
 #include "dialect/Dialect.h"
+#include "dialect/ExtensionOps.h"
 #include "layout/Ownership.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -10,8 +11,19 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 namespace mlir::strew {
+
+void cutInOrder(Sharding &sharding, int dim, const Axes &axes) {
+  for (auto [position, axis] : llvm::enumerate(axes)) {
+    Placement cut = Placement::shard(axis, dim);
+    for (const SubAxis &major : ArrayRef(axes).take_front(position))
+      cut.groups *= major.stride < axis.stride ? major.size : 1;
+    sharding.add(cut);
+  }
+}
+
 namespace {
 
 constexpr StringLiteral kSdyAttr = "sdy.sharding";
@@ -105,12 +117,7 @@ private:
       if (failed(axes))
         return failure();
       isOpen |= llvm::any_of(cast<ArrayAttr>(list), llvm::IsaPred<UnitAttr>);
-      for (auto [position, axis] : llvm::enumerate(axes.value())) {
-        Placement cut = Placement::shard(axis, static_cast<int>(dim));
-        for (const SubAxis &major : ArrayRef(axes.value()).take_front(position))
-          cut.groups *= major.stride < axis.stride ? major.size : 1;
-        sharding.add(cut);
-      }
+      cutInOrder(sharding, static_cast<int>(dim), axes.value());
     }
     FailureOr<Axes> unreduced = takeAxes(mesh, fields.get("unreduced"), used);
     if (failed(unreduced) || failed(takeAxes(mesh, fields.get("replicated"), used)))
@@ -185,6 +192,59 @@ private:
         result.replaceAllUsesExcept(placed, placed.getDefiningOp());
   }
 
+  /// Keeps what `sharding` says of the `manual` axes, which Shardy puts first, and opens the rest.
+  ShardingAttr toEdge(ShardingAttr sharding, Type type, ArrayAttr manual) {
+    Mesh mesh = module.lookupSymbol<MeshOp>(sharding.getMesh()).getMesh();
+    auto isManual = [&](int axis) {
+      return llvm::is_contained(manual, rewriter.getStringAttr(mesh.names[axis]));
+    };
+    Sharding edge = sharding.resolveLiterally(mesh, cast<RankedTensorType>(type).getRank());
+    std::erase_if(edge.placements,
+                  [&](const Placement &p) { return p.isOpen() || !isManual(p.axis.axis); });
+    for (int axis : llvm::seq(mesh.axisCount()))
+      if (!isManual(axis))
+        edge.add({mesh.axis(axis), Placement::Kind::Open});
+    return ShardingAttr::from(sharding.getMesh(), mesh, edge);
+  }
+
+  void importManualComputation(Operation *op) {
+    auto list = [&](StringRef name) {
+      return dyn_cast_if_present<ArrayAttr>(getForeignAttr(op, name));
+    };
+    ArrayAttr manual = list("manual_axes");
+    ArrayAttr ins = list("in_shardings");
+    ArrayAttr outs = list("out_shardings");
+    Block *body = op->getNumRegions() == 1 && op->getRegion(0).hasOneBlock()
+                      ? &op->getRegion(0).front()
+                      : nullptr;
+    if (!manual || !ins || !outs || !body || body->empty() || ins.size() != op->getNumOperands() ||
+        body->getNumArguments() != ins.size() || outs.size() != op->getNumResults() ||
+        body->back().getNumOperands() != outs.size() ||
+        !hasSignature(op->getRegion(0), body->getArgumentTypes(), body->back().getOperandTypes())) {
+      status = reportMalformed(op);
+      return;
+    }
+    auto convertAll = [&](ArrayAttr given, TypeRange types) {
+      SmallVector<Attribute> edges;
+      for (auto [sharding, type] : llvm::zip(given, types))
+        if (ShardingAttr converted = convert(sharding, type, op->getLoc()))
+          edges.push_back(toEdge(converted, type, manual));
+      return rewriter.getArrayAttr(edges);
+    };
+    ArrayAttr from = convertAll(ins, op->getOperandTypes());
+    ArrayAttr to = convertAll(outs, op->getResultTypes());
+    if (failed(status))
+      return;
+    Operation *last = &body->back();
+    rewriter.setInsertionPoint(last);
+    rewriter.replaceOpWithNewOp<PerRankYieldOp>(last, last->getOperands());
+    rewriter.setInsertionPoint(op);
+    auto region = PerRankOp::create(rewriter, op->getLoc(), op->getResultTypes(), op->getOperands(),
+                                    from, to);
+    region.getBodyRegion().takeBody(op->getRegion(0));
+    rewriter.replaceOp(op, region);
+  }
+
   void importOp(Operation *op) {
     if (auto function = dyn_cast<func::FuncOp>(op))
       return importSignature(function);
@@ -194,6 +254,8 @@ private:
     if (Attribute given = op->removeDiscardableAttr(kSdyAttr))
       importResults(op, given);
     StringRef name = op->getName().getStringRef();
+    if (name == "sdy.manual_computation")
+      return importManualComputation(op);
     bool places = name == "sdy.sharding_constraint" || name == "sdy.reshard";
     // The last two only steer Shardy's own propagation.
     if (!places && name != "sdy.propagation_barrier" && name != "sdy.sharding_group")

@@ -19,14 +19,14 @@ from ._report import Report
 from ._source import Source
 
 
-def _read(model: Any, inputs: Sequence[Any]) -> Source:
+def _read(model: Any, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Source:
     # A model of a framework means that the framework is imported already.
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
     if torch and isinstance(model, torch.nn.Module):
         from . import _torch
 
-        return _torch.export(model, inputs)
-    if inputs:
+        return _torch.export(model, inputs, kwargs)
+    if inputs or kwargs:
         raise TypeError("only a torch.nn.Module takes example inputs")
     if jax and isinstance(model, jax.stages.Lowered):
         from . import _jax
@@ -63,6 +63,7 @@ def _compiled(source: Source, options: _native.CompileOptions) -> Iterator[c.c_v
 def compile(
     model: Any,
     *inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
     mesh: Mapping[str, int] | None = None,
     placements: Mapping[str, Placements] | None = None,
     results: Mapping[int, Placements] | None = None,
@@ -79,6 +80,7 @@ def compile(
     Args:
       model: MLIR as text or a `Path`, a `torch.nn.Module`, or `jax.jit(f).lower(...)`.
       inputs: For a module, example tensors. Its parameters and buffers are placed for good.
+      kwargs: For a module, examples of its keyword arguments.
       mesh: Each axis's size, unless the model has a mesh.
       placements: By patterns of argument names, in which `*` fits any text. The first to fit counts.
       results: Placements by the number of a flat result.
@@ -87,7 +89,9 @@ def compile(
 
     The rest are as the flags of strew-compile.
     """
-    source = _read(model, inputs)
+    if not isinstance(mesh or {}, Mapping):
+        raise TypeError(f"mesh must be like {{'dp': 2, 'tp': 4}}, not a {type(mesh).__name__}")
+    source = _read(model, inputs, kwargs or {})
     options = _native.CompileOptions(
         emit=_native.EMIT_SIGNATURE,
         source_name=source.name.encode(),
@@ -103,9 +107,10 @@ def compile(
     if placements or results:
         with _compiled(source, options) as compilation:
             signature = json.loads(_get(compilation, _native.OUTPUT))
+        arguments = match(placements or {}, signature["arguments"], source.aliases)
         options.arguments, options.results = (
             Strings([f"{index}={spell(each, signature['axes'])}" for index, each in given.items()])
-            for given in (match(placements or {}, signature["arguments"]), results or {})
+            for given in (arguments, results or {})
         )
 
     options.emit = _native.EMIT_CODE

@@ -45,15 +45,21 @@ def spell(placements: Placements, axes: Sequence[str]) -> str:
     return ", ".join(map(_spell_one, placements))
 
 
-def match(patterns: Mapping[str, Placements], names: Sequence[str]) -> dict[int, Placements]:
+def match(
+    patterns: Mapping[str, Placements], names: Sequence[str], aliases: Mapping[str, str]
+) -> dict[int, Placements]:
     """Gives each argument the placements of the first pattern that fits. `*` fits any text."""
     matched: dict[int, Placements] = {}
     for pattern, placements in patterns.items():
-        expression = re.compile(".*".join(map(re.escape, pattern.split("*"))))
-        found = [index for index, name in enumerate(names) if expression.fullmatch(name)]
+        fits = re.compile(".*".join(map(re.escape, pattern.split("*")))).fullmatch
+        found = [index for index, name in enumerate(names) if fits(name)]
+        found = found or [names.index(name) for alias, name in aliases.items() if fits(alias)]
         if not found:
-            raise ValueError(f"{pattern!r} matches no argument{suggest(pattern, names)}")
-        if matched.keys() >= set(found):
+            near = suggest(pattern, [*names, *aliases])
+            raise ValueError(f"{pattern!r} matches no argument{near}")
+        # Tied weights may be placed under each of their names, if alike.
+        repeats = all(names[i] in aliases.values() and matched.get(i) == placements for i in found)
+        if matched.keys() >= set(found) and not repeats:
             raise ValueError(f"earlier patterns take every argument that {pattern!r} matches")
         matched = dict.fromkeys(found, placements) | matched
     return matched

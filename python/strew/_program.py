@@ -32,7 +32,8 @@ type Kernel = Callable[[list[Piece], list[Piece]], None]
 class Convention:
     """How a framework's calls map to the entry's flat arguments and results."""
 
-    flatten: Callable[[tuple[Any, ...]], Sequence[Any]] = tuple
+    # With none, keywords are the arguments' own names.
+    flatten: Callable[[tuple[Any, ...], Mapping[str, Any]], Sequence[Any]] | None = None
     unflatten: Callable[[list[Array]], Any] = lambda flat: flat[0] if len(flat) == 1 else (*flat,)
 
 
@@ -122,11 +123,17 @@ class Program:
             self._waiting |= arrays
             self._placed_sizes |= {tensor: tensor.sizes(array) for tensor, array in arrays.items()}
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Takes the arguments that are not placed, as NumPy or DLPack arrays. Gives NumPy's."""
         with self._lock:
-            values = self._convention.flatten(inputs)
             free = [tensor for tensor in self._arguments if tensor not in self._placed_sizes]
+            if self._convention.flatten:
+                values = self._convention.flatten(inputs, named)
+            else:
+                rest = [tensor.name for tensor in free[len(inputs) :]]
+                for name in named.keys() - set(rest):
+                    raise TypeError(f"no argument {name!r} is left to give{suggest(name, rest)}")
+                values = [*inputs, *(named[name] for name in rest if name in named)]
             if len(values) != len(free):
                 names = ", ".join(tensor.name for tensor in free)
                 raise TypeError(f"expected {len(free)} arrays ({names}), but got {len(values)}")

@@ -15,3 +15,5 @@ class Source:
     argument_names: Sequence[str] = ()
     weights: Mapping[str, Any] = field(default_factory=dict)
     convention: Convention = field(default_factory=Convention)
+    # The name of an argument, by any other that it goes by.
+    aliases: Mapping[str, str] = field(default_factory=dict)

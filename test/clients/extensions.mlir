@@ -36,3 +36,57 @@ func.func @wrong_piece(%x: tensor<8xf32>) -> tensor<8xf32> {
   }
   return %y : tensor<8xf32>
 }
+
+// -----
+
+strew.mesh @mesh [a = 2, b = 2]
+func.func @other_axes(%x: tensor<8xf32>) -> tensor<8xf32> {
+  // expected-error @+1 {{the same axes open}}
+  %y = strew.local %x from [#strew.sharding<@mesh, [shard(0), ?]>]
+      to [#strew.sharding<@mesh, [shard(0), replicate]>] : (tensor<8xf32>) -> tensor<8xf32> {
+  ^bb0(%piece: tensor<4xf32>):
+    strew.yield %piece : tensor<4xf32>
+  }
+  return %y : tensor<8xf32>
+}
+
+// -----
+
+strew.mesh @mesh [a = 2, b = 2]
+func.func @no_size(%x: tensor<?xf32>) -> tensor<?xf32> {
+  // expected-error @+1 {{an index for each of their 1 dynamic sizes}}
+  %y = strew.local %x from [#strew.sharding<@mesh, [shard(0), ?]>]
+      to [#strew.sharding<@mesh, [shard(0), ?]>] : (tensor<?xf32>) -> tensor<?xf32> {
+  ^bb0(%piece: tensor<?xf32>):
+    strew.yield %piece : tensor<?xf32>
+  }
+  return %y : tensor<?xf32>
+}
+
+// -----
+
+strew.mesh @mesh [a = 2, b = 2]
+func.func @automatic_axis_by_hand(%x: tensor<8xf32>) -> tensor<8xf32> {
+  %y = strew.local %x from [#strew.sharding<@mesh, [shard(0), ?]>]
+      to [#strew.sharding<@mesh, [shard(0), ?]>] : (tensor<8xf32>) -> tensor<8xf32> {
+  ^bb0(%piece: tensor<4xf32>):
+    // expected-error @+1 {{leaves automatic}}
+    %i = strew.axis_index @mesh["b"]
+    strew.yield %piece : tensor<4xf32>
+  }
+  return %y : tensor<8xf32>
+}
+
+// -----
+
+strew.mesh @mesh [a = 2, b = 2]
+func.func @manual_axis_annotated(%x: tensor<8xf32>) -> tensor<8xf32> {
+  %y = strew.local %x from [#strew.sharding<@mesh, [shard(0), ?]>]
+      to [#strew.sharding<@mesh, [shard(0), ?]>] : (tensor<8xf32>) -> tensor<8xf32> {
+  ^bb0(%piece: tensor<4xf32>):
+    // expected-error @+1 {{speaks of whole tensors}}
+    %z = strew.redistribute %piece to <@mesh, [shard(0), ?]> : tensor<4xf32>
+    strew.yield %piece : tensor<4xf32>
+  }
+  return %y : tensor<8xf32>
+}

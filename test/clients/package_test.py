@@ -90,6 +90,12 @@ def test_errors_name_their_place(tmp_path):
         strew.compile(tmp_path / "model.mlir")
 
 
+def test_deep_nesting_does_not_overflow_the_hosts_stack(tmp_path):
+    (tmp_path / "deep.mlir").write_text("module attributes {a.b = " + "[" * 100_000)
+    with pytest.raises(strew.Error, match="brackets nest more than"):
+        strew.compile(tmp_path / "deep.mlir")
+
+
 def test_threads_compile_and_solve_at_once():
     inputs = draw(4, 6), draw(6, 10), draw(10, 3)
     with ThreadPoolExecutor(2) as pool:

@@ -146,5 +146,70 @@ def test_loops_and_branches(limit):
     np.testing.assert_array_equal(y, w @ w @ -x)
 
 
+@pytest.mark.parametrize("size", [1, 2, 13, 64])
+def test_sort_is_stable(size):
+    keys, tags = draw((6, size)), draw((6, size), 0, 999, np.int32)
+    types = f"{tensor(keys)}, {tensor(tags)}"
+    text = f"""
+    func.func @main(%keys: {tensor(keys)}, %tags: {tensor(tags)}) -> ({types}) {{
+      %sorted:2 = "stablehlo.sort"(%keys, %tags) <{{dimension = 1 : i64}}> ({{
+      ^bb0(%a: tensor<f32>, %b: tensor<f32>, %c: tensor<i32>, %d: tensor<i32>):
+        %x = tensor.extract %a[] : tensor<f32>
+        %y = tensor.extract %b[] : tensor<f32>
+        %less = arith.cmpf olt, %x, %y : f32
+        %answer = tensor.from_elements %less : tensor<i1>
+        "stablehlo.return"(%answer) : (tensor<i1>) -> ()
+      }}) : ({types}) -> ({types})
+      return %sorted#0, %sorted#1 : {types}
+    }}"""
+    program = strew.compile(text, mesh=MESH, placements={"keys": "S(1), S(0)"})
+    order = np.argsort(keys, kind="stable")
+    for ours, given in zip(program(keys, tags=tags), (keys, tags), strict=True):
+        np.testing.assert_array_equal(ours, np.take_along_axis(given, order, 1))
+
+
+def manual_computation(collective):
+    sharding = '#sdy.sharding_per_value<[<@mesh, [{"a", ?}, {?}]>]>'
+    return f"""
+    "sdy.mesh"() <{{mesh = #sdy.mesh<["a"=4, "b"=2]>, sym_name = "mesh"}}> : () -> ()
+    func.func @main(%x: tensor<8x6xf32>) -> tensor<8x6xf32> {{
+      %y = "sdy.manual_computation"(%x) <{{in_shardings = {sharding}, out_shardings = {sharding},
+                                          manual_axes = #sdy<manual_axes{{"a"}}>}}> ({{
+      ^bb0(%piece: tensor<2x6xf32>):
+        %moved = {collective} : (tensor<2x6xf32>) -> tensor<2x6xf32>
+        "sdy.return"(%moved) : (tensor<2x6xf32>) -> ()
+      }}) : (tensor<8x6xf32>) -> tensor<8x6xf32>
+      return %y : tensor<8x6xf32>
+    }}"""
+
+
+def all_to_all(groups):
+    return f""""stablehlo.all_to_all"(%piece) <{{concat_dimension = 0 : i64,
+        split_dimension = 0 : i64, replica_groups = dense<{groups}> : tensor<4x2xi64>}}>"""
+
+
+@pytest.mark.parametrize(
+    ("collective", "rows"),
+    [
+        (all_to_all([[0, 4], [1, 5], [2, 6], [3, 7]]), [0, 4, 2, 6, 1, 5, 3, 7]),
+        (
+            """"stablehlo.collective_permute"(%piece) <{source_target_pairs =
+                dense<[[0, 2], [1, 3], [6, 0], [7, 1], [2, 6], [3, 7]]> : tensor<6x2xi64>}>""",
+            [6, 7, 0, 1, 8, 8, 2, 3],
+        ),
+    ],
+)
+def test_collectives_by_hand(collective, rows):
+    x = draw((8, 6))
+    program = strew.compile(manual_computation(collective), placements={"x": "S(0), S(1)"})
+    np.testing.assert_array_equal(program(x), np.pad(x, [(0, 1), (0, 0)])[rows])
+    assert not any("b" in each["axes"] for each in program.report["collectives"])
+
+
+def test_groups_must_follow_the_mesh():
+    with pytest.raises(strew.Error, match="groups that run along axes"):
+        strew.compile(manual_computation(all_to_all([[0, 6], [1, 7], [2, 4], [3, 5]])))
+
+
 if __name__ == "__main__":
     sys.exit(pytest.main([__file__, *sys.argv[1:]]))

@@ -5,11 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import strew
+from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 jax.config.update("jax_num_cpu_devices", 4)
 
 VOCABULARY, WIDTH, LAYERS = 512, 64, 3
+MESH = Mesh(np.reshape(jax.devices(), (2, 2)), ("dp", "tp"))
 
 
 def draw(*shape):
@@ -26,8 +28,7 @@ def assert_close(actual, expected):
 
 
 def placed(*axes):
-    mesh = Mesh(np.reshape(jax.devices(), (2, 2)), ("dp", "tp"))
-    return NamedSharding(mesh, PartitionSpec(*axes))
+    return NamedSharding(MESH, PartitionSpec(*axes))
 
 
 def loss(params, tokens):
@@ -89,18 +90,78 @@ FUNCTIONS = {
     "bfloat16": lambda x, i: jnp.zeros_like(x, jnp.bfloat16).at[i].add(1).astype(jnp.float32),
     "argmax": lambda x, _: x.argmax(axis=0),
     "cumsum": lambda x, _: x.cumsum(axis=0),
+    "associative scan": lambda x, _: lax.associative_scan(jnp.add, x),
+    "sort": lambda x, i: (
+        jnp.sort(x, 0),
+        jnp.argsort(jnp.round(8 * x)),
+        i.astype(jnp.uint8).sort(),
+    ),
+    "top_k": lambda x, _: jax.value_and_grad(lambda y: lax.top_k(y, 2)[0].sum())(x),
+    "dropout": lambda x, i: x * jax.random.bernoulli(jax.random.key(i[0]), 0.5, x.shape),
+    "searchsorted": lambda x, _: jnp.searchsorted(x[:, 0].sort(), x[:, 1]),
+    "unsigned indices": lambda x, i: x.at[i.astype(jnp.uint32)].add(1),
 }
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions(name):
     inputs = draw(48, 6), np.random.default_rng(0).integers(48, size=20, dtype=np.int32)
-    jitted = jax.jit(FUNCTIONS[name], in_shardings=(placed("dp", "tp"), None), keep_unused=True)
+    jitted = jax.jit(FUNCTIONS[name], in_shardings=(placed("dp", "tp"), None))
     assert_close(strew.compile(jitted.lower(*inputs))(*inputs), jitted(*inputs))
 
 
+BODIES = {
+    "reductions": lambda x: (lax.psum(x, "tp"), lax.pmax(x, ("dp", "tp")), lax.pmean(x, "dp")),
+    "gathers": lambda x: lax.all_gather(x, ("tp", "dp"), tiled=True),
+    "scatters": lambda x: lax.psum_scatter(x, ("tp", "dp"), tiled=True),
+    "all_to_all": lambda x: (
+        lax.all_to_all(x, "tp", 1, 0, tiled=True),
+        lax.all_to_all(x, ("tp", "dp"), 0, 0, tiled=True),
+    ),
+    "permutations": lambda x: (
+        lax.ppermute(x, "dp", [(0, 1)]),
+        lax.ppermute(x, ("dp", "tp"), [(0, 1), (1, 3), (2, 2)]),
+    ),
+    "axis_index": lambda x: x * lax.axis_index(("tp", "dp")),
+    "ring": lambda x: lax.fori_loop(
+        0, 3, lambda _, y: x + 2 * jax.jit(lambda z: lax.ppermute(z, "tp", [(0, 1), (1, 0)]))(y), x
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_shard_map(name):
+    both, x = PartitionSpec("dp", "tp"), draw(8, 12)
+    mapped = jax.shard_map(BODIES[name], mesh=MESH, in_specs=both, out_specs=both, check_vma=False)
+    assert_close(strew.compile(jax.jit(mapped).lower(x))(x), jax.jit(mapped)(x))
+
+
+def test_the_gradient_of_a_shard_map_over_one_axis():
+    def body(x, w):
+        return lax.psum(jnp.tanh(x @ w) * (1 + lax.axis_index("dp")), "dp")
+
+    specs = {"in_specs": (PartitionSpec("dp"), PartitionSpec()), "out_specs": PartitionSpec()}
+    mapped = jax.shard_map(body, mesh=MESH, axis_names={"dp"}, **specs)
+    gradient = jax.grad(lambda w, x: mapped(x, w).sum())
+    jitted = jax.jit(gradient, in_shardings=(placed(None, "tp"), placed("dp")))
+    w, x = draw(32, 64), draw(16, 32)
+    program = strew.compile(jitted.lower(w, x))
+    wanted = jax.grad(lambda w: (jnp.tanh(x @ w) * np.repeat([1, 2], 8)[:, None]).sum())(w)
+    assert_close(program(w, x), wanted)
+    assert {tuple(each["axes"]) for each in program.report["collectives"]} == {("dp",)}
+
+
+def test_a_call_takes_what_the_function_takes():
+    def function(state, unused, *, key):
+        return {"sum": state["a"] - state["b"] + jax.random.uniform(key, (8,)), "nothing": None}
+
+    state, key = {"a": draw(8).astype(np.float64), "b": 2.0}, jax.random.key(1)
+    program = strew.compile(jax.jit(function).lower(state, draw(3), key=key))
+    assert_close(program(state, draw(3), key=key), function(state, None, key=key))
+    with pytest.raises(TypeError, match="lowered for"):
+        program({"b": state["a"], "c": 2.0}, draw(3), key=key)
+
+
 def test_what_cannot_be_imported_is_named():
-    with pytest.raises(strew.Error, match=r"cannot import 'stablehlo\.sort'"):
-        strew.compile(jax.jit(jnp.sort).lower(draw(8)))
-    with pytest.raises(ValueError, match="keep_unused"):
-        strew.compile(jax.jit(lambda x, _: x).lower(draw(8), draw(8)))
+    with pytest.raises(strew.Error, match=r"cannot import 'stablehlo\.fft'"):
+        strew.compile(jax.jit(jnp.fft.fft).lower(draw(8)))
