@@ -6,6 +6,7 @@
 
 #include "llvm/Support/InitLLVM.h"
 
+#include <csignal>
 #include <cstdint>
 #include <deque>
 #include <filesystem>
@@ -169,6 +170,7 @@ static LogicalResult compile(const CompileFlags &flags) {
 
 int compileMain(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  std::signal(SIGXFSZ, SIG_IGN);
   CompileFlags flags;
   flags.parse(argc, argv, flags.outputs, kOverview);
   return succeeded(compile(flags)) ? 0 : 1;

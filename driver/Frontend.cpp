@@ -10,19 +10,33 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/WithColor.h"
 
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace mlir::strew {
 
+constexpr StringLiteral kByteOrderMark = "\xEF\xBB\xBF";
+
 void printVersion(llvm::raw_ostream &stream) {
   stream << "strew 0.1.0, on LLVM " << LLVM_VERSION_STRING << "\n";
+}
+
+/// Without the line end that a CRLF script leaves, or a byte-order mark and spaces around a value.
+static std::string tidied(StringRef word) {
+  word = word.rtrim("\r\n");
+  auto [name, value] = word.split('=');
+  if (!word.starts_with("--") || value.empty())
+    return word.str();
+  value.consume_front(kByteOrderMark);
+  return (name + "=" + value.trim()).str();
 }
 
 void ProgramFlags::parse(int argc, char **argv, const llvm::cl::OptionCategory &own,
@@ -32,7 +46,17 @@ void ProgramFlags::parse(int argc, char **argv, const llvm::cl::OptionCategory &
   registerDefaultTimingManagerCLOptions();
   llvm::cl::HideUnrelatedOptions({&category, &own});
   llvm::cl::SetVersionPrinter(printVersion);
-  llvm::cl::ParseCommandLineOptions(argc, argv, overview);
+  std::vector<std::string> words;
+  for (const char *word : ArrayRef(argv, argc))
+    words.push_back(tidied(word));
+  auto pointers = llvm::map_to_vector(words, [](const std::string &word) { return word.c_str(); });
+  llvm::cl::ParseCommandLineOptions(argc, pointers.data(), overview);
+}
+
+std::unique_ptr<llvm::MemoryBuffer> withoutByteOrderMark(std::unique_ptr<llvm::MemoryBuffer> file) {
+  if (StringRef text = file->getBuffer(); text.consume_front(kByteOrderMark))
+    return llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
+  return file;
 }
 
 /// Takes the diagnostics that have no place in a file.
@@ -78,9 +102,7 @@ OwningOpRef<ModuleOp> Frontend::load() {
     error() << flags.file.getValue() << " is compiled already; this needs the program's MLIR";
     return nullptr;
   }
-  if (StringRef text = (*file)->getBuffer(); text.consume_front("\xEF\xBB\xBF"))
-    *file = llvm::MemoryBuffer::getMemBufferCopy(text, (*file)->getBufferIdentifier());
-  sources.AddNewSourceBuffer(std::move(*file), SMLoc());
+  sources.AddNewSourceBuffer(withoutByteOrderMark(std::move(*file)), SMLoc());
   if (failed(verifyNesting(sources, context)))
     return nullptr;
   OwningOpRef<ModuleOp> module = readProgram(sources, context);
@@ -94,8 +116,13 @@ OwningOpRef<ModuleOp> Frontend::load() {
 }
 
 SpmdOptions Frontend::spmd() const {
-  return {hardwareName, flags.widenReductions, !flags.noFoldViewMatmul,
-          flags.solves, flags.memoryLimit,     flags.noImplicitCollectives};
+  return {.hardware = hardwareName,
+          .widenReductions = flags.widenReductions,
+          .foldViewMatmul = !flags.noFoldViewMatmul,
+          .solves = flags.solves,
+          .memoryLimit = flags.memoryLimit,
+          .noImplicitCollectives = flags.noImplicitCollectives,
+          .heldBytes = heldBytesOf(backendOptions)};
 }
 
 LogicalResult Frontend::shard(ModuleOp module, const SpmdOptions &options) {

@@ -11,8 +11,10 @@
 #include "mlir/IR/MLIRContext.h"
 #include "mlir/IR/OwningOpRef.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SourceMgr.h"
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -63,6 +65,8 @@ struct ProgramFlags {
   void parse(int argc, char **argv, const llvm::cl::OptionCategory &own, StringRef overview);
 };
 
+std::unique_ptr<llvm::MemoryBuffer> withoutByteOrderMark(std::unique_ptr<llvm::MemoryBuffer> file);
+
 /// Prints errors to standard error, at their place in the source or at their flag.
 class Frontend {
 public:
@@ -75,9 +79,10 @@ public:
 
   LogicalResult shard(ModuleOp module, const SpmdOptions &options);
 
-  /// These two hold after `load`.
+  /// These hold after `load`.
   const BackendOptions &backend() const { return backendOptions; }
   SpmdOptions spmd() const;
+  StringRef source() const { return sources.getMemoryBuffer(sources.getMainFileID())->getBuffer(); }
 
 private:
   LogicalResult readTarget();

@@ -1,8 +1,12 @@
 #include "conversion/Backend.h"
 #include "conversion/import/Import.h"
+#include "dialect/Limits.h"
+#include "driver/Frontend.h"
 #include "driver/Tools.h"
+#include "support/OutputFile.h"
 #include "transforms/Passes.h"
 
+#include "mlir/IR/Diagnostics.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/InitAllPasses.h"
@@ -10,13 +14,24 @@
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/ToolOutputFile.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/WithColor.h"
 
+#include <array>
+#include <csignal>
 #include <memory>
 #include <string>
 #include <utility>
 
 namespace mlir::strew {
+
+static LogicalResult checkNesting(const llvm::MemoryBuffer &input) {
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(input.getMemBufferRef()), SMLoc());
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  SourceMgrDiagnosticHandler handler(sources, &context);
+  return verifyNesting(sources, context);
+}
 
 int optMain(int argc, char **argv) {
   DialectRegistry registry;
@@ -40,19 +55,33 @@ int optMain(int argc, char **argv) {
     return asMainReturnCode(MlirOptMain(argc, argv, inputPath, outputPath, registry));
 
   llvm::InitLLVM init(argc, argv);
+  std::signal(SIGXFSZ, SIG_IGN);
   std::string error;
   std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputPath, &error);
-  std::unique_ptr<llvm::ToolOutputFile> output =
-      input ? openOutputFile(outputPath, &error) : nullptr;
-  if (!output) {
+  if (!input) {
     llvm::errs() << error << "\n";
     return 1;
   }
-  importFirst(config, input->getBuffer());
-  if (failed(MlirOptMain(output->os(), std::move(input), registry, config)))
+  input = withoutByteOrderMark(std::move(input));
+  if (failed(checkNesting(*input)))
     return 1;
-  output->keep();
-  return 0;
+  importFirst(config, input->getBuffer());
+  if (outputPath == "-")
+    return asMainReturnCode(MlirOptMain(llvm::outs(), std::move(input), registry, config));
+
+  ::strew::OutputFile file;
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  ::strew::FileError problem = file.open(outputPath);
+  if (!problem && failed(MlirOptMain(stream, std::move(input), registry, config)))
+    return 1;
+  if (!problem)
+    problem = file.write(0, text);
+  if (!problem)
+    problem = ::strew::OutputFile::commit(std::array{&file});
+  if (problem)
+    llvm::WithColor::error() << *problem << "\n";
+  return problem ? 1 : 0;
 }
 
 } // namespace mlir::strew

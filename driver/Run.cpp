@@ -2,7 +2,6 @@
 
 #include "conversion/Backend.h"
 #include "dialect/Dialect.h"
-#include "dialect/ExtensionOps.h"
 #include "driver/Frontend.h"
 #include "driver/Tools.h"
 #include "runtime/strew.h"
@@ -11,6 +10,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/xxhash.h"
 
 #include <cstdint>
 #include <memory>
@@ -27,6 +27,16 @@ constexpr StringLiteral kOverview =
 
 namespace {
 
+/// Lets a list be written as `[2, 3]` or `(2, 3)`.
+struct SizeParser : cl::basic_parser<int64_t> {
+  using basic_parser::basic_parser;
+
+  /// True on an error, as LLVM's are.
+  static bool parse(cl::Option &option, StringRef, StringRef text, int64_t &size) {
+    return text.trim(" []()").getAsInteger(0, size) && option.error("'" + text + "' is not a size");
+  }
+};
+
 struct RunFlags : ProgramFlags {
   cl::OptionCategory running{"Running options"};
   cl::cat own{running};
@@ -40,9 +50,9 @@ struct RunFlags : ProgramFlags {
   Flag<std::string> statistics{"statistics", Named("file.json"),
                                Help("Where to write what the runtime counted and timed"), own};
   Flag<uint64_t> seed{"seed", Named("N"), Help("Of the random inputs"), own};
-  cl::list<int64_t> sizes{"sizes", cl::CommaSeparated, Named("N,..."),
-                          Help("The dynamic sizes of random inputs: one for all, or one each"),
-                          own};
+  cl::list<int64_t, bool, SizeParser> sizes{
+      "sizes", cl::CommaSeparated, Named("N,..."),
+      Help("The dynamic sizes of random inputs: one for all, or one each"), own};
   Flag<double> timeout{"timeout", Named("seconds"), Help("How long a rank waits for another"), own};
   Flag<int64_t> threads{"rank-threads", Named("N"),
                         Help("For each rank; by default its share of the cores"), own};
@@ -68,6 +78,7 @@ struct Programs {
   Program sharded;
   /// For `--check`.
   Program unsharded;
+  int64_t sourceDigest = 0;
 };
 
 } // namespace
@@ -144,16 +155,12 @@ static LogicalResult loadPrograms(const RunFlags &flags, Programs &programs) {
   OwningOpRef<ModuleOp> module = frontend.load();
   if (!module)
     return failure();
+  programs.sourceDigest = static_cast<int64_t>(llvm::xxh3_64bits(frontend.source()));
   OwningOpRef<ModuleOp> whole;
   if (flags.check) {
     for (func::FuncOp function : module->getOps<func::FuncOp>())
       if (function->hasAttr(kPartitionedAttr))
         return function.emitError("--check needs the program on whole tensors, not the local one");
-    auto refuse = [](PerRankOp op) -> WalkResult {
-      return op.emitError("--check needs a program that one rank can run, not a per-rank region");
-    };
-    if (module->walk(refuse).wasInterrupted())
-      return failure();
     whole = module->clone();
     eraseShardings(*whole);
   }
@@ -165,7 +172,7 @@ static LogicalResult loadPrograms(const RunFlags &flags, Programs &programs) {
   ScopedDiagnosticHandler quiet(whole->getContext(), [](Diagnostic &diagnostic) {
     return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
   });
-  return compile(frontend, *whole, {}, {}, programs.unsharded);
+  return compile(frontend, *whole, {.replicates = true}, {}, programs.unsharded);
 }
 
 int runMain(int argc, char **argv) {
@@ -174,7 +181,9 @@ int runMain(int argc, char **argv) {
   Programs programs;
   if (failed(loadPrograms(flags, programs)))
     return 1;
-  return ::strew::run::run(flags.toOptions(), programs.sharded.get(), programs.unsharded.get());
+  ::strew::run::Options options = flags.toOptions();
+  options.sourceDigest = programs.sourceDigest;
+  return ::strew::run::run(options, programs.sharded.get(), programs.unsharded.get());
 }
 
 } // namespace mlir::strew

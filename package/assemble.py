@@ -57,6 +57,9 @@ def wheel_members(root: Path, version: str) -> Iterator[tuple[str, bytes, int]]:
         f"Requires-Python: {PROJECT['requires-python']}",
         *(f"Requires-Dist: {name}" for name in PROJECT["dependencies"]),
     ]
+    for extra, names in PROJECT["optional-dependencies"].items():
+        metadata.append(f"Provides-Extra: {extra}")
+        metadata += [f'Requires-Dist: {name}; extra == "{extra}"' for name in names]
     wheel = [
         "Wheel-Version: 1.0",
         "Generator: strew",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from package import assemble, tree
+from package import assemble, elf, notices, tree
 
 LLAMA = "share/strew/examples/llama_block.mlir"
 FROM_PYTHON = """
@@ -27,7 +27,12 @@ target_link_libraries(generate strew::compiler strew::runtime)
 """
 
 
-def run(*command, cwd, **environment):
+MPIRUN = "--oversubscribe --allow-run-as-root --mca pml ob1 --mca btl self,sm -n 8"
+CUDA_TOOLS = ["bin/ptxas", "bin/fatbinary", "nvvm/libdevice/libdevice.10.bc"]
+CUDA_LIBRARIES = ["libcudart.so.13", "libcublasLt.so.13", "libcublas.so.13", "libnccl.so.2"]
+
+
+def run(*command, cwd, status=0, **environment):
     done = subprocess.run(
         command,
         cwd=cwd,
@@ -35,8 +40,8 @@ def run(*command, cwd, **environment):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stderr if status else done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -62,35 +67,102 @@ def test_the_tools_compile_and_run_llama(package, tmp_path):
     assert "matches" in run(root / "bin/strew-run", root / LLAMA, "--check", cwd=tmp_path)
     run(root / "bin/strew-compile", root / LLAMA, "-o", "llama.so", cwd=tmp_path)
     assert "on 8 ranks" in run(root / "bin/strew-run", "llama.so", cwd=tmp_path)
-    run(
-        root / "bin/strew-compile",
-        root / LLAMA,
-        "--target=cuda:sm_90",
-        "-o",
-        "gpu.so",
-        cwd=tmp_path,
-    )
+    # Only the launcher's place tells where Open MPI's library is.
+    launcher = [elf.TOOLCHAIN / "bin/mpirun", *MPIRUN.split()]
+    launcher += ["--mca", "btl_sm_backing_directory", tmp_path]
+    command = [*launcher, "env", "-u", "LD_LIBRARY_PATH", root / "bin/strew-run", "llama.so"]
+    assert "on 8 ranks" in run(*command, cwd=tmp_path, HOME=tmp_path)
 
 
-@pytest.mark.parametrize(("helper", "target"), [("ld.lld", "cpu"), ("ptxas", "cuda:sm_90")])
-def test_the_compiler_runs_the_packages_helpers(package, tmp_path, helper, target):
+def test_every_bundled_file_has_a_licence_and_none_is_nvidias(package):
     root, _ = package
-    path = root / "bin" / helper
-    real = path.rename(root / helper)
-    path.write_text(f'#!/bin/sh\ntouch {tmp_path}/ran\nexec {tree.TOOLCHAIN}/bin/{helper} "$@"\n')
+    folder = root / "share/strew/third-party"
+    readme = (folder / "README").read_text()
+    assert "nvidia" not in readme.lower()
+    assert not any((root / file).exists() for file in CUDA_TOOLS)
+    for binary in tree.binaries(root):
+        assert "strew" in binary.name or f"  {binary.relative_to(root)}\n" in readme
+    if not any(map(notices.cached_texts, notices.packages())):
+        pytest.skip("the conda client's downloads, which hold the licences, have been cleaned")
+    assert all(any(path.iterdir()) for path in folder.iterdir() if path.is_dir())
+    assert any("Version 3, 29 June 2007" in path.read_text() for path in folder.glob("libgcc/*"))
+
+
+def test_libraries_load_after_the_libstdcxx_of_gcc_12(package):
+    """As they must in a Python that has imported NumPy, on Debian 12 or Ubuntu 22.04."""
+    root, _ = package
+    newest = {"GLIBCXX": [3, 4, 30], "CXXABI": [1, 3, 13]}
+    for library in root.glob("lib/*.so*"):
+        versions = elf.required_versions(library)
+        assert versions or not library.name.startswith("libstrew")
+        for family, _, number in (version.partition("_") for version in versions):
+            if family in newest and library.name != "libstrew_plugin.so":
+                assert list(map(int, number.split("."))) <= newest[family], library.name
+
+
+def without_cuda():
+    """The start of a command that sees neither /usr/local nor the loader's cache."""
+    mount = shutil.which("mount")
+    script = f'{mount} -t tmpfs none /usr/local && {mount} -B /dev/null /etc/ld.so.cache && "$@"'
+    command = [shutil.which("unshare"), "--mount", "--map-root-user", "/bin/sh", "-c", script, "sh"]
+    if not all([mount, *command]) or subprocess.run([*command, "true"]).returncode:
+        pytest.skip("this machine does not let the test make mount namespaces")
+    if any(Path("/usr/lib").glob("*/libnccl.so.2")):
+        pytest.skip("NVIDIA's libraries are among the system's")
+    return command
+
+
+def add_spy(path, real, mark):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f'#!/bin/sh\n: >{mark}\nexec {real} "$@"\n')
     path.chmod(0o755)
+
+
+def test_the_compiler_runs_the_packages_linker(package, tmp_path):
+    root, _ = package
+    real = (root / tree.LINKER).rename(tmp_path / "ld.lld")
+    add_spy(root / tree.LINKER, elf.TOOLCHAIN / tree.LINKER, tmp_path / "ran")
     try:
-        run(
-            root / "bin/strew-compile",
-            root / LLAMA,
-            f"--target={target}",
-            "-o",
-            "a.so",
-            cwd=tmp_path,
-        )
+        run(root / "bin/strew-compile", root / LLAMA, "-o", "a.so", cwd=tmp_path)
     finally:
-        real.replace(path)
+        real.replace(root / tree.LINKER)
     assert (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "toolkit"),
+    [
+        ("STREW_CUDA_TOOLKIT", "cuda", "cuda"),
+        ("CUDA_HOME", "cuda", "cuda"),
+        ("PATH", "cuda/bin", "cuda"),
+        ("VIRTUAL_ENV", "venv", "venv/lib/python3.12/site-packages/nvidia/cu13"),
+        ("CONDA_PREFIX", "conda", "conda"),
+    ],
+)
+def test_nvidias_files_are_found_on_the_machine(package, tmp_path, variable, value, toolkit):
+    root, _ = package
+    add_spy(tmp_path / toolkit / "bin/ptxas", elf.TOOLCHAIN / "bin/ptxas", tmp_path / "ran")
+    for file in CUDA_TOOLS[1:] + [f"lib/{name}" for name in CUDA_LIBRARIES]:
+        (tmp_path / toolkit / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / toolkit / file).symlink_to(elf.TOOLCHAIN / file)
+    settings = {"PATH": "", variable: tmp_path / value, "CUDA_VISIBLE_DEVICES": ""}
+    compiler = [root / "bin/strew-compile", "--target=cuda:sm_90", "-o", "gpu.so"]
+    run(*compiler, root / LLAMA, cwd=tmp_path, **settings)
+    assert (tmp_path / "ran").exists()
+    command = [*without_cuda(), root / "bin/strew-run", "gpu.so"]
+    message = run(*command, cwd=tmp_path, status=1, **settings)
+    assert "no NVIDIA driver" in message or "this machine has 0" in message
+
+
+def test_a_machine_without_cuda_is_told_what_to_install(package, tmp_path):
+    root, _ = package
+    command = [root / "bin/strew-compile", root / LLAMA, "--target=cuda:sm_90", "-o", "gpu.so"]
+    message = run(*without_cuda(), *command, cwd=tmp_path, status=1, PATH="")
+    assert "needs NVIDIA's ptxas, fatbinary and libdevice: set CUDA_HOME" in message
+    run(*command, cwd=tmp_path, CUDA_HOME=elf.TOOLCHAIN)
+    command = [*without_cuda(), root / "bin/strew-run", "gpu.so"]
+    message = run(*command, cwd=tmp_path, status=1, PATH="")
+    assert f"needs NVIDIA's {', '.join(CUDA_LIBRARIES)}: set CUDA_HOME" in message
 
 
 @pytest.mark.skipif(

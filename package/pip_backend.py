@@ -14,8 +14,16 @@ def build_wheel(
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("PYTHON")
     }
+    is_fresh = not Path("bazel-bin").is_symlink()
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["./dev", "package", folder, "--only=wheel"], env=environment, check=True)
+        try:
+            subprocess.run(
+                ["./dev", "package", folder, "--only=wheel"], env=environment, check=True
+            )
+        finally:
+            # pip deletes its clone, which would leave Bazel's server and output tree behind.
+            if is_fresh and Path("bazel-bin").is_symlink():
+                subprocess.run(["./dev", "bazel", "clean", "--expunge"], env=environment)
         (wheel,) = Path(folder).iterdir()
         shutil.move(wheel, Path(wheel_directory, wheel.name))
     return wheel.name

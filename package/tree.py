@@ -1,18 +1,16 @@
 """Makes a folder that needs nothing but the C library, from Bazel's files and the toolchain's."""
 
-import json
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-TOOLCHAIN = Path(sys.executable).resolve().parents[1]
-# What the compiler runs or reads to make a library.
-HELPERS = ["bin/ld.lld", "bin/ptxas", "bin/fatbinary", "nvvm/libdevice/libdevice.10.bc"]
+from package.elf import TOOLCHAIN, dynamic_entries, make_optional, set_run_path
+from package.notices import add_notices
+
+LINKER = "bin/ld.lld"
 # These must match the user's driver and launcher, so they are the user's.
 UNBUNDLED = re.compile(r"lib(cuda|cublas|nccl|nv|mpi)")
-RUN_PATH = b"$ORIGIN/../lib"
 VERSION_FILE = """\
 set(PACKAGE_VERSION {version})
 # Before 1.0, only releases of one minor version are compatible.
@@ -26,19 +24,8 @@ endif()
 """
 
 
-def dynamic_entries(binary: Path, tag: str) -> list[str]:
-    listing = subprocess.check_output([TOOLCHAIN / "bin/llvm-readelf", "-d", binary], text=True)
-    return re.findall(rf"\({tag}\).*\[(.*)\]", listing)
-
-
 def binaries(root: Path) -> list[Path]:
     return sorted([*root.glob("bin/*"), *root.glob("lib/*.so*")])
-
-
-def point_at_own_libraries(binary: Path) -> None:
-    """Overwrites the run path in place. It names the toolchain twice, so the new one fits."""
-    (old,) = (path.encode() + b"\0" for path in dynamic_entries(binary, "RUNPATH"))
-    binary.write_bytes(binary.read_bytes().replace(old, RUN_PATH.ljust(len(old), b"\0")))
 
 
 def borrow(root: Path, file: str) -> None:
@@ -60,22 +47,6 @@ def borrow_libraries(root: Path) -> list[str]:
     return borrowed
 
 
-def add_notices(root: Path, borrowed: list[str]) -> None:
-    """Names the borrowed files' packages, with the licence texts that the conda client has kept."""
-    folder, lines = root / "share/strew/third-party", []
-    folder.mkdir()
-    files = {str((TOOLCHAIN / file).resolve().relative_to(TOOLCHAIN)) for file in borrowed}
-    for record in sorted(TOOLCHAIN.glob("conda-meta/*.json")):
-        package = json.loads(record.read_text())
-        if files.isdisjoint(package["files"]):
-            continue
-        lines.append(f"{package['name']} {package['version']}: {package.get('license')}\n")
-        texts = Path(package.get("extracted_package_dir") or TOOLCHAIN, "info/licenses")
-        if texts.is_dir():
-            shutil.copytree(texts, folder / package["name"])
-    (folder / "README").write_text("Files from these conda-forge packages:\n\n" + "".join(lines))
-
-
 def fill(root: Path, contents: Path) -> str:
     """Creates `root`, and returns strew's version."""
     shutil.copytree(contents, root)
@@ -85,10 +56,13 @@ def fill(root: Path, contents: Path) -> str:
             0o755 if path.is_dir() or path.parent.name == "bin" or path.suffix == ".so" else 0o644
         )
     for binary in binaries(root):
-        point_at_own_libraries(binary)
-    for helper in HELPERS:
-        borrow(root, helper)
-    add_notices(root, HELPERS + borrow_libraries(root))
+        set_run_path(binary, "$ORIGIN/../lib")
+    borrow(root, LINKER)
+    add_notices(root, [LINKER, *borrow_libraries(root)])
+    # Python may have loaded the system's libstdc++ first, and before GCC 14 that lacks this
+    # function. oneDNN calls it only to end the process.
+    for library in root.glob("lib/libdnnl.so*"):
+        make_optional(library, "__cxa_call_terminate")
     banner = subprocess.check_output([root / "bin/strew-compile", "--version"], text=True)
     version = banner.split()[1].rstrip(",")
     (root / "lib/cmake/strew/strewConfigVersion.cmake").write_text(

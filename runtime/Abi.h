@@ -53,10 +53,10 @@ struct Services {
   /// Records a failed assertion. Never returns zero.
   Status (*fail)(Host *host, const char *message);
 
-  /// Performs `collectives[index]`. `shape` is the target's whole global shape, and may be null if
-  /// that is static. There is a buffer for each source. An all-reduce's source may be its target;
-  /// otherwise the target overlaps no source. Every rank makes the same calls, even with no
-  /// elements.
+  /// Performs `collectives[index]`. `shape` is the target's whole global shape and then the numbers
+  /// of layout/SourceNumbers.h, and may be null if all is static. There is a buffer for each
+  /// source. An all-reduce's source may be its target; otherwise the target overlaps no source.
+  /// Every rank makes the same calls, even with no elements.
   Status (*collective)(Host *host, int64_t index, const int64_t *shape, const Buffer *sources,
                        const Buffer *target, int64_t stream);
 

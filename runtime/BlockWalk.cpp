@@ -12,12 +12,6 @@ namespace strew::runtime {
 
 using Side = BlockWalk::Operand::Side;
 
-int64_t elementCount(ShapeRef shape) {
-  if (std::ranges::count(shape, 0) > 0)
-    return 0;
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-}
-
 Shape denseStrides(ShapeRef shape, ShapeRef order) {
   const size_t rank = shape.size();
   Shape strides(rank);

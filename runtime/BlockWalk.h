@@ -3,6 +3,7 @@
 
 #include "layout/Ownership.h"
 #include "layout/Transfer.h"
+#include "runtime/ElementCount.h"
 
 #include "absl/functional/function_ref.h"
 
@@ -12,8 +13,6 @@
 #include <vector>
 
 namespace strew::runtime {
-
-int64_t elementCount(ShapeRef shape);
 
 /// Of a dense buffer. `order` is as in `abi::Tensor::strideOrder`.
 Shape denseStrides(ShapeRef shape, ShapeRef order = {});

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <string>
 #include <utility>
 
@@ -262,23 +263,31 @@ absl::StatusOr<Statistics> Call::statistics() {
   STREW_RETURN_IF_ERROR(agree(backend(), wait()));
   STREW_ASSIGN_OR_RETURN(const double seconds, backend().seconds(rankCalls));
 
-  enum Word : uint8_t { Nanoseconds, Flops, HeldBytes, FirstCollective };
-  std::vector<Counts::Collective> collectives = rankCalls.front()->counts().collectives;
-  std::vector<int64_t> most(FirstCollective + collectives.size());
+  enum Word : uint8_t { Nanoseconds, Flops, HeldBytes, MostMade, NegatedFewestMade, WordCount };
+  std::vector<int64_t> most(WordCount, std::numeric_limits<int64_t>::min());
   most[Nanoseconds] = std::llround(seconds * 1e9);
+  std::vector<Counts::Collective> collectives;
   for (size_t local = 0; local < ranks.size(); ++local) {
     const Counts &counts = rankCalls[local]->counts();
-    if (counts.collectives.size() != collectives.size())
-      return absl::InternalError("the ranks made different numbers of collectives");
     most[Flops] = std::max(most[Flops], counts.flops);
     most[HeldBytes] = std::max(most[HeldBytes], heldBytes(local));
-    for (size_t index = 0; index < collectives.size(); ++index)
-      most[FirstCollective + index] =
-          std::max(most[FirstCollective + index], counts.collectives[index].bytes);
+    most[MostMade] = std::max<int64_t>(most[MostMade], std::ssize(counts.collectives));
+    most[NegatedFewestMade] =
+        std::max<int64_t>(most[NegatedFewestMade], -std::ssize(counts.collectives));
+    if (counts.collectives.size() > collectives.size())
+      collectives = counts.collectives;
   }
   STREW_RETURN_IF_ERROR(maximizeAcrossProcesses(backend(), most));
-  for (size_t index = 0; index < collectives.size(); ++index)
-    collectives[index].bytes = most[FirstCollective + index];
+  // Ranks may take different branches in a per-rank region. Then the longest list here stands.
+  if (!collectives.empty() && most[MostMade] == -most[NegatedFewestMade]) {
+    std::vector<int64_t> bytes(collectives.size());
+    for (size_t local = 0; local < ranks.size(); ++local)
+      for (size_t index = 0; index < bytes.size(); ++index)
+        bytes[index] = std::max(bytes[index], rankCalls[local]->counts().collectives[index].bytes);
+    STREW_RETURN_IF_ERROR(maximizeAcrossProcesses(backend(), bytes));
+    for (size_t index = 0; index < bytes.size(); ++index)
+      collectives[index].bytes = bytes[index];
+  }
   return Statistics{std::move(collectives), most[Flops], most[HeldBytes],
                     static_cast<double>(most[Nanoseconds]) / 1e9};
 }

@@ -2,12 +2,12 @@
 
 #include "runtime/BlockWalk.h"
 #include "runtime/Errors.h"
+#include "runtime/OptionalPart.h"
 #include "runtime/Piece.h"
-
-#include <dlfcn.h>
 
 #include <array>
 #include <cmath>
+#include <optional>
 #include <utility>
 
 #pragma weak strewMakeCpuBackend
@@ -21,21 +21,18 @@ constexpr int64_t kMostThreadRanks = 4096;
 constexpr int64_t kMostThreadsPerRank = 4096;
 constexpr std::chrono::seconds kDefaultTimeout(600);
 
-/// Makes an optional part with `linked`, or if that is null with `symbol` of `library`, if any.
+/// Makes a part with `linked`, or if that is null with what `loadable` brings.
 template <typename Part>
 absl::StatusOr<std::unique_ptr<Part>>
 makePart(void (*linked)(const BackendOptions &, absl::StatusOr<std::unique_ptr<Part>> &),
-         const char *library, const char *symbol, const BackendOptions &options) {
+         std::optional<OptionalPart> loadable, const BackendOptions &options) {
   auto *make = linked;
-  if (!make && !library)
-    return absl::UnavailableError("this build of the runtime lacks that target");
   if (!make) {
-    // It stays loaded, as do the MPI and CUDA libraries that it brings.
-    void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
-    make = handle ? reinterpret_cast<decltype(make)>(dlsym(handle, symbol)) : nullptr;
+    if (!loadable)
+      return absl::UnavailableError("this build of the runtime lacks that target");
+    STREW_ASSIGN_OR_RETURN(void *maker, loadMaker(*loadable));
+    make = reinterpret_cast<decltype(make)>(maker);
   }
-  if (!make)
-    return absl::UnavailableError(absl::StrCat("cannot load ", library, ": ", dlerror()));
   absl::StatusOr<std::unique_ptr<Part>> part;
   make(options, part);
   return part;
@@ -132,16 +129,15 @@ absl::StatusOr<Context> Context::create(const strew_context_options &options) {
   if (options.devices)
     settings.devices.assign(options.devices, options.devices + settings.localRankCount);
   if (options.launch == STREW_MPI_WORLD || options.launch == STREW_MPI_COMMUNICATOR) {
-    STREW_ASSIGN_OR_RETURN(settings.processes, makePart(strewMakeMpiProcesses, "libstrew_mpi.so",
-                                                        "strewMakeMpiProcesses", settings));
+    STREW_ASSIGN_OR_RETURN(settings.processes,
+                           makePart(strewMakeMpiProcesses, OptionalPart::Mpi, settings));
     STREW_RETURN_IF_ERROR(checkRankCount(*settings.processes, options.rank_count));
     settings.firstRank = settings.processes->rank();
   }
 
   absl::StatusOr<std::unique_ptr<Backend>> backend =
-      options.target == STREW_CPU
-          ? makePart(strewMakeCpuBackend, nullptr, nullptr, settings)
-          : makePart(strewMakeCudaBackend, "libstrew_cuda.so", "strewMakeCudaBackend", settings);
+      options.target == STREW_CPU ? makePart(strewMakeCpuBackend, std::nullopt, settings)
+                                  : makePart(strewMakeCudaBackend, OptionalPart::Cuda, settings);
   STREW_RETURN_IF_ERROR(settings.processes ? settings.processes->agree(backend.status())
                                            : backend.status());
   Context context;
@@ -151,8 +147,10 @@ absl::StatusOr<Context> Context::create(const strew_context_options &options) {
 }
 
 absl::Status Context::checkSameEverywhere(const Program &program) {
+  if (ranks->options().localRankCount == ranks->options().rankCount)
+    return absl::OkStatus();
   STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> fingerprints,
-                         ranks->allGather(std::array{program.fingerprint()}));
+                         ranks->allGather(std::array{program.fullFingerprint()}));
   for (size_t rank = 1; rank < fingerprints.size(); ++rank)
     if (fingerprints[rank] != fingerprints.front())
       return invalid("ranks 0 and ", rank, " were started with different programs or meshes");

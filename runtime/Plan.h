@@ -24,7 +24,8 @@ struct Plan {
     virtual ~Attachment() = default;
   };
 
-  Plan(const abi::Collective &collective, ShapeRef shape, int64_t rank);
+  /// `shape` is as `Services::collective` takes it.
+  Plan(const abi::Collective &collective, ShapeRef shape, int64_t rank, bool mayAbridge = false);
 
   /// In the descriptor's table of collectives.
   int64_t index = 0;
@@ -37,6 +38,9 @@ struct Plan {
   /// By peer, this rank included, and then by source. None is empty.
   std::vector<Message> sends;
   std::vector<Message> receives;
+  /// Whether only this rank's message to itself is listed. It is then what the rank gives to every
+  /// member in a gather, and takes from every member in a reduction.
+  bool isAbridged = false;
   /// This rank's `bytes` in the statistics.
   int64_t countedBytes = 0;
   std::unique_ptr<Attachment> attachment;

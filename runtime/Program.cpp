@@ -12,15 +12,17 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace strew::runtime {
 namespace {
 
 /// The loader maps a library's segments unchecked, and crashes on one that the file cuts short.
-absl::Status checkLibraryFile(const std::string &path) {
+absl::Status checkLibraryFile(const std::string &path, std::vector<Elf64_Phdr> &segments) {
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(path, error);
   if (error)
@@ -35,11 +37,23 @@ absl::Status checkLibraryFile(const std::string &path) {
   file.seekg(static_cast<std::streamoff>(header.e_phoff));
   bool isWhole = file.good();
   for (int index = 0; isWhole && index < header.e_phnum; ++index) {
-    Elf64_Phdr segment{};
+    Elf64_Phdr &segment = segments.emplace_back();
     isWhole = file.read(reinterpret_cast<char *>(&segment), sizeof segment) &&
               segment.p_offset <= size && segment.p_filesz <= size - segment.p_offset;
   }
   return isWhole ? absl::OkStatus() : invalid("the library is truncated");
+}
+
+std::vector<std::string_view> readOnlyParts(const void *symbol,
+                                            const std::vector<Elf64_Phdr> &segments) {
+  Dl_info loaded{};
+  std::vector<std::string_view> parts;
+  if (dladdr(symbol, &loaded) != 0)
+    for (const Elf64_Phdr &segment : segments)
+      if (segment.p_type == PT_LOAD && (segment.p_flags & (PF_R | PF_W)) == PF_R)
+        parts.emplace_back(static_cast<const char *>(loaded.dli_fbase) + segment.p_vaddr,
+                           segment.p_filesz);
+  return parts;
 }
 
 /// Knows the extensions that come with each generation of vector units, which imply the rest.
@@ -150,7 +164,8 @@ int64_t hashOf(std::string_view bytes) {
 } // namespace
 
 absl::StatusOr<std::shared_ptr<const Program>> Program::load(const std::string &path) {
-  STREW_RETURN_IF_ERROR(at(path, checkLibraryFile(path)));
+  std::vector<Elf64_Phdr> headers;
+  STREW_RETURN_IF_ERROR(at(path, checkLibraryFile(path, headers)));
   void *handle = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!handle)
     return invalid(dlerror());
@@ -158,14 +173,16 @@ absl::StatusOr<std::shared_ptr<const Program>> Program::load(const std::string &
   const auto *library = static_cast<const abi::Library *>(dlsym(handle, abi::kLibrarySymbol));
   if (!library)
     return invalid(path, ": not a library that strew compiled");
-  absl::StatusOr<std::shared_ptr<const Program>> program = adopt(*library, std::move(owner));
+  absl::StatusOr<std::shared_ptr<const Program>> program =
+      adopt(*library, std::move(owner), readOnlyParts(library, headers));
   if (!program.ok())
     return at(path, program.status());
   return program;
 }
 
-absl::StatusOr<std::shared_ptr<const Program>> Program::adopt(const abi::Library &library,
-                                                              std::shared_ptr<void> owner) {
+absl::StatusOr<std::shared_ptr<const Program>>
+Program::adopt(const abi::Library &library, std::shared_ptr<void> owner,
+               std::vector<std::string_view> segments) {
   if (library.magic != abi::kMagic)
     return invalid("not a library that strew compiled");
   if (library.version != abi::kVersion)
@@ -183,7 +200,18 @@ absl::StatusOr<std::shared_ptr<const Program>> Program::adopt(const abi::Library
   program.library = library;
   program.description = std::move(*descriptor);
   program.hash = hashOf(bytes);
+  program.segments = std::move(segments);
   return std::make_shared<const Program>(std::move(program));
+}
+
+int64_t Program::fullFingerprint() const {
+  std::vector<std::string_view> parts = segments;
+  for (int64_t index = 0; segments.empty() && index < library.blobCount; ++index)
+    parts.emplace_back(static_cast<const char *>(blob(index).data), blob(index).size);
+  auto digest = static_cast<uint64_t>(hash);
+  for (std::string_view part : parts)
+    digest = digest * 0x9e3779b97f4a7c15 + std::hash<std::string_view>()(part);
+  return static_cast<int64_t>(digest);
 }
 
 } // namespace strew::runtime

@@ -1,6 +1,7 @@
 #include "runtime/RankCall.h"
 
 #include "layout/Ownership.h"
+#include "layout/SourceNumbers.h"
 #include "runtime/Backend.h"
 #include "runtime/Errors.h"
 #include "runtime/ExternalCall.h"
@@ -181,26 +182,45 @@ absl::Status RankCall::runTask(int64_t worker, abi::Task task, void *closure, in
   return workers[worker].take(task(&workers[worker], closure, begin, end));
 }
 
+/// Whether `holds` of each number that a call gives for the sources of `transfer`.
+static bool allSourceNumbers(const Transfer &transfer, const int64_t *shape, auto holds) {
+  bool all = true;
+  size_t next = transfer.shape.size();
+  forEachSourceNumber(transfer, [&](SourceNumber number) { all &= holds(number, shape[next++]); });
+  return all;
+}
+
 absl::StatusOr<Plan *> RankCall::planFor(int64_t index, const int64_t *shape) {
   const abi::Collective &collective = descriptor().collectives[index];
   const Transfer &transfer = collective.transfer;
   const ShapeRef sizes = shape ? ShapeRef(shape, transfer.shape.size()) : transfer.shape;
   std::vector<std::unique_ptr<Plan>> &known = plans[index];
   for (const std::unique_ptr<Plan> &plan : known)
-    if (std::ranges::equal(plan->transfer.shape, sizes))
+    if (std::ranges::equal(plan->transfer.shape, sizes) &&
+        allSourceNumbers(transfer, shape, [&](SourceNumber number, int64_t given) {
+          return number.in(plan->transfer) == given;
+        }))
       return plan.get();
 
   for (size_t dim = 0; dim < sizes.size(); ++dim)
     if (sizes[dim] < 0 || (transfer.shape[dim] != kDynamic && transfer.shape[dim] != sizes[dim]))
       return invalid("a collective of shape ", shapeText(transfer.shape), " got ",
                      shapeText(sizes));
+  constexpr int64_t kFarthest = int64_t{1} << 60;
+  if (!allSourceNumbers(transfer, shape, [](SourceNumber number, int64_t given) {
+        return given <= kFarthest && given >= (number.isOrigin ? -kFarthest : 0);
+      }))
+    return invalid("a size or an offset of a slice, a pad or a concatenation is out of range");
   if (transfer.kind != CollectiveKind::Exchange)
     for (const Sharding *sharding : {&transfer.from, &transfer.to})
       if (std::optional<std::string> reason = whyInvalid(*sharding, sizes))
         return invalid("the shape ", shapeText(sizes), " does not suit its sharding: ", *reason);
   if (known.size() == kMostPlans)
     known.pop_back();
-  Plan *plan = known.emplace_back(std::make_unique<Plan>(collective, sizes, rank())).get();
+  const ShapeRef given(sizes.data(), sizes.size() + countSourceNumbers(transfer));
+  Plan *plan =
+      known.emplace_back(std::make_unique<Plan>(collective, given, rank(), readsAbridgedPlans()))
+          .get();
   plan->index = index;
   return plan;
 }

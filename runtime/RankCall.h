@@ -81,6 +81,7 @@ protected:
   /// The buffers have the plan's shapes.
   virtual absl::Status collective(Plan &plan, const abi::Buffer *sources, const abi::Buffer &target,
                                   int64_t stream) = 0;
+  virtual bool readsAbridgedPlans() const { return false; }
   virtual absl::Status product(int64_t index, const abi::Buffer *buffers, int64_t worker,
                                int64_t stream) = 0;
   /// By default, one `runTask` on this thread.

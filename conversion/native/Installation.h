@@ -3,15 +3,17 @@
 #ifndef STREW_CONVERSION_NATIVE_INSTALLATION_H
 #define STREW_CONVERSION_NATIVE_INSTALLATION_H
 
-#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
 
 #include <string>
 
 namespace mlir::strew {
 
-/// The root of the package that this code was loaded from if `file` is under it, else the root of
-/// the toolchain that built it.
-std::string installationWith(llvm::StringRef file);
+/// The folder of `ld.lld`: the package's that this code was loaded from, else the toolchain's.
+std::string linkerFolder();
+
+/// The folder with NVIDIA's `bin/ptxas`, `bin/fatbinary` and libdevice.
+llvm::Expected<std::string> findCudaToolkit();
 
 } // namespace mlir::strew
 

@@ -2,6 +2,7 @@
 
 #include "conversion/native/Installation.h"
 #include "runtime/Abi.h"
+#include "support/OutputFile.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
@@ -35,8 +36,7 @@ static llvm::Expected<std::set<std::string>> librariesFor(StringRef object) {
 
 /// The package's or the toolchain's, else on the PATH.
 static llvm::ErrorOr<std::string> findLinker() {
-  llvm::ErrorOr<std::string> linker =
-      llvm::sys::findProgramByName("ld.lld", {installationWith("bin/ld.lld") + "/bin"});
+  llvm::ErrorOr<std::string> linker = llvm::sys::findProgramByName("ld.lld", {linkerFolder()});
   return linker ? linker : llvm::sys::findProgramByName("ld.lld");
 }
 
@@ -61,11 +61,8 @@ static llvm::Expected<std::string> link(StringRef object) {
   auto cleanUp = llvm::make_scope_exit([&] { (void)llvm::sys::fs::remove_directories(folder); });
   std::string input = (folder + "/program.o").str(), output = (folder + "/program.so").str(),
               log = (folder + "/log").str();
-  if (llvm::Error error = llvm::writeToOutput(input, [&](llvm::raw_ostream &stream) {
-        stream << object;
-        return llvm::Error::success();
-      }))
-    return std::move(error);
+  if (::strew::FileError error = ::strew::writeFileAtomically(input, object))
+    return llvm::createStringError(*error);
 
   SmallVector<StringRef> arguments = {
       *linker, "-shared", "-z", "defs", "-z", "noexecstack", "--allow-shlib-undefined",

@@ -29,8 +29,8 @@ using namespace std::chrono_literals;
 
 enum Tag : uint8_t { Data, Failure, RollCall };
 
-/// MPI's counts are ints.
-constexpr size_t kMostMessageBytes = size_t{1} << 30;
+/// MPI's counts are ints. This is far below their limit, so that small tests send several parts.
+constexpr size_t kMostMessageBytes = size_t{1} << 24;
 constexpr auto kBusyWait = 2ms;
 constexpr auto kNap = 100us;
 constexpr auto kRollCallTime = 1s;
@@ -51,6 +51,10 @@ public:
   }
 
   absl::Status join(MPI_Comm parent) {
+    int joinsTwoGroups = 0;
+    STREW_MPI(MPI_Comm_test_inter, parent, &joinsTwoGroups);
+    if (joinsTwoGroups)
+      return invalid("the communicator is an intercommunicator; merge its groups first");
     STREW_MPI(MPI_Comm_rank, parent, &self);
     STREW_MPI(MPI_Comm_size, parent, &size);
     sent.resize(size);

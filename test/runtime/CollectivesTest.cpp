@@ -139,6 +139,11 @@ TEST(Threads, RandomCollectivesOnThreeAxes) {
 
 TEST(Threads, RandomCollectivesOnRanksThatSpin) { checkRandomCollectives({{"x"}, {2}}, 300); }
 
+TEST(Threads, RandomCollectivesOnGroupsWithAbridgedPlans) {
+  checkRandomCollectives({{"x"}, {12}}, 150);
+  checkRandomCollectives({{"x", "y"}, {2, 9}}, 150);
+}
+
 TEST(Threads, RandomCollectivesOnMoreRanksThanCores) {
   checkRandomCollectives({{"x", "y"}, {8, 8}}, 25);
 }

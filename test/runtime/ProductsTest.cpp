@@ -154,6 +154,36 @@ TEST(Products, F32WithPowerOfTwoStrides) {
   check(cases, Mode::OneThread);
 }
 
+TEST(Products, SeveralTilesSlabsAndBlocks) {
+  Random random(6);
+  for (Mode mode : {Mode::OneThread, Mode::Team}) {
+    std::vector<Case> cases;
+    for (abi::ElementType type : {abi::kF32, abi::kBF16})
+      for (auto [m, n, k] : {std::array{33, 270, 515}, {523, 70, 9}, {3, 600, 259}})
+        cases.emplace_back(abi::Product{type, type, type}, Shape{}, m, n, k, random);
+    check(cases, mode);
+  }
+}
+
+TEST(Products, ColumnsOfZerosStillMeetNanAndInfinity) {
+  Random random(7);
+  std::vector<Case> cases;
+  for (abi::ElementType type : {abi::kF32, abi::kBF16, abi::kF16}) {
+    for (int round = 0; round < 30; ++round) {
+      const int64_t k = draw(random, 1, 150);
+      Case &each = cases.emplace_back(abi::Product{type, type, type}, Shape{}, 9, 5, k, random);
+      each.lhs = Array(type, each.lhs.shape);
+      const int64_t diagonal = draw(random, -9, k);
+      forEachIndex(each.lhs.shape, [&](const Shape &at) {
+        each.lhs.set(at, at[1] < diagonal + at[0] * 4 % 9 ? draw(random, 1, 7) : 0);
+      });
+      if (round % 3 > 0)
+        each.rhs.set({draw(random, 0, k - 1), draw(random, 0, 4)}, round % 3 == 1 ? NAN : HUGE_VAL);
+    }
+  }
+  check(cases, Mode::OneThread);
+}
+
 TEST(Products, SixteenBitFloatsAreSummedInF32) {
   Random random(2);
   for (abi::ElementType type : {abi::kBF16, abi::kF16})

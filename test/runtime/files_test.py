@@ -172,6 +172,13 @@ def test_random_inputs_depend_only_on_the_seed(folder):
     assert not np.array_equal(drawn(UNEVEN, "--sizes=100", "--seed=1"), first)
 
 
+def test_one_size_for_all_suits_a_static_program(folder):
+    command = [STREW_RUN, folder.compile(identity("5x6xf32")), "--output=out.npy"]
+    folder.succeed([*command, "--sizes=7"])
+    assert folder.load("out.npy").shape == (5, 6)
+    assert "gives 2 sizes" in folder.fail([*command, "--sizes=7,8"])
+
+
 def test_repeats_start_from_the_same_state(folder):
     library = folder.compile(f"""
         strew.mesh @mesh [x = 2]

@@ -4,8 +4,11 @@ import os
 import shutil
 import tempfile
 
+SCRATCH = os.environ.get("TEST_TMPDIR", tempfile.gettempdir())
 # Open MPI needs one, and Bazel gives tests none.
-os.environ.setdefault("HOME", os.environ.get("TEST_TMPDIR", tempfile.gettempdir()))
+os.environ.setdefault("HOME", SCRATCH)
+# Jobs name their shared memory by process id, and Bazel's sandboxes repeat those in one /dev/shm.
+os.environ.update(OMPI_MCA_btl_sm_backing_directory=SCRATCH)
 
 
 def mpirun() -> list[str]:

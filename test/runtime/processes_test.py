@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -99,6 +100,35 @@ def test_ranks_that_disagree_are_told_at_the_start(folder):
     assert "rank 3: no.npy: argument 0" in with_last("program.so", "--input=no.npy", *FILES[1:])
     assert "different --repeat" in with_last("program.so", *FILES, "--repeat=2")
     assert "8 ranks, but there are 4 processes" in folder.fail([*FOUR, wider])
+
+
+@pytest.mark.parametrize("suffix", ["so", "mlir"])
+def test_programs_that_differ_only_in_their_arithmetic(folder, suffix):
+    for op in ("addf", "mulf"):
+        body = f"%b = arith.{op} %a, %a : tensor<4xf32>\n return %b"
+        folder.compile(identity("4xf32", mesh="x = 2").replace("return %a", body), op)
+    first = [*mpirun(), "-n", "1", STREW_RUN, f"addf.{suffix}", ":", "-n", "1", STREW_RUN]
+    assert "started with different programs" in folder.fail([*first, f"mulf.{suffix}"])
+    shutil.copy(folder.path / f"addf.{suffix}", folder.path / f"copy.{suffix}")
+    folder.succeed([*first, f"copy.{suffix}"])
+
+
+def test_a_partial_result_longer_than_a_message(folder):
+    values = np.random.default_rng(0).integers(-100, 100, 2**25 + 3, np.int8)
+    folder.save("in.npy", values)
+    partial = placed("partial(min)")
+    library = folder.compile(identity("?xi8", partial, partial, mesh="x = 2"))
+    folder.succeed([*mpirun(), "-n", "2", STREW_RUN, library, "--input=in.npy", "--output=out.npy"])
+    assert np.array_equal(folder.load("out.npy"), values)
+
+
+@pytest.mark.parametrize("launcher", [[], FOUR[:-1]])
+def test_a_write_that_fails_halfway_leaves_the_old_file(folder, launcher):
+    """A limit on file size stands for a full disk. Open MPI's own files are smaller than it."""
+    library = folder.compile(identity("?xi8", placed("shard(0), shard(0)")))
+    limited = ["prlimit", f"--fsize={2**25}", STREW_RUN, library, f"--sizes={2**25}"]
+    message = folder.fail([*launcher, *limited, "--output=rows.npy"])
+    assert "cannot write rows.npy: File too large" in message
 
 
 def test_a_rank_that_never_starts(folder):

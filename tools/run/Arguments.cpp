@@ -118,7 +118,7 @@ private:
       count += std::ranges::count(argument->shape, kDynamic) + (argument->isSize ? 1 : 0);
     if (options.sizes.size() == count)
       return options.sizes;
-    if (options.sizes.size() > 1 || count == 0)
+    if (options.sizes.size() > 1)
       return invalid("--sizes gives ", options.sizes.size(), " sizes, but the random inputs have ",
                      count);
     return Shape(count, options.sizes.empty() ? kDefaultSize : options.sizes.front());
@@ -126,7 +126,7 @@ private:
 
   absl::Status drawTheRest() {
     STREW_ASSIGN_OR_RETURN(const Shape sizes, sizesToDraw());
-    if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; }))
+    if (std::ranges::any_of(options.sizes, [](int64_t size) { return size < 0; }))
       return invalid("--sizes cannot be negative");
     const std::vector<const Tensor *> arguments = missing();
     auto nextSize = sizes.begin();

@@ -191,9 +191,9 @@ double allowedDifference(const Function &function, const Tensor &result,
 absl::StatusOr<std::string> checkResults(const Instance &sharded, const Function &unsharded,
                                          Arguments &arguments, const Options &options) {
   const Function &function = sharded.function();
-  if (unsharded.mesh.rankCount() != 1 || !haveSameTypes(function.arguments, unsharded.arguments) ||
+  if (!haveSameTypes(function.arguments, unsharded.arguments) ||
       !std::ranges::equal(function.results, unsharded.results, {}, &Tensor::type, &Tensor::type))
-    return runtime::invalid("the program to check against is not the same function on one rank");
+    return runtime::invalid("the program to check against is not the same function");
 
   std::vector<Expected> expected(function.results.size());
   STREW_RETURN_IF_ERROR(sharded.agree(runtime::at("the unsharded program", runtime::guarded([&] {

@@ -88,13 +88,15 @@ private:
   absl::Status checkSameFlags(bool isChecked) const {
     if (!instance.processes())
       return absl::OkStatus();
-    const std::array<int64_t, 4> own{options.repeat, static_cast<int64_t>(options.seed),
-                                     std::ssize(outputs), isChecked};
+    const std::array<int64_t, 5> own{options.sourceDigest, options.repeat,
+                                     static_cast<int64_t>(options.seed), std::ssize(outputs),
+                                     isChecked};
     STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> all, instance.processes()->allGather(own));
     for (size_t index = own.size(); index < all.size(); ++index)
       if (all[index] != all[index % own.size()])
-        return invalid("ranks 0 and ", index / own.size(),
-                       " were started with different --repeat, --seed, --output or --check");
+        return invalid("ranks 0 and ", index / own.size(), " were started with different ",
+                       index % own.size() == 0 ? "programs"
+                                               : "--repeat, --seed, --output or --check");
     return absl::OkStatus();
   }
 

@@ -31,10 +31,12 @@ struct Options {
   double timeout = 0;
   /// For each rank. 0 shares the cores equally.
   int64_t threads = 0;
+  /// No flag: a hash of the MLIR, if the program came from that. Processes compare theirs.
+  int64_t sourceDigest = 0;
 };
 
 /// Runs `program`, reports on standard output and error, and returns the exit status. `unsharded`
-/// is null, or for --check the same function compiled for one rank; its inputs are the same values.
+/// is null, or for --check the same function compiled unsharded; its inputs are the same values.
 int run(const Options &options, const strew_program *program, const strew_program *unsharded);
 
 } // namespace strew::run
