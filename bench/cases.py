@@ -33,10 +33,10 @@ def deep_llama(layers: int, size: str = "large") -> Graph:
     return graph
 
 
-def timed_llama(size: str) -> Graph:
-    """For run times: two tensor-parallel blocks on two ranks."""
+def timed_llama(size: str, layers: int = 2) -> Graph:
+    """For run times: tensor-parallel blocks on two ranks."""
     graph = Graph({"tp": 2})
-    llama(graph, SIZES[size], 2, stream=(R,), gathered=(R,), column=(1,), row=(0,))
+    llama(graph, SIZES[size], layers, stream=(R,), gathered=(R,), column=(1,), row=(0,))
     return graph
 
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from bench import cases, product, score
+from bench import cases, memory, product, score
 from bench.emit import emit, in_bf16, placements_text
 from bench.evaluate import mismatch, reference
 from bench.graph import Graph
-from bench.product import Failure, Hardware
+from bench.product import Failure, Hardware, require
 
 HERE = Path(__file__).parent
 AUTO_CASES = [
@@ -32,12 +32,6 @@ AUTO_CASES += ["gpt2_fused_qkv", "fsdp_training_step", "expert_parallel"]
 RUN_SHARE = {"prefill": 0.92, "long": 0.4, "short": 0.5}
 # The most that planning a block on a large mesh may take.
 MESH_SECONDS = 2.0
-
-
-def require(holds: bool, figure: str) -> str:
-    if not holds:
-        raise Failure(figure)
-    return figure
 
 
 def run_and_compare(
@@ -71,6 +65,8 @@ def results(name: str) -> str:
             stats["matmul_flops"] == plan["matmul_flops"],
             "the flops that ran are not those reported",
         )
+        held, peak = stats["allocated_bytes"], plan["peak_bytes"]
+        require(held <= peak, f"a rank held {held} bytes, and the report said {peak}")
     return f"{len(ran)} collectives"
 
 
@@ -187,6 +183,18 @@ def solve_time(layers: str) -> str:
     return require(share <= 1.02 and ours <= 1.5 * theirs, figure)
 
 
+def scaling(what: str) -> str:
+    """Ten times the layers take about ten times as long."""
+
+    def seconds(layers: int) -> float:
+        graph = cases.deep_llama(layers)
+        return product.build_library(emit(graph)) if what == "library" else solve(graph)[2]
+
+    pairs = [(seconds(32), seconds(320)) for _ in range(3)]
+    few, many = map(statistics.median, zip(*pairs, strict=True))
+    return require(many <= 12 * few, f"{few:.1f} s for 32 layers, {many:.1f} s for 320")
+
+
 def run_time(size: str) -> str:
     graph = cases.timed_llama(size)
     ours = statistics.median(
@@ -231,8 +239,10 @@ CHECKS: dict[str, tuple[Callable[[str], str], Iterable[str]]] = {
     "compile": (compile_time, ["32", "126"]),
     "solve": (solve_time, ["32"]),
     "library": (library_time, ["32"]),
+    "scaling": (scaling, ["library", "solve"]),
     "time": (run_time, RUN_SHARE),
     "bf16": (bf16_time, RUN_SHARE),
+    "memory": (memory.check, memory.CASES),
     "peers": (peer_plans, ["xla", "dtensor"]),
 }
 
@@ -243,7 +253,7 @@ def main() -> int:
         "check",
         nargs="?",
         choices=[*CHECKS, "clients"],
-        help="by default, all but peers and clients",
+        help="by default, all but peers and clients; README.md also has gpt2 and chart",
     )
     parser.add_argument("names", nargs="*", help="its cases; for clients, their folder comes first")
     arguments = parser.parse_args()

@@ -21,13 +21,22 @@ class Failure(Exception):
     pass
 
 
+def require(holds: bool, figure: str) -> str:
+    if not holds:
+        raise Failure(figure)
+    return figure
+
+
+def tool_path(tool: str) -> Path:
+    return Path(os.environ.get("STREW_BIN", "bazel-bin/tools"), tool)
+
+
 def call(tool: str, *arguments: object, timeout: float = 300) -> float:
     """Returns the whole process's wall seconds."""
-    path = Path(os.environ.get("STREW_BIN", "bazel-bin/tools"), tool)
     start = time.perf_counter()
     try:
         done = subprocess.run(
-            [path, *map(str, arguments)], capture_output=True, text=True, timeout=timeout
+            [tool_path(tool), *map(str, arguments)], capture_output=True, text=True, timeout=timeout
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Failure(str(error)) from error

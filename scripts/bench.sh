@@ -23,6 +23,11 @@ ensure_peer() {
 dev_bench() {
   local check=${1:-all}
   case $check in
+    gpt2) dev_clients python -m bench.gpt2 ;;
+    chart)
+      ensure_peer CHART_PYTHON python=3.12 matplotlib-base </dev/null
+      PYTHONPATH=$STREW_ROOT PYTHONDONTWRITEBYTECODE=1 exec "$CHART_PYTHON" -m bench.chart "${@:2}"
+      ;;
     all | compile | solve | library | time | peers)
       ensure_peer XLA_PYTHON python=3.12 jax=0.10.2 'jaxlib=0.10.2=cpu*'
       ;;&
