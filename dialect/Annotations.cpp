@@ -155,9 +155,8 @@ LogicalResult StrewDialect::verifyOperationAttribute(Operation *op, NamedAttribu
                             [&] { return op->emitOpError(); });
   }
   if (name == kLikelyAttr) {
-    auto view = dyn_cast<ViewOp>(op);
-    if (view ? view.getSizes().empty() : op->getName().getStringRef() != "scf.if")
-      return op->emitOpError() << "'" << name << "' belongs on a view with sizes, or on an scf.if";
+    if (!isa<ViewOp>(op) && op->getName().getStringRef() != "scf.if")
+      return op->emitOpError() << "'" << name << "' belongs on a strew.view or an scf.if";
     return success();
   }
   if (name == kRuleAttr)

@@ -92,7 +92,8 @@ def Strew_ExchangeOp : Strew_Op<"exchange", [
     `sources` gives each input's global shape and where it starts in the result; without it there is
     one input, of the result's shape. Elements that no source covers are unspecified. A window widens
     a rank's range [a, b) of a dimension to [a * stride, (b - 1) * stride + extent), which fetches a
-    halo. Over no axes, an exchange is a local copy.
+    halo. Over no axes, an exchange is a local copy. An origin may be `?`: the operands after the
+    result's dynamic sizes then give it, after the source's own size if that is `?` too.
 
     ```mlir
     %y = strew.exchange %a, %b over ["tp"] from <@mesh, [replicate, shard(0)]>

@@ -28,6 +28,8 @@ struct Scalars {
   OpOperand *bestValue = nullptr;
   OpOperand *bestPosition = nullptr;
   SmallVector<Value> position;
+  bool hasUnsignedValues = false;
+  bool hasUnsignedPositions = false;
 };
 
 using Policy = ArgReduction::Policy;
@@ -43,25 +45,41 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 static bool isSame(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
-/// Whether the body uses values and positions only to compare them with their like and to pick one.
-static bool onlyCompares(linalg::LinalgOp op, const Scalars &scalars) {
+/// Whether `step` orders integers as unsigned or as signed, if it orders them.
+static std::optional<bool> ordersUnsigned(Operation &step) {
+  if (auto compare = dyn_cast<arith::CmpIOp>(step))
+    return compare.getPredicate() < arith::CmpIPredicate::slt
+               ? std::nullopt
+               : std::optional(compare.getPredicate() >= arith::CmpIPredicate::ult);
+  if (isa<arith::MaxSIOp, arith::MinSIOp, arith::MaxUIOp, arith::MinUIOp>(step))
+    return isa<arith::MaxUIOp, arith::MinUIOp>(step);
+  return std::nullopt;
+}
+
+/// Whether the body uses values and positions only to compare them with their like, in one order,
+/// and to pick one. Notes that order in `scalars`.
+static bool onlyCompares(linalg::LinalgOp op, Scalars &scalars) {
   enum class Sort : uint8_t { Value, Position, Truth };
-  DenseMap<Value, Sort> sorts{{op.getMatchingBlockArgument(scalars.values), Sort::Value},
-                              {op.getMatchingBlockArgument(scalars.bestValue), Sort::Value},
+  // Probes try every pair of booleans, so the body may do anything with those.
+  Sort ofValues =
+      getElementTypeOrSelf(scalars.values->get()).isInteger(1) ? Sort::Truth : Sort::Value;
+  DenseMap<Value, Sort> sorts{{op.getMatchingBlockArgument(scalars.values), ofValues},
+                              {op.getMatchingBlockArgument(scalars.bestValue), ofValues},
                               {op.getMatchingBlockArgument(scalars.bestPosition), Sort::Position}};
   for (Value position : scalars.position)
     sorts[position] = Sort::Position;
+  bool hasSignedValues = false;
   for (Operation &step : op.getBlock()->without_terminator()) {
     if (step.getNumResults() != 1)
       return false;
     if (sorts.contains(step.getResult(0)))
       continue;
-    auto compare = dyn_cast<arith::CmpIOp>(step);
-    bool isUnsigned = compare && compare.getPredicate() >= arith::CmpIPredicate::ult;
+    std::optional<bool> isUnsigned = ordersUnsigned(step);
     bool compares = isa<arith::CmpFOp, arith::CmpIOp>(step);
-    bool picks = isa<arith::SelectOp, arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
-                     arith::MinNumFOp, arith::MaxSIOp, arith::MinSIOp>(step);
-    if (isUnsigned || !(compares || picks || isa<arith::AndIOp, arith::OrIOp>(step)) ||
+    bool picks = !compares && (isUnsigned.has_value() ||
+                               isa<arith::SelectOp, arith::MaximumFOp, arith::MinimumFOp,
+                                   arith::MaxNumFOp, arith::MinNumFOp>(step));
+    if (!(compares || picks || isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp>(step)) ||
         !llvm::all_of(step.getOperands(), [&](Value operand) { return sorts.contains(operand); }))
       return false;
     Sort sort = sorts[step.getOperands().back()];
@@ -69,8 +87,11 @@ static bool onlyCompares(linalg::LinalgOp op, const Scalars &scalars) {
         (!compares && !picks && sort != Sort::Truth))
       return false;
     sorts[step.getResult(0)] = compares ? Sort::Truth : sort;
+    hasSignedValues |= sort == Sort::Value && isUnsigned == false;
+    scalars.hasUnsignedValues |= sort == Sort::Value && isUnsigned == true;
+    scalars.hasUnsignedPositions |= sort == Sort::Position && isUnsigned == true;
   }
-  return true;
+  return !(hasSignedValues && scalars.hasUnsignedValues);
 }
 
 /// Runs the body on an element at a position after the running one's.
@@ -118,13 +139,15 @@ static std::optional<Policy> findPolicy(linalg::LinalgOp op, const Scalars &scal
     std::optional<Step> step = probe(op, scalars, value, best);
     return step && isSame(step->value, result) && step->takesPosition == takes;
   };
-  Policy policy;
-  if (gives(1, 2, 1, true) && gives(2, 1, 1, false))
+  Policy policy{.isUnsigned = scalars.hasUnsignedValues};
+  // Even a boolean has these two, as a signed number.
+  double low = policy.isUnsigned ? 0 : -1, high = low + 1;
+  if (gives(low, high, low, true) && gives(high, low, low, false))
     policy.direction = Combiner::Min;
-  else if (!gives(2, 1, 2, true) || !gives(1, 2, 2, false))
+  else if (!gives(high, low, high, true) || !gives(low, high, high, false))
     return std::nullopt;
-  policy.lastWinsTies = gives(1, 1, 1, true);
-  if (!policy.lastWinsTies && !gives(1, 1, 1, false))
+  policy.lastWinsTies = gives(low, low, low, true);
+  if (!gives(low, low, low, policy.lastWinsTies) || !gives(high, high, high, policy.lastWinsTies))
     return std::nullopt;
   if (!isa<FloatType>(getElementTypeOrSelf(scalars.values->get())))
     return policy;
@@ -177,7 +200,7 @@ static std::optional<Scalars> findScalars(linalg::LinalgOp op, unsigned loop, un
     return type.isIndex() || (type.isSignlessIntOrFloat() && type.getIntOrFloatBitWidth() >= bits &&
                               type.getIntOrFloatBitWidth() <= 64);
   };
-  if (element != getElementTypeOrSelf(scalars.bestValue->get()) || !isWide(element, 8) ||
+  if (element != getElementTypeOrSelf(scalars.bestValue->get()) || !isWide(element, 1) ||
       !position.isIntOrIndex() || !isWide(position, 32) ||
       !op.getMatchingIndexingMap(scalars.values).isPermutation() || !onlyCompares(op, scalars))
     return std::nullopt;
@@ -200,7 +223,8 @@ static bool startsPlainly(const Scalars &scalars) {
   auto position = dyn_cast_if_present<IntegerAttr>(fillOf(scalars.bestPosition));
   auto number = dyn_cast_if_present<FloatAttr>(value);
   return value && !(number && number.getValue().isNaN()) && position &&
-         !position.getValue().isStrictlyPositive();
+         (position.getValue().isZero() ||
+ (position.getValue().isNegative() && !scalars.hasUnsignedPositions));
 }
 
 std::optional<ArgReduction> matchArgReduction(linalg::LinalgOp op) {

@@ -26,6 +26,7 @@ enum class NanRule : uint8_t {
 struct ArgReduction {
   struct Policy {
     Combiner direction = Combiner::Max;
+    bool isUnsigned = false;
     bool lastWinsTies = false;
     NanRule nans = NanRule::Skipped;
     bool lastNanWins = false;

@@ -160,9 +160,7 @@ static Rule getInsertRule(tensor::InsertSliceOp op) {
       rule.factors[factor].contiguous = true;
       int64_t offset = op.getStaticOffsets()[dim];
       int64_t stride = op.getStaticStrides()[dim];
-      if (stride < 1) {
-        rule.factors[factor].kind = Kind::Whole;
-      } else if (!dropped[dim] && !llvm::is_contained(update.type.getShape(), 0)) {
+      if (stride > 0 && !dropped[dim] && !llvm::is_contained(update.type.getShape(), 0)) {
         update.dims[next].spare = factor;
         update.dims[next].offset =
             ShapedType::isDynamic(offset) || stride > 1 ? ShapedType::kDynamic : -offset;

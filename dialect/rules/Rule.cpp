@@ -112,7 +112,7 @@ std::optional<Rule> getRule(Operation *op) {
   if (auto view = dyn_cast<ViewOp>(op); view && rule && op->hasAttr(kLikelyAttr))
     for (auto [input, result] : getPossiblyKeptDims(view))
       rule->tensors.front().dims[input] =
-          rule->tensors.back().dims[result] = {rule->addFactor(view.getType().getDimSize(result))};
+          rule->tensors.back().dims[result] = {rule->addFactor(ShapedType::kDynamic)};
   return rule;
 }
 

@@ -2,6 +2,7 @@
 
 #include "dialect/rules/Sizes.h"
 
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <cstdint>
@@ -68,8 +69,9 @@ SmallVector<std::pair<int, int>> getPossiblyKeptDims(ViewOp op) {
   SmallVector<std::pair<int, int>> dims;
   for (const auto &[input, result] : getViewGroups(op)) {
     ArrayRef<int64_t> shape = op.getType().getShape().slice(result.start, result.size);
-    if (llvm::count_if(shape, ShapedType::isDynamic) > 1 &&
-        shape == op.getInput().getType().getShape().slice(input.start, input.size))
+    if (shape.size() > 1 &&
+        succeeded(verifyCompatibleShape(
+            shape, op.getInput().getType().getShape().slice(input.start, input.size))))
       for (int64_t step : llvm::seq(input.size))
         dims.emplace_back(input.start + step, result.start + step);
   }

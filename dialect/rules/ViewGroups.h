@@ -18,8 +18,8 @@ struct ViewGroup {
 /// The finest groups that can be proved, in order.
 SmallVector<ViewGroup> getViewGroups(ViewOp op);
 
-/// The dimensions, as input's and result's, of the groups that have one shape with several dynamic
-/// sizes on both sides. Only at run time can it be told whether the view changes them.
+/// The dimensions, as input's and result's, of the groups whose dynamic sizes may give both sides
+/// one shape. Only at run time can it be told whether the view changes them.
 SmallVector<std::pair<int, int>> getPossiblyKeptDims(ViewOp op);
 
 } // namespace mlir::strew

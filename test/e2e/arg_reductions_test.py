@@ -73,5 +73,45 @@ def test_one_gather_of_pairs(spelling, element, declared, size, placements, rank
     assert traffic(done) == [("all_gather", ranks, ranks * rows * 2 * word)]
 
 
+@pytest.mark.parametrize(
+    ("element", "predicate", "numbers", "init", "search"),
+    [
+        ("i1", "ugt", np.bool_, "false", np.argmax),
+        ("i1", "ult", np.bool_, "true", np.argmin),
+        ("i8", "ugt", np.uint8, 0, np.argmax),
+        ("i8", "slt", np.int8, 127, np.argmin),
+        ("i32", "ult", np.uint32, -1, np.argmin),
+        ("i64", "ugt", np.uint64, 0, np.argmax),
+    ],
+)
+def test_integers_in_either_order(element, predicate, numbers, init, search):
+    choose = f"""%i = linalg.index 1 : index
+    %j = arith.index_cast %i : index to i64
+    %better = arith.cmpi {predicate}, %a, %o0 : T
+    %same = arith.cmpi eq, %a, %o0 : T
+    %earlier = arith.cmpi ult, %j, %o1 : i64
+    %wins_tie = arith.andi %same, %earlier : i1
+    %takes = arith.ori %better, %wins_tie : i1
+    %value = arith.select %better, %a, %o0 : T
+    %place = arith.select %takes, %j, %o1 : i64
+    linalg.yield %value, %place : T, i64""".replace("T", element)
+    outs = {"%values": f"tensor<64x{element}>", "%places": "tensor<64xi64>"}
+    body = f"""%values = arith.constant dense<{init}> : !best
+    %places = arith.constant dense<0> : !y
+    """ + generic("%best, %y", "ij->i,i", {"%x": f"tensor<64x1000x{element}>"}, outs, choose)
+    results = [f"best: 64x{element}", "y: 64xi64"]
+    text = program("a = 3", [f"x: 64x1000x{element} @ shard(1)"], results, body)
+
+    rng = np.random.default_rng(0)
+    if element == "i1":
+        x = (rng.random((64, 1000)) < 0.001) ^ (init == "true")
+    else:
+        x = rng.integers(np.iinfo(numbers).min, np.iinfo(numbers).max, (64, 1000), numbers, True)
+    places = search(x, 1)
+    x = x.view(ELEMENTS[element])
+    done = check_on(SLOW_LINKS, text, [x], x[np.arange(64), places], places, tolerance=0)
+    assert traffic(done) == [("all_gather", 3, 3 * 64 * 2 * max(4, x.itemsize))]
+
+
 if __name__ == "__main__":
     main(__file__)

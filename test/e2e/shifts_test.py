@@ -122,6 +122,19 @@ def test_a_strided_update(placement):
     check_one_exchange(text, [x, u], wanted)
 
 
+@pytest.mark.parametrize("declared", ["%stride", None])
+@pytest.mark.parametrize(("start", "stride"), [(2, 3), (20, 1), (36, -3), (12, -1)])
+def test_an_update_with_any_stride_leaves_its_destination_in_place(declared, start, stride):
+    box = f"[%start, 0] [12, 3] [{declared or stride}, 1]"
+    arguments = [rows("x", 37), rows("u", 12, "replicate"), "start: index", "stride: index"]
+    body = f"%y = tensor.insert_slice %u into %x{box} : !u into !x"
+    text = program("x = 4", arguments, [rows("y", 37)], body)
+    x, u = draw(37, 3), draw(12, 3)
+    wanted = x.copy()
+    wanted[start + stride * np.arange(12)] = u
+    assert kinds(check(text, [x, u, np.int64(start), np.int64(stride)], wanted)) == []
+
+
 @pytest.mark.parametrize("size", [16, "?"])
 @pytest.mark.parametrize(("by", "sent"), [(1, 1), (7, 4), (15, 1)])
 def test_a_roll(size, by, sent):

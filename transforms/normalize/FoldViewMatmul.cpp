@@ -123,34 +123,27 @@ void foldViewMatmul(func::FuncOp function) {
   if (isPlanned.wasInterrupted())
     return;
 
-  auto mayKeepSizes = [](ViewOp view) { return !getPossiblyKeptDims(view).empty(); };
-  // The author's own regroupings are as likely to change sizes as not.
-  DenseSet<Value> regrouped;
-  function.walk([&](ViewOp view) {
-    if (mayKeepSizes(view))
-      regrouped.insert(view.getInput());
-  });
-
   IRRewriter rewriter(function.getContext());
   for (Block *block : blocks) {
     SmallVector<Operation *> rewritten = unflattenProducts(rewriter, *block);
     DenseSet<Operation *> unflattened(rewritten.begin(), rewritten.end());
     for (Operation &op : llvm::make_early_inc_range(*block)) {
       auto view = dyn_cast<ViewOp>(op);
-      if (view && view.getInput().getDefiningOp<ViewOp>()) {
+      if (auto earlier = view ? view.getInput().getDefiningOp<ViewOp>() : nullptr) {
         rewriter.setInsertionPoint(view);
         auto sizes = getMixedValues(view.getType().getShape(), view.getSizes(), rewriter);
+        auto create = earlier->hasAttr(kLikelyAttr) ? createLikelyView : createView;
         replaceKeepingAttributes(rewriter, view,
-                                 createView(rewriter, view.getLoc(), view.getInput(), sizes));
+                                 create(rewriter, view.getLoc(), view.getInput(), sizes));
       } else if (isProduct(&op)) {
         foldCopies(rewriter, &op, unflattened.contains(&op));
       }
     }
   }
   eraseDeadOps(function);
-  function.walk([&](ViewOp view) {
-    if (!regrouped.contains(view.getInput()) && mayKeepSizes(view))
-      view->setDiscardableAttr(kLikelyAttr, rewriter.getUnitAttr());
+  function.walk([](ViewOp view) {
+    if (view->hasAttr(kLikelyAttr) && getPossiblyKeptDims(view).empty())
+      view->removeDiscardableAttr(kLikelyAttr);
   });
 }
 

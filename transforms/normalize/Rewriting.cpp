@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/Elements.h"
+#include "dialect/Likely.h"
 #include "dialect/rules/Sizes.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -50,6 +51,14 @@ Value createView(OpBuilder &builder, Location loc, Value input, ArrayRef<OpFoldR
   if (!fits(input) && earlier && !earlier->hasAttr(kResultShardingsAttr))
     input = earlier.getInput();
   return fits(input) ? input : ViewOp::create(builder, loc, type, input, dynamicSizes);
+}
+
+Value createLikelyView(OpBuilder &builder, Location loc, Value input,
+                       ArrayRef<OpFoldResult> sizes) {
+  Value view = createView(builder, loc, input, sizes);
+  if (view != input && view.use_empty())
+    view.getDefiningOp()->setDiscardableAttr(kLikelyAttr, builder.getUnitAttr());
+  return view;
 }
 
 void replaceKeepingAttributes(RewriterBase &rewriter, Operation *op, Value replacement) {

@@ -23,6 +23,10 @@ std::optional<SmallVector<AffineMap>> getSimpleMaps(Operation *op);
 /// `input` reshaped to `sizes`, looking through a view that made it.
 Value createView(OpBuilder &builder, Location loc, Value input, ArrayRef<OpFoldResult> sizes);
 
+/// The same, for a view that undoes a flattening or an unflattening: merged with that, it is likely
+/// to change nothing.
+Value createLikelyView(OpBuilder &builder, Location loc, Value input, ArrayRef<OpFoldResult> sizes);
+
 /// Replaces an op that has one result, and keeps its type and its unknown attributes.
 void replaceKeepingAttributes(RewriterBase &rewriter, Operation *op, Value replacement);
 

@@ -6,7 +6,6 @@
 #include "dialect/Elements.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/Products.h"
-#include "dialect/rules/Sizes.h"
 #include "dialect/rules/Tensors.h"
 #include "dialect/rules/ViewGroups.h"
 #include "transforms/normalize/Rewriting.h"
@@ -147,12 +146,11 @@ private:
     for (auto [dim, own] : llvm::enumerate(parts)) {
       Strand &strand = strandAt(first + dim);
       // Where dynamic sizes turn out to differ, the view to the strand's sizes regroups them.
-      auto isSame = [&](int64_t a, int64_t b) {
-        return typeOf(strand.view.getInput()).getDimSize(a) ==
-                   typeOf(view.getInput()).getDimSize(b) ||
-               haveSameSize(strand.view.getInput(), a, view.getInput(), b);
+      auto mayBeSame = [&](int64_t a, int64_t b) {
+        return succeeded(verifyCompatibleDims({typeOf(strand.view.getInput()).getDimSize(a),
+                                               typeOf(view.getInput()).getDimSize(b)}));
       };
-      if (own.size() < 2 || (strand.view && !llvm::equal(strand.parts, own, isSame))) {
+      if (own.size() < 2 || (strand.view && !llvm::equal(strand.parts, own, mayBeSame))) {
         strand.isBlocked = true;
       } else if (!strand.view || view->isBeforeInBlock(strand.view)) {
         strand.view = view;
@@ -164,7 +162,7 @@ private:
   /// `value` with `sizes`. A fill or an empty tensor is made anew, so that it stays recognisable.
   Value reshape(Value value, ArrayRef<OpFoldResult> sizes, Location loc) {
     if (!isFactory(value.getDefiningOp()))
-      return createView(rewriter, loc, value, sizes);
+      return createLikelyView(rewriter, loc, value, sizes);
     Value empty = tensor::EmptyOp::create(rewriter, loc, sizes, getElementTypeOrSelf(value));
     auto fill = value.getDefiningOp<linalg::FillOp>();
     return fill ? linalg::FillOp::create(rewriter, loc, fill.value(), empty).getResult(0) : empty;
@@ -239,7 +237,7 @@ private:
     SmallVector<Value> flat;
     auto shapes = flatShapes(op);
     for (auto [result, sizes] : llvm::zip(wider->getResults(), shapes))
-      flat.push_back(createView(rewriter, op->getLoc(), result, sizes));
+      flat.push_back(createLikelyView(rewriter, op->getLoc(), result, sizes));
     rewriter.replaceOp(op, flat);
     return wider;
   }

@@ -61,6 +61,7 @@ public:
         worst(createIdentity(builder, loc, element, policy.direction)) {}
 
   SmallVector<Value> run() {
+    initValue = reorderAll(initValue);
     Findings findings = searchPiece();
     if (std::optional<Transfer> gather = getPairGather(local.rule, local.strategy)) {
       Sizes sizes{b.getIndexAttr(gather->shape.front())};
@@ -69,7 +70,7 @@ public:
       findings = searchPairs(b.createTransfer(*gather, pack(findings), sizes));
     }
     SmallVector<Value> results(2);
-    results[search.valueResult] = valueOf(findings);
+    results[search.valueResult] = reorderAll(valueOf(findings));
     results[1 - search.valueResult] = positionOf(findings);
     for (Value result : results)
       inheritAttributes(op, result.getDefiningOp());
@@ -104,6 +105,18 @@ private:
   }
   Value bitcast(Value x, Type type) {
     return x.getType() == type ? x : arith::BitcastOp::create(b, loc, type, x);
+  }
+  /// Unsigned numbers are searched as signed ones with the top bit flipped. It is its own inverse.
+  Value reorder(Value x) {
+    if (!policy.isUnsigned)
+      return x;
+    return arith::XOrIOp::create(b, loc, x, createIdentity(b, loc, element, Combiner::Max));
+  }
+  Value reorderAll(Value rows) {
+    if (!policy.isUnsigned)
+      return rows;
+    return generate(b, loc, rowSizes, element, rows,
+                    [&](ValueRange row, ValueRange) { return reorder(row[0]); });
   }
   /// The type of the element's kind that is as wide as a word.
   Type wideElement() {
@@ -160,7 +173,7 @@ private:
   Findings searchPiece() {
     auto read = [&](ValueRange arguments) -> Candidate {
       Value position = resize(linalg::IndexOp::create(b, loc, search.loop), word);
-      return {arguments[0], position,
+      return {reorder(arguments[0]), position,
               policy.nans == NanRule::Skipped ? noNan
                                               : select(isNan(arguments[0]), position, noNan)};
     };

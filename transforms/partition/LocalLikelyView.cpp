@@ -22,8 +22,9 @@ Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local) {
   Value input = local.op->getOperand(0);
   ArrayRef<TensorRule> tensors = local.rule.tensors;
   ArrayRef<Sharding> held = local.strategy.shardings;
-  auto view = [&](Value piece, const Sharding &sharding, const Sizes &sizes) -> Value {
-    RankedTensorType type = builder.localType(tensors[1].type, sharding);
+  RankedTensorType pieceType = builder.localType(tensors[1].type, held[1]);
+  auto view = [&](Value piece, RankedTensorType type, const Sharding &sharding,
+                  const Sizes &sizes) -> Value {
     auto [shape, dynamic] = decomposeMixedValues(builder.indexing().localShape(sharding, sizes));
     return castTensor(builder, loc, ViewOp::create(builder, loc, type.clone(shape), piece, dynamic),
                       type);
@@ -41,28 +42,35 @@ Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local) {
     isKept = builder.createOrFold<arith::AndIOp>(loc, agree, isKept);
   }
   if (gathered[0] == held[0])
-    return view(input, held[1], local.sizes[1]);
+    return view(input, pieceType, held[1], local.sizes[1]);
 
   // With sizes of zero while it does not run, the other branch needs no room in the workspace.
   std::array sizes{local.sizes[0], local.sizes[1]};
   Value zero = builder.create<arith::ConstantIndexOp>(loc, 0);
   for (auto [from, to] : dims)
     for (OpFoldResult *size : {&sizes[0][from], &sizes[1][to]})
-      if (auto value = dyn_cast<Value>(*size))
-        *size = arith::SelectOp::create(builder, loc, isKept, zero, value).getResult();
+      *size = arith::SelectOp::create(builder, loc, isKept, zero, builder.at(*size).materialize())
+                  .getResult();
+  auto typeAt = [&](int side) {
+    SmallVector<int64_t> shape(tensors[side].type.getShape());
+    for (auto [from, to] : dims)
+      shape[side == 0 ? from : to] = ShapedType::kDynamic;
+    return tensors[side].type.clone(shape);
+  };
 
-  auto branch = builder.create<scf::IfOp>(loc, builder.localType(tensors[1].type, held[1]), isKept,
+  auto branch = builder.create<scf::IfOp>(loc, pieceType, isKept,
                                           /*addThenBlock=*/true, /*addElseBlock=*/true);
   branch->setDiscardableAttr(kLikelyAttr, builder.getUnitAttr());
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToEnd(branch.thenBlock());
-  scf::YieldOp::create(builder, loc, view(input, held[1], local.sizes[1]));
+  scf::YieldOp::create(builder, loc, view(input, pieceType, held[1], local.sizes[1]));
   builder.setInsertionPointToEnd(branch.elseBlock());
   Redistributor pieces(builder);
-  Value whole = pieces.convert(input, tensors[0].type, held[0], gathered[0], sizes[0]);
-  whole = view(whole, gathered[1], sizes[1]);
-  scf::YieldOp::create(builder, loc,
-                       pieces.convert(whole, tensors[1].type, gathered[1], held[1], sizes[1]));
+  Value piece = castTensor(builder, loc, input, builder.localType(typeAt(0), held[0]));
+  Value whole = pieces.convert(piece, typeAt(0), held[0], gathered[0], sizes[0]);
+  whole = view(whole, builder.localType(typeAt(1), gathered[1]), gathered[1], sizes[1]);
+  piece = pieces.convert(whole, typeAt(1), gathered[1], held[1], sizes[1]);
+  scf::YieldOp::create(builder, loc, castTensor(builder, loc, piece, pieceType));
   return branch.getResult(0);
 }
 

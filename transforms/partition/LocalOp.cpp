@@ -127,10 +127,17 @@ public:
         auto clamp = [](IndexValue x, IndexValue most) {
           return maxOf(minOf(x, most), IndexValue(0));
         };
-        // How many elements of the update come before a place in the rank's piece.
+        // Under a negative stride, places count from the end of the rank's piece.
         IndexValue stride = b.at(box.strides[dim]);
+        IndexValue one(1), negated = IndexValue(0) - stride;
+        IndexValue step = maxOf(maxOf(stride, negated), one);
+        IndexValue firstPlace =
+            getConstantIntValue(box.strides[dim]) > 0
+                ? start
+                : start + clamp(negated, one) * (room - one - start - start);
+        // How many elements of the update come before a place.
         auto countBefore = [&](IndexValue place) {
-          return clamp((place - start + stride - IndexValue(1)) / stride, size);
+          return clamp((place - firstPlace + step - one) / step, size);
         };
         IndexValue first = countBefore(IndexValue(0));
         box.offsets[dim] = clamp(start + first * stride, room).materialize();
