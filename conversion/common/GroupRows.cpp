@@ -38,10 +38,7 @@ bool staysInRow(const View &write, const View &access, size_t rows) {
 bool writesStayInRows(StageOp writer, StageOp other, size_t rows) {
   return llvm::all_of(writer.getOutputs(), [&](Value output) {
     auto overlaps = [&](Value view) { return host::rootOf(view) == host::rootOf(output); };
-    WalkResult gathers = other.walk([&](host::LoadOp load) {
-      return overlaps(load.getView()) ? WalkResult::interrupt() : WalkResult::advance();
-    });
-    return !gathers.wasInterrupted() && llvm::all_of(other.getViews(), [&](Value view) {
+    return !host::loadsFrom(other, output) && llvm::all_of(other.getViews(), [&](Value view) {
       return !overlaps(view) || staysInRow(View::of(output), View::of(view), rows);
     });
   });

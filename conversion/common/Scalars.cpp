@@ -1,5 +1,7 @@
 #include "conversion/common/Scalars.h"
 
+#include "conversion/host/Ops.h"
+
 #include "mlir/Conversion/ComplexToStandard/ComplexToStandard.h"
 #include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -178,15 +180,6 @@ void callLibm(Operation *op, SymbolTable &symbols) {
   replace(op, builder.create<func::CallOp>(function, op->getOperands()).getResult(0));
 }
 
-template <typename... Ops>
-bool contains(ModuleOp module) {
-  return module
-      .walk([](Operation *op) {
-        return isa<Ops...>(op) ? WalkResult::interrupt() : WalkResult::advance();
-      })
-      .wasInterrupted();
-}
-
 /// Runs passes that most programs do not need only for those that do.
 LogicalResult expandRareOps(ModuleOp module) {
   bool hasComplex = false;
@@ -195,7 +188,7 @@ LogicalResult expandRareOps(ModuleOp module) {
   passes.enableVerifier(false);
   if (hasComplex)
     passes.addPass(createConvertComplexToStandardPass());
-  if (contains<math::IPowIOp, math::FPowIOp>(module))
+  if (host::contains<math::IPowIOp, math::FPowIOp>(module))
     passes.addPass(createConvertMathToFuncs());
   return passes.empty() ? success() : passes.run(module);
 }

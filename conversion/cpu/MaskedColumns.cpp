@@ -46,10 +46,7 @@ static bool isWhole(const View &view, const View &matrix) {
 /// The masks of the stages that read the matrix, if it is overwritten before any other use.
 static std::optional<SmallVector<Mask>> findMasks(host::KernelOp kernel, const View &matrix) {
   auto overlaps = [&](Value view) { return host::rootOf(view) == host::rootOf(matrix.base); };
-  auto gathers = [&](host::LoadOp load) {
-    return overlaps(load.getView()) ? WalkResult::interrupt() : WalkResult::advance();
-  };
-  if (kernel.walk(gathers).wasInterrupted())
+  if (host::loadsFrom(kernel, matrix.base))
     return std::nullopt;
   SmallVector<Mask> masks;
   for (StageOp stage : kernel.getOps<StageOp>()) {

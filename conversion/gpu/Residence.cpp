@@ -76,7 +76,7 @@ private:
       for (Value input : used)
         for (Value result : op->getResults())
           addEdge(input, result);
-      if (holdsLoad(op))
+      if (host::contains<host::LoadOp>(op))
         llvm::append_range(elements, op->getResults());
       return;
     }
@@ -119,7 +119,7 @@ private:
         return WalkResult::skip();
       // The host would run such a loop either way, and it may never end.
       if (onlyComputes(op))
-        return holdsLoop(op) ? WalkResult::interrupt() : WalkResult::skip();
+        return host::contains<scf::ForOp, scf::WhileOp>(op) ? WalkResult::interrupt() : WalkResult::skip();
       bool isHarmless = isa<scf::IfOp>(op) ? !passesPointers(op)
                         : isa<host::AllocOp>(op)
                             ? !unbounded.contains(op)
@@ -180,17 +180,6 @@ bool onlyComputes(Operation *op) {
     return computes ? WalkResult::advance() : WalkResult::interrupt();
   });
   return !result.wasInterrupted();
-}
-
-bool holdsLoad(Operation *op) {
-  return op->walk([](host::LoadOp) { return WalkResult::interrupt(); }).wasInterrupted();
-}
-
-bool holdsLoop(Operation *op) {
-  auto find = [](Operation *inner) {
-    return isa<scf::ForOp, scf::WhileOp>(inner) ? WalkResult::interrupt() : WalkResult::advance();
-  };
-  return op->walk(find).wasInterrupted();
 }
 
 SmallVector<Value> usedBy(Operation *op) {

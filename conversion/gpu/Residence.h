@@ -11,12 +11,6 @@ namespace mlir::strew::cuda {
 /// holds nothing else.
 bool onlyComputes(Operation *op);
 
-/// Whether `op` is a load or has one in its regions.
-bool holdsLoad(Operation *op);
-
-/// The same for loops.
-bool holdsLoop(Operation *op);
-
 /// The operands of `op`, and what its regions use from outside.
 SmallVector<Value> usedBy(Operation *op);
 

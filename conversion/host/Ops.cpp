@@ -74,6 +74,13 @@ Value rootOf(Value viewOrPointer) {
   return viewOrPointer;
 }
 
+bool loadsFrom(Operation *root, Value viewOrPointer) {
+  auto find = [buffer = rootOf(viewOrPointer)](LoadOp load) {
+    return rootOf(load.getView()) == buffer ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return root->walk(find).wasInterrupted();
+}
+
 LogicalResult ViewOp::verify() {
   if (getStaticOffset().size() != 1 || getStaticSizes().size() != getStaticStrides().size())
     return emitOpError("needs one offset, and a stride for each size");

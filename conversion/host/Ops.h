@@ -49,6 +49,18 @@ int64_t byteSize(Type element);
 /// The pointer that a view or an advanced pointer derives from.
 Value rootOf(Value viewOrPointer);
 
+/// Whether `root` is one of `Ops` or has one in its regions.
+template <typename... Ops>
+bool contains(Operation *root) {
+  auto find = [](Operation *op) {
+    return isa<Ops...>(op) ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return root->walk(find).wasInterrupted();
+}
+
+/// Whether a `strew_host.load` within `root` reads the buffer of a view or pointer.
+bool loadsFrom(Operation *root, Value viewOrPointer);
+
 /// Creates a kernel of one stage, whose body has its arguments and no ops. Outputs are accumulators
 /// if `reductions` is not zero.
 StageOp createKernel(OpBuilder &builder, Location location, ValueRange inputs, ValueRange outputs,
