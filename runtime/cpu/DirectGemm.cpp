@@ -1,5 +1,6 @@
 #include "runtime/cpu/DirectGemm.h"
 
+#include "runtime/cpu/StreamedGemm.h"
 #include "runtime/cpu/Team.h"
 
 #include <oneapi/dnnl/dnnl.hpp>
@@ -60,12 +61,16 @@ enum class Route : uint8_t { Sgemm, Primitive, Tiles };
 /// The matmul primitive is tuned for AVX-512. Without that, oneDNN's sgemm is fastest on smallish
 /// products, which it reads unpacked, unless the rhs's rows all fall in the same few cache sets.
 /// For larger ones it allocates on every call, and waits for the memory that tiles fetch ahead.
+/// With a few rows it waits too, except in its routine for just one.
 Route routeOf(const Gemm &gemm) {
   constexpr int64_t kConflictingStride = 512;
   constexpr int64_t kPackedFrom = 264;
   constexpr int64_t kLargeRhs = 1 << 17;
   const bool isTuned = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) &
                         dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
+  const bool isGemv = gemm.m == 1 && gemm.rhs.type == abi::kF32 && gemm.rhs.columnStride == 1;
+  if (!isTuned && !isGemv && streamedColumns(gemm) > 0)
+    return Route::Tiles;
   if (isTuned || gemm.lhs.type != abi::kF32 || gemm.product->hasBias)
     return Route::Primitive;
   const bool isDeep = gemm.k >= 128;

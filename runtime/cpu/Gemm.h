@@ -4,6 +4,7 @@
 #include "runtime/Descriptor.h"
 #include "runtime/Elements.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -37,6 +38,18 @@ struct Gemm {
   Matrix rhs;
   Matrix result;
   Matrix bias;
+
+  /// The product that gives at most this many rows and columns of the result, from a corner on.
+  Gemm part(int64_t top, int64_t left, int64_t rows, int64_t columns) const {
+    return {product,
+            std::min(rows, m - top),
+            std::min(columns, n - left),
+            k,
+            lhs.from(top, 0),
+            rhs.from(0, left),
+            result.from(top, left),
+            bias.from(top, left)};
+  }
 };
 
 } // namespace strew::runtime::cpu

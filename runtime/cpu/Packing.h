@@ -29,6 +29,11 @@ constexpr int64_t kLanes = kPanelWidth<Number> / 2;
 inline int64_t countOf(int64_t size, int64_t part) { return (size + part - 1) / part; }
 inline int64_t roundUp(int64_t size, int64_t part) { return countOf(size, part) * part; }
 
+/// The least multiple of `unit` that cuts `size` into as few parts as `most` does.
+inline int64_t evenPart(int64_t size, int64_t most, int64_t unit) {
+  return roundUp(countOf(size, countOf(size, most)), unit);
+}
+
 /// Whether the matrix's elements are `Number`s.
 template <typename Number>
 bool holds(const Matrix &matrix) {

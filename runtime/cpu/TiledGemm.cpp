@@ -5,6 +5,7 @@
 
 #include "runtime/Vectorized.h"
 #include "runtime/cpu/Packing.h"
+#include "runtime/cpu/StreamedGemm.h"
 
 #include <algorithm>
 #include <atomic>
@@ -21,11 +22,6 @@ constexpr int64_t kMostTileRows = 86 * kStripRows;
 constexpr int64_t kBlockColumns = 64;
 /// Where the sums need memory of their own.
 constexpr int64_t kMostSums = 512 * kMostTileRows;
-
-/// The least multiple of `unit` that cuts `size` into as few parts as `most` does.
-int64_t evenPart(int64_t size, int64_t most, int64_t unit) {
-  return roundUp(countOf(size, countOf(size, most)), unit);
-}
 
 /// The unit of the innermost loop's arithmetic.
 template <typename Number>
@@ -152,11 +148,14 @@ class Tile {
 public:
   Tile(const Gemm &gemm, std::vector<std::byte> &scratch)
       : gemm(gemm), isInPlace(sumsInPlace<Number>(gemm)),
+        isStreamed(streamedColumns(gemm) == gemm.n),
         slabDepth(gemm.k > 0 ? evenPart(gemm.k, kMostDepth, kLanes<Number>) : 0),
         // Few rows leave the time to reading the rhs, which is faster in longer runs.
         blockColumns(gemm.m > 4 * kStripRows ? kBlockColumns : kMostBlockColumns) {
-    const int64_t blockSize = roundUp(std::min(blockColumns, gemm.n), kWidth) * slabDepth;
-    const int64_t slabSize = roundUp(gemm.m, kStripRows) * slabDepth;
+    const int64_t blockSize =
+        isStreamed ? 0 : roundUp(std::min(blockColumns, gemm.n), kWidth) * slabDepth;
+    const int64_t slabSize =
+        isStreamed ? streamingRoom(gemm) : roundUp(gemm.m, kStripRows) * slabDepth;
     const int64_t sumsSize = isInPlace ? 0 : gemm.m * gemm.n;
     const size_t bytes = (2 * blockSize + slabSize + kRoomSize + sumsSize) * sizeof(Number);
     scratch.resize(std::max(scratch.size(), bytes + kLineBytes));
@@ -171,15 +170,10 @@ public:
   }
 
   void compute() {
-    if (gemm.k == 0) {
-      std::fill_n(sums, gemm.m * gemm.n, Number{});
-    } else {
-      const BlockPacker<Number> first = packerAt(0, 0);
-      first.pack(0, first.pieceCount());
-    }
-    for (int64_t start = 0; start < gemm.k; start += slabDepth)
-      for (int64_t left = 0; left < gemm.n; left += blockColumns)
-        multiplyBlock(start, left);
+    if (isStreamed || gemm.k == 0)
+      stream();
+    else
+      multiplyBlocks();
     for (int64_t row = 0; row < gemm.m && !isInPlace; ++row)
       for (int64_t left = 0; left < gemm.n; left += kRoomSize)
         finish(row, left, std::min(kRoomSize, gemm.n - left));
@@ -194,6 +188,21 @@ private:
       return {gemm.rhs, 0, 0, nextPanels, room};
     return {gemm.rhs.from(start, left), std::min(slabDepth, gemm.k - start),
             std::min(blockColumns, gemm.n - left), nextPanels, room};
+  }
+
+  void stream() {
+    for (int64_t row = 0; row < gemm.m && !(isInPlace && gemm.product->accumulates); ++row)
+      std::fill_n(sums + row * sumsStride, gemm.n, Number{});
+    if constexpr (std::is_same_v<Number, float>)
+      addStreamed(gemm, sums, sumsStride, strips);
+  }
+
+  void multiplyBlocks() {
+    const BlockPacker<Number> first = packerAt(0, 0);
+    first.pack(0, first.pieceCount());
+    for (int64_t start = 0; start < gemm.k; start += slabDepth)
+      for (int64_t left = 0; left < gemm.n; left += blockColumns)
+        multiplyBlock(start, left);
   }
 
   void multiplyBlock(int64_t start, int64_t left) {
@@ -244,6 +253,7 @@ private:
 
   const Gemm gemm;
   const bool isInPlace;
+  const bool isStreamed;
   const int64_t slabDepth;
   const int64_t blockColumns;
   Number *panels;
@@ -275,16 +285,13 @@ void TiledGemm::run(const Gemm &gemm, const Tiling &tiling, int64_t begin, int64
   for (int64_t index = begin; index < end; ++index) {
     const int64_t top = index / tiling.across * tiling.rows;
     const int64_t left = index % tiling.across * tiling.columns;
-    const Gemm part{gemm.product,
-                    std::min(tiling.rows, gemm.m - top),
-                    std::min(tiling.columns, gemm.n - left),
-                    gemm.k,
-                    gemm.lhs.from(top, 0),
-                    gemm.rhs.from(0, left),
-                    gemm.result.from(top, left),
-                    gemm.bias.from(top, left)};
-    withNumberFor(gemm.result.type,
-                  [&]<typename Number>(Number) { Tile<Number>(part, scratch).compute(); });
+    const Gemm tile = gemm.part(top, left, tiling.rows, tiling.columns);
+    const int64_t streamed = streamedColumns(tile);
+    for (const Gemm &part :
+         {tile.part(0, 0, tile.m, streamed), tile.part(0, streamed, tile.m, tile.n)})
+      if (part.n > 0)
+        withNumberFor(gemm.result.type,
+                      [&]<typename Number>(Number) { Tile<Number>(part, scratch).compute(); });
   }
 }
 

@@ -165,6 +165,33 @@ TEST(Products, SeveralTilesSlabsAndBlocks) {
   }
 }
 
+TEST(Products, FewRowsWithEitherOrderOfTheRhs) {
+  Random random(8);
+  std::vector<Case> cases;
+  for (abi::ElementType type : {abi::kF32, abi::kBF16, abi::kF16}) {
+    for (int64_t m = 1; m <= 17; ++m) {
+      for (const bool isColumnMajor : {false, true}) {
+        const int64_t n = m % 8 == 3 ? 1100 : draw(random, 16, 50);
+        const int64_t k = m % 8 == 4 ? 2100 : draw(random, 64, 90);
+        const abi::Product product{.lhs = type,
+                                   .rhs = type,
+                                   .result = m % 2 ? type : abi::kF32,
+                                   .accumulates = draw(random, 0, 2) == 0,
+                                   .hasBias = draw(random, 0, 3) == 0};
+        Case &each = cases.emplace_back(product, Shape{}, m, n, k, random);
+        each.rhs = Array(type, each.rhs.shape);
+        if (isColumnMajor)
+          each.rhs.strides = {1, k};
+        forEachIndex(each.rhs.shape,
+                     [&](const Shape &at) { each.rhs.set(at, draw(random, -7, 7)); });
+        each.rhs.set({draw(random, 0, k - 1), draw(random, 0, n - 1)}, NAN);
+      }
+    }
+  }
+  check(cases, Mode::OneThread);
+  check(cases, Mode::Team);
+}
+
 TEST(Products, ColumnsOfZerosStillMeetNanAndInfinity) {
   Random random(7);
   std::vector<Case> cases;
