@@ -44,6 +44,12 @@ Ranges ownedRanges(const Sharding &sharding, int dim, int64_t size, int64_t rank
     if (!placement.cuts(dim))
       continue;
     Cut<int64_t> cut{placement, size, placement.axis.coordinate(rank)};
+    size = cut.size();
+    // The common case needs no new list.
+    if (owned.size() == 1 && !placement.isGrouped() && size > 0) {
+      owned.front() = {owned.front().start + cut.toParent(0), size};
+      continue;
+    }
     Ranges narrower;
     auto parent = owned.begin();
     int64_t parentOffset = 0;
@@ -57,7 +63,6 @@ Ranges ownedRanges(const Sharding &sharding, int dim, int64_t size, int64_t rank
       }
     }
     owned = std::move(narrower);
-    size = cut.size();
   }
   return owned;
 }

@@ -111,7 +111,7 @@ static Cuts unsharedCuts(const Cuts &a, const Cuts &b, int64_t size) {
 Cuts unsharedCuts(const Sharding &a, const Sharding &b, ShapeRef shape) {
   Cuts unshared;
   for (int dim = 0; dim < static_cast<int>(shape.size()); ++dim)
-    if (a.cuts(dim))
+    if (a.cuts(dim) && !haveSameCuts(a, b, dim))
       for (Placement &cut : unsharedCuts(a.cutsOf(dim), b.cutsOf(dim), shape[dim]))
         unshared.push_back(std::move(cut));
   return unshared;
@@ -175,9 +175,10 @@ std::optional<Sharding> refineTowards(const Sharding &base, const Sharding &goal
                                       ShapeRef shape) {
   Sharding refined = base;
   for (int dim = 0; dim < static_cast<int>(shape.size()); ++dim) {
-    Cuts wanted = goal.cutsOf(dim);
-    if (std::ranges::none_of(wanted, [&](const Placement &p) { return contains(axes, p.axis); }))
+    auto isAdded = [&](const Placement &p) { return p.cuts(dim) && contains(axes, p.axis); };
+    if (std::ranges::none_of(goal.placements, isAdded))
       continue;
+    Cuts wanted = goal.cutsOf(dim);
     Cuts held = base.cutsOf(dim);
     std::optional<Cuts> cuts = refineEvenly(held, wanted, axes, dim, shape[dim]);
     if (!cuts)

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -48,10 +49,16 @@ bool Sharding::cuts(int dim) const {
 
 Cuts Sharding::cutsOf(int dim) const {
   Cuts cuts;
+  cuts.reserve(std::ranges::count_if(placements, [&](const Placement &p) { return p.cuts(dim); }));
   for (const Placement &placement : placements)
     if (placement.cuts(dim))
       cuts.push_back(placement);
   return cuts;
+}
+
+bool haveSameCuts(const Sharding &a, const Sharding &b, int dim) {
+  const auto cuts = std::views::filter([&](const Placement &p) { return p.cuts(dim); });
+  return std::ranges::equal(a.placements | cuts, b.placements | cuts);
 }
 
 static Axes axesOfKind(const Sharding &sharding, Placement::Kind kind) {

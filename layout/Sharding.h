@@ -70,6 +70,9 @@ struct Sharding {
   bool operator==(const Sharding &) const = default;
 };
 
+/// Compares their `cutsOf(dim)` without making them.
+bool haveSameCuts(const Sharding &a, const Sharding &b, int dim);
+
 struct ShardingHash {
   size_t operator()(const Sharding &sharding) const;
 };

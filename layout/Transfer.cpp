@@ -249,15 +249,13 @@ int64_t countedElements(const Transfer &transfer) {
   // Along a dimension that stays as it is, coordinate 0 is the busiest, so only the others vary.
   Axes involved;
   for (int dim = 0; dim < rankOf(transfer); ++dim) {
-    Cuts before = transfer.from.cutsOf(dim);
-    Cuts after = transfer.to.cutsOf(dim);
-    if (before == after && !hasWindow(transfer, dim) &&
+    if (haveSameCuts(transfer.from, transfer.to, dim) && !hasWindow(transfer, dim) &&
         std::ranges::all_of(transfer.sources, [&](const Source &source) {
           return source.origin[dim] == 0 && source.shape[dim] == transfer.shape[dim];
         }))
       continue;
-    for (const Cuts *cuts : {&before, &after})
-      for (const Placement &cut : *cuts)
+    for (const Sharding *sharding : {&transfer.from, &transfer.to})
+      for (const Placement &cut : sharding->cutsOf(dim))
         involved.push_back(cut.axis);
   }
   ExchangeCounter counter(transfer);

@@ -103,10 +103,10 @@ static std::optional<double> evenExchangeElements(Transfer transfer) {
   double kept = held;
   double sent = held * static_cast<double>(groupSize(transfer.axes));
   for (auto [dim, size] : llvm::enumerate(transfer.shape)) {
+    if (haveSameCuts(transfer.from, transfer.to, static_cast<int>(dim)))
+      continue;
     Cuts from = transfer.from.cutsOf(static_cast<int>(dim));
     Cuts to = transfer.to.cutsOf(static_cast<int>(dim));
-    if (from == to)
-      continue;
     std::optional<std::vector<Digit>> before = digitsOf(from, size);
     std::optional<std::vector<Digit>> after = digitsOf(to, size);
     if (!before || !after)
@@ -142,7 +142,7 @@ static double exchangeElements(const Transfer &transfer) {
   double copies = static_cast<double>(groupSize(transfer.axes));
   for (const Placement &cut :
        llvm::concat<const Placement>(transfer.from.placements, transfer.to.placements)) {
-    if (!cut.isShard() || transfer.from.cutsOf(cut.dim) == transfer.to.cutsOf(cut.dim))
+    if (!cut.isShard() || haveSameCuts(transfer.from, transfer.to, cut.dim))
       continue;
     involved.push_back(cut.axis);
     runs = std::max({runs, cut.groups, static_cast<int64_t>(cut.groupSizes.size())});
