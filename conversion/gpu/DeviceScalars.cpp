@@ -284,7 +284,8 @@ private:
 
   /// Whether the device says where the kernel reads or writes, or may say how long it runs.
   static bool isSteered(host::KernelOp kernel) {
-    return host::contains<scf::ForOp, scf::WhileOp>(kernel) || llvm::any_of(kernel.getOps<host::ViewOp>(), [](host::ViewOp view) {
+    return host::contains<scf::ForOp, scf::WhileOp>(kernel) ||
+           llvm::any_of(kernel.getOps<host::ViewOp>(), [](host::ViewOp view) {
              return !view.getBase().getDefiningOp<host::LocalOp>();
            });
   }

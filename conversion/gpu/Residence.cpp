@@ -119,7 +119,8 @@ private:
         return WalkResult::skip();
       // The host would run such a loop either way, and it may never end.
       if (onlyComputes(op))
-        return host::contains<scf::ForOp, scf::WhileOp>(op) ? WalkResult::interrupt() : WalkResult::skip();
+        return host::contains<scf::ForOp, scf::WhileOp>(op) ? WalkResult::interrupt()
+                                                            : WalkResult::skip();
       bool isHarmless = isa<scf::IfOp>(op) ? !passesPointers(op)
                         : isa<host::AllocOp>(op)
                             ? !unbounded.contains(op)

@@ -224,7 +224,7 @@ static bool startsPlainly(const Scalars &scalars) {
   auto number = dyn_cast_if_present<FloatAttr>(value);
   return value && !(number && number.getValue().isNaN()) && position &&
          (position.getValue().isZero() ||
- (position.getValue().isNegative() && !scalars.hasUnsignedPositions));
+          (position.getValue().isNegative() && !scalars.hasUnsignedPositions));
 }
 
 std::optional<ArgReduction> matchArgReduction(linalg::LinalgOp op) {

@@ -14,10 +14,17 @@ WHOLE = "replicate, replicate"
 
 def gradients(of_x="?x?", of_dy="?x?"):
     fx, fdy = ("?" if "?" in tokens else 24 for tokens in (of_x, of_dy))
-    b, s = (name if size == "?" else size for name, size in zip(("%b", "%s"), of_dy.split("x"), strict=True))
+    b, s = (
+        name if size == "?" else size
+        for name, size in zip(("%b", "%s"), of_dy.split("x"), strict=True)
+    )
     return program(
         "dp = 2, sp = 2",
-        [f"x: {of_x}x6xf32 @ {BY_TOKEN}", f"dy: {of_dy}x5xf32 @ {BY_TOKEN}", f"w: 6x5xf32 @ {WHOLE}"],
+        [
+            f"x: {of_x}x6xf32 @ {BY_TOKEN}",
+            f"dy: {of_dy}x5xf32 @ {BY_TOKEN}",
+            f"w: 6x5xf32 @ {WHOLE}",
+        ],
         [f"dw: 6x5xf32 @ {WHOLE}", f"dx: {of_dy}x6xf32 @ {BY_TOKEN}"],
         f"""%fx = tensor.collapse_shape %x [[0, 1], [2]] : !x into !fx
         %fdy = tensor.collapse_shape %dy [[0, 1], [2]] : !dy into !fdy
@@ -57,7 +64,9 @@ def test_sizes_that_only_one_operand_declares(declared):
     assert traffic(run((4, 6), (4, 6), declared)) == ONE_REDUCTION
 
 
-@pytest.mark.parametrize("declared", [("4x?", "?x?"), ("4x6", "?x?"), ("4x?", "?x3"), ("?x?", "8x3")])
+@pytest.mark.parametrize(
+    "declared", [("4x?", "?x?"), ("4x6", "?x?"), ("4x?", "?x3"), ("?x?", "8x3")]
+)
 def test_declared_sizes_are_regrouped_too(declared):
     run((4, 6), (8, 3), declared)
 

@@ -193,10 +193,10 @@ class Box:
         require(0 not in whole.shape)
         self.offsets: list[Size | Value] = [0] * whole.rank
         self.sizes = p.own_sizes(whole)
-        self.strides = [1] * whole.rank
+        self.strides: list[Size] = [1] * whole.rank
         self.shape = list(whole.shape)
 
-    def narrow(self, dim: int, offset: Size | Value, size: Size, stride: int = 1) -> None:
+    def narrow(self, dim: int, offset: Size | Value, size: Size, stride: Size = 1) -> None:
         self.offsets[dim], self.strides[dim] = offset, stride
         self.sizes[dim] = self.shape[dim] = size
 
@@ -214,7 +214,9 @@ class Box:
         ]
         return tuple(
             slice(start, start + size * stride, stride)
-            for start, size, stride in zip(starts, numbers(self.sizes), self.strides, strict=True)
+            for start, size, stride in zip(
+                starts, numbers(self.sizes), numbers(self.strides), strict=True
+            )
         )
 
 
@@ -237,7 +239,7 @@ def _draw_box(p: Program, x: Value) -> Box:
             dim,
             p.offset(room) if p.chance(0.3) else p.rng.choice([0, room, p.rng.randint(0, room)]),
             count,
-            stride,
+            p.amount(stride) if stride > 1 else 1,
         )
     if p.chance(0.5):
         box.shape = [size for size in box.shape if size != 1]

@@ -147,8 +147,8 @@ private:
       Strand &strand = strandAt(first + dim);
       // Where dynamic sizes turn out to differ, the view to the strand's sizes regroups them.
       auto mayBeSame = [&](int64_t a, int64_t b) {
-        return succeeded(verifyCompatibleDims({typeOf(strand.view.getInput()).getDimSize(a),
-                                               typeOf(view.getInput()).getDimSize(b)}));
+        return succeeded(verifyCompatibleDims(
+            {typeOf(strand.view.getInput()).getDimSize(a), typeOf(view.getInput()).getDimSize(b)}));
       };
       if (own.size() < 2 || (strand.view && !llvm::equal(strand.parts, own, mayBeSame))) {
         strand.isBlocked = true;

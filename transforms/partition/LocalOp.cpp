@@ -131,10 +131,9 @@ public:
         IndexValue stride = b.at(box.strides[dim]);
         IndexValue one(1), negated = IndexValue(0) - stride;
         IndexValue step = maxOf(maxOf(stride, negated), one);
-        IndexValue firstPlace =
-            getConstantIntValue(box.strides[dim]) > 0
-                ? start
-                : start + clamp(negated, one) * (room - one - start - start);
+        IndexValue firstPlace = getConstantIntValue(box.strides[dim]) > 0
+                                    ? start
+                                    : start + clamp(negated, one) * (room - one - start - start);
         // How many elements of the update come before a place.
         auto countBefore = [&](IndexValue place) {
           return clamp((place - firstPlace + step - one) / step, size);
