@@ -130,7 +130,7 @@ private:
                                 .solves = options.auto_shard != 0,
                                 .memoryLimit = textOr(options.memory_limit),
                                 .reports = &reports,
-                                .heldBytes = heldBytesOf(backend)});
+                                .heldBytes = heldBytesOn(backend.target)});
     if (failed(manager.run(*module)))
       return failure();
     for (const Report &report : reports) {

@@ -36,9 +36,14 @@ static LogicalResult lowerToLlvm(ModuleOp module, const BackendOptions &options)
                                        : cuda::convertToLibrary(module, options.chip);
 }
 
-int64_t heldBytesOnCuda(Operation *local) {
+template <auto HeldBytes>
+static int64_t withDialects(Operation *local) {
   loadDialects(*local->getContext());
-  return cuda::heldBytes(local);
+  return HeldBytes(local);
+}
+
+auto heldBytesOn(Target target) -> int64_t (*)(Operation *local) {
+  return target == Target::Cpu ? withDialects<heldBytesOnCpu> : withDialects<cuda::heldBytes>;
 }
 
 static FailureOr<std::string> toGpuText(ModuleOp module, const BackendOptions &options,

@@ -35,8 +35,8 @@ FailureOr<std::string> compileToArtifact(ModuleOp module, const BackendOptions &
 /// Compiles into this process. The result outlives `module`, which is rewritten, and its context.
 FailureOr<LoadedLibrary> compileToMemory(ModuleOp module, const BackendOptions &options);
 
-/// What a rank will really hold for a partitioned function; 0 if it cannot be compiled.
-int64_t heldBytesOnCuda(Operation *local);
+/// For `SpmdOptions`: what a rank will really hold for a partitioned function.
+auto heldBytesOn(Target target) -> int64_t (*)(Operation *local);
 
 /// The dialects and extensions that the functions above and the passes below need.
 void registerConversionDialects(DialectRegistry &registry);

@@ -111,7 +111,7 @@ void registerConversionPasses() {
   PassPipelineRegistration<SpmdPipelineOptions>(
       "strew-cpu-pipeline", "From an annotated or a local program to the LLVM dialect",
       [](OpPassManager &passes, const SpmdPipelineOptions &options) {
-        options.build(passes);
+        options.build(passes, heldBytesOnCpu);
         passes.addPass(createToCpu());
         passes.addPass(createCpuToLlvm());
       });

@@ -122,7 +122,7 @@ SpmdOptions Frontend::spmd() const {
           .solves = flags.solves,
           .memoryLimit = flags.memoryLimit,
           .noImplicitCollectives = flags.noImplicitCollectives,
-          .heldBytes = heldBytesOf(backendOptions)};
+          .heldBytes = heldBytesOn(backendOptions.target)};
 }
 
 LogicalResult Frontend::shard(ModuleOp module, const SpmdOptions &options) {

@@ -2,7 +2,6 @@
 #define STREW_DRIVER_TARGET_H
 
 #include "conversion/Backend.h"
-#include "transforms/Passes.h"
 
 #include <optional>
 
@@ -22,10 +21,6 @@ inline const char *defaultHardware(const BackendOptions &backend) {
   if (backend.target == Target::Cpu)
     return "cpu";
   return backend.chip.starts_with("sm_8") ? "a100" : "h100";
-}
-
-inline HeldBytes heldBytesOf(const BackendOptions &backend) {
-  return backend.target == Target::Cuda ? heldBytesOnCuda : nullptr;
 }
 
 } // namespace mlir::strew

@@ -17,6 +17,9 @@ void shareKernels(ModuleOp module);
 /// `--strew-to-cpu`: from the local program to a planned host program with outlined kernels.
 LogicalResult convertToCpu(ModuleOp module);
 
+/// What a rank with one thread will really hold for a local function; 0 if it cannot be compiled.
+int64_t heldBytesOnCpu(Operation *local);
+
 /// `--strew-cpu-to-llvm`: from there to the LLVM dialect.
 LogicalResult convertCpuToLlvm(ModuleOp module);
 

@@ -1,3 +1,4 @@
+#include "conversion/common/Footprint.h"
 #include "conversion/common/Library.h"
 #include "conversion/cpu/Kernels.h"
 #include "conversion/cpu/Passes.h"
@@ -13,7 +14,7 @@ static bool isBlasType(Type operands, Type result) {
 
 HostOptions cpuHostOptions() { return {.isBlasType = isBlasType}; }
 
-LogicalResult convertToCpu(ModuleOp module) {
+static LogicalResult convertToPlannedHost(ModuleOp module) {
   constexpr int64_t kCacheLine = 64;
   if (failed(convertToHost(module, cpuHostOptions())))
     return failure();
@@ -21,8 +22,21 @@ LogicalResult convertToCpu(ModuleOp module) {
   tileChains(module);
   shareKernels(module);
   planMemory(module, kCacheLine);
+  return success();
+}
+
+LogicalResult convertToCpu(ModuleOp module) {
+  if (failed(convertToPlannedHost(module)))
+    return failure();
   outlineKernels(module);
   return success();
+}
+
+int64_t heldBytesOnCpu(Operation *local) {
+  TrialModule trial(local);
+  return succeeded(trial.lower(convertToPlannedHost))
+             ? footprintOf(trial.entry(), ::strew::abi::Target::Cpu)
+             : 0;
 }
 
 static bool lowerLaunch(AbiBuilder &builder, Operation *op) {

@@ -310,7 +310,13 @@ void Chain::rewrite() {
   Location location = last.getLoc();
   auto value = [&](OpFoldResult index) { return host::toValue(builder, location, index); };
   int64_t tile = tileRows();
-  Value height = value(builder.getIndexAttr(tile)), workers = builder.create<host::WorkerCountOp>();
+  Value height = value(builder.getIndexAttr(tile));
+  Value runRows = value(run), tilesInRun = value(divideUp(builder, run, tile));
+  Value runs = builder.createOrFold<arith::DivUIOp>(value(host::productOf(builder, location, rows)),
+                                                    runRows);
+  OpFoldResult tiles = host::multiply(builder, location, runs, tilesInRun);
+  Value workers =
+      builder.create<arith::MinSIOp>(builder.create<host::WorkerCountOp>(), value(tiles));
   SmallVector<std::pair<Value, Value>> scratch;
   for (auto &[buffer, temporary] : temporaries) {
     Value bytes =
@@ -320,11 +326,7 @@ void Chain::rewrite() {
         builder.create<host::AllocOp>(builder.create<arith::MulIOp>(workers, bytes)), bytes);
   }
 
-  Value runRows = value(run), tilesInRun = value(divideUp(builder, run, tile));
-  Value runs = builder.createOrFold<arith::DivUIOp>(value(host::productOf(builder, location, rows)),
-                                                    runRows);
-  Block *body =
-      createParallel(builder, host::multiply(builder, location, runs, tilesInRun)).getBody();
+  Block *body = createParallel(builder, tiles).getBody();
   for (auto [temporary, memory] : llvm::zip_equal(llvm::make_second_range(temporaries), scratch))
     temporary.tile = builder.create<host::AdvanceOp>(
         memory.first, builder.create<arith::MulIOp>(body->getArgument(2), memory.second));

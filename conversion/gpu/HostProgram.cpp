@@ -1,20 +1,19 @@
 #include "conversion/gpu/HostProgram.h"
 
+#include "conversion/common/Footprint.h"
 #include "conversion/common/Passes.h"
 #include "conversion/gpu/Biases.h"
 #include "conversion/gpu/DeviceScalars.h"
-#include "conversion/gpu/Footprint.h"
 #include "conversion/gpu/Ops.h"
 #include "conversion/gpu/Overlap.h"
 #include "conversion/gpu/Passes.h"
 #include "conversion/gpu/Reducer.h"
+#include "conversion/gpu/Staging.h"
 #include "dialect/Dialect.h"
 #include "dialect/Limits.h"
 #include "runtime/Abi.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/IR/Diagnostics.h"
-#include "mlir/IR/OwningOpRef.h"
 
 #include <limits>
 
@@ -32,24 +31,17 @@ bool isCublasType(Type operands, Type result) {
   return result == operands && (real.isF32() || real.isF64());
 }
 
-/// A module with copies of the meshes and, last, of `function`.
-OwningOpRef<ModuleOp> isolate(Operation *function) {
-  OwningOpRef<ModuleOp> module = ModuleOp::create(function->getLoc());
-  for (MeshOp mesh : function->getParentOfType<ModuleOp>().getOps<MeshOp>())
-    module->push_back(mesh.clone());
-  module->push_back(function->clone());
-  return module;
+int64_t footprintWithStaging(host::EntryOp entry) {
+  return footprintOf(entry, ::strew::abi::Target::Cuda) + stagingBytesOf(entry);
 }
-
-host::EntryOp entryOf(ModuleOp isolated) { return *isolated.getOps<host::EntryOp>().begin(); }
 
 /// The largest buffer that overlapping may keep for longer, if the entry is to fit in `limit`.
 double allowanceWithin(host::EntryOp entry, int64_t limit) {
   for (double allowance = std::numeric_limits<double>::infinity();;) {
-    OwningOpRef<ModuleOp> trial = isolate(entry);
-    double largest = overlapCollectives(entryOf(*trial), allowance);
-    planMemory(*trial, ::strew::abi::kAlignment);
-    if (largest == 0 || footprintOf(entryOf(*trial)) <= limit)
+    TrialModule trial(entry);
+    double largest = overlapCollectives(trial.entry(), allowance);
+    planMemory(trial.module(), ::strew::abi::kAlignment);
+    if (largest == 0 || footprintWithStaging(trial.entry()) <= limit)
       return allowance;
     allowance = largest / 2;
   }
@@ -82,10 +74,8 @@ LogicalResult convertToPlannedHost(ModuleOp module) {
 }
 
 int64_t heldBytes(Operation *local) {
-  OwningOpRef<ModuleOp> module = isolate(local);
-  // What cannot be compiled is reported when it is.
-  ScopedDiagnosticHandler quiet(local->getContext(), [](Diagnostic &) { return success(); });
-  return succeeded(convertToPlannedHost(*module)) ? footprintOf(entryOf(*module)) : 0;
+  TrialModule trial(local);
+  return succeeded(trial.lower(convertToPlannedHost)) ? footprintWithStaging(trial.entry()) : 0;
 }
 
 } // namespace mlir::strew::cuda

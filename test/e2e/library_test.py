@@ -64,6 +64,15 @@ COPIES = {
       %y = strew.matmul %x, %x : ({SQUARE}, {SQUARE}) -> {SQUARE}
       return %y : {SQUARE}
     }}""",
+    "a loop that swaps": f"""func.func @main(%a: {SQUARE}, %b: {SQUARE}) -> ({SQUARE}, {SQUARE}) {{
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %three = arith.constant 3 : index
+      %r:2 = scf.for %i = %zero to %three step %one iter_args(%x = %a, %y = %b) -> ({SQUARE}, {SQUARE}) {{
+        scf.yield %y, %x : {SQUARE}, {SQUARE}
+      }}
+      return %r#0, %r#1 : {SQUARE}, {SQUARE}
+    }}""",
 }
 
 

@@ -101,6 +101,10 @@ def check_plan(folder: Path, file: str, flags: Sequence[str], is_predictable: bo
             json.loads((folder / name).read_text()) for name in ("report.json", "statistics.json")
         )
         _check_collectives(local, report["collectives"], counted["collectives"])
+        if counted["allocated_bytes"] > report["peak_bytes"]:
+            raise MismatchError(
+                f"a peak of {report['peak_bytes']} bytes is reported, and {counted['allocated_bytes']} are held"
+            )
         if report["matmul_flops"] != counted["matmul_flops"]:
             raise MismatchError(
                 f"{report['matmul_flops']} flops are reported, and {counted['matmul_flops']} counted"

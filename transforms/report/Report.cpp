@@ -58,7 +58,7 @@ public:
       report.peakBytes += share.bytes;
     if (int64_t held = model.hardware.heldBytes ? model.hardware.heldBytes(local) : 0;
         held > report.peakBytes) {
-      report.peakShares.push_back({"early gathers, copies and staging", held - report.peakBytes});
+      report.peakShares.push_back({"what the back end adds", held - report.peakBytes});
       report.peakBytes = held;
     }
     report.assumesSizes = rank.assumesSizes();

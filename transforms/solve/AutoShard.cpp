@@ -3,8 +3,7 @@
 // 1. Rounds over single axes and pairs of them find a cheap plan, ignoring memory.
 // 2. While that does not fit, the bytes at its fullest step get a rising price, and rounds go on.
 // 3. The options of all those plans and of their neighbours go to HiGHS, which chooses among them
-// for
-//    all axes together under the limit. A small graph gives it every option that there is.
+//    for all axes together under the limit. A small graph gives it every option that there is.
 //
 // A plan fits if the local program made from it does, whatever the solver's own model of memory
 // says.
@@ -75,9 +74,9 @@ struct Trial {
 class AutoSharder {
 public:
   AutoSharder(const Graph &graph, Catalog &catalog, const CostModel &model,
-              std::optional<int64_t> limit)
-      : graph(graph), catalog(catalog), model(model), limit(limit), tied(tieLayers(graph, catalog)),
-        whole(graph, catalog, model),
+              std::optional<int64_t> limit, const Hardware &reported)
+      : graph(graph), catalog(catalog), model(model), limit(limit), reported(reported),
+        tied(tieLayers(graph, catalog)), whole(graph, catalog, model),
         folded(tied.graph, catalog, model, limit ? ArrayRef(tied.lifetimes) : ArrayRef<Lifetime>()),
         pool(graph.nodes.size()) {
     for (int axis : llvm::seq(graph.mesh.axisCount()))
@@ -85,7 +84,8 @@ public:
         axes.push_back(axis);
   }
 
-  FailureOr<Solution> run() {
+  /// Gives nothing if no plan fits.
+  std::optional<Solution> run() {
     Plan propagated = propagate(graph, catalog, model);
     consider(propagated);
     Search search(tied.graph, catalog, folded, propagated);
@@ -99,7 +99,7 @@ public:
     if (!best)
       chooseExactly(search.plan(), /*minimisesPeak=*/true);
     if (!best)
-      return reportShortage();
+      return std::nullopt;
     chooseExactly(best->plan, /*minimisesPeak=*/false);
     if (tied.tiesAny && isAmple) {
       Search untied(graph, catalog, whole, best->plan);
@@ -110,21 +110,32 @@ public:
                     best->seconds > 0 ? std::clamp(1 - bound / best->seconds, 0.0, 1.0) : 0};
   }
 
+  Report reportOn(const Plan &plan, const Hardware &hardware) {
+    std::vector<Strategy> strategies = getStrategies(catalog, plan);
+    recordStrategies(graph, strategies);
+    func::FuncOp local = buildLocalFunction(graph, strategies, model).function;
+    Report report = makeReport(local, hardware);
+    local.erase();
+    return report;
+  }
+
+  InFlightDiagnostic reportShortage() {
+    Report report = reportOn(leanest->plan, reported);
+    InFlightDiagnostic error = emitError(graph.function->getLoc());
+    error << "no plan fits in " << limit.value_or(0)
+          << " bytes a rank; the least that one needs is " << report.peakBytes << " bytes ("
+          << formatBytes(report.peakBytes) << "):";
+    for (const Report::Share &share : report.peakShares)
+      error << "\n  " << formatBytes(share.bytes) << "  " << share.what;
+    return error;
+  }
+
 private:
   static Candidates only(const Plan &plan) {
     Candidates candidates(plan.size());
     for (auto [options, option] : llvm::zip(candidates, plan))
       options.push_back(option);
     return candidates;
-  }
-
-  Report reportOn(const Plan &plan) {
-    std::vector<Strategy> strategies = getStrategies(catalog, plan);
-    recordStrategies(graph, strategies);
-    func::FuncOp local = buildLocalFunction(graph, strategies, model).function;
-    Report report = makeReport(local, model.hardware);
-    local.erase();
-    return report;
   }
 
   bool fits(const Trial &trial) const { return !limit || trial.peakBytes <= *limit; }
@@ -135,7 +146,7 @@ private:
     if (!isNew)
       return trial;
     auto [problem, start] = whole.formulate(only(plan));
-    trial = {plan, problem.costOf(start), limit ? reportOn(plan).peakBytes : 0};
+    trial = {plan, problem.costOf(start), limit ? reportOn(plan, reported).peakBytes : 0};
     if (fits(trial) && (!best || trial.seconds < best->seconds))
       best = &trial;
     if (!leanest || trial.peakBytes < leanest->peakBytes)
@@ -255,21 +266,12 @@ private:
     }
   }
 
-  InFlightDiagnostic reportShortage() {
-    Report report = reportOn(leanest->plan);
-    InFlightDiagnostic error = emitError(graph.function->getLoc());
-    error << "no plan fits in " << limit.value_or(0)
-          << " bytes a rank; the least that one needs is " << report.peakBytes << " bytes ("
-          << formatBytes(report.peakBytes) << "):";
-    for (const Report::Share &share : report.peakShares)
-      error << "\n  " << formatBytes(share.bytes) << "  " << share.what;
-    return error;
-  }
-
   const Graph &graph;
   Catalog &catalog;
   const CostModel &model;
   std::optional<int64_t> limit;
+  /// Whose reports give the trials' peaks.
+  const Hardware &reported;
   TiedGraph tied;
   Formulator whole;
   Formulator folded;
@@ -290,7 +292,19 @@ private:
 
 FailureOr<Solution> autoShard(const Graph &graph, Catalog &catalog, const CostModel &model,
                               std::optional<int64_t> memoryLimit) {
-  return AutoSharder(graph, catalog, model, memoryLimit).run();
+  // Asking the back end about every trial is slow, and it seldom holds more than the tensors.
+  if (memoryLimit && model.hardware.heldBytes) {
+    Hardware tensorsAlone = model.hardware;
+    tensorsAlone.heldBytes = nullptr;
+    AutoSharder quick(graph, catalog, model, memoryLimit, tensorsAlone);
+    if (std::optional<Solution> found = quick.run();
+        found && quick.reportOn(found->plan, model.hardware).peakBytes <= *memoryLimit)
+      return *found;
+  }
+  AutoSharder sharder(graph, catalog, model, memoryLimit, model.hardware);
+  if (std::optional<Solution> found = sharder.run())
+    return *found;
+  return sharder.reportShortage();
 }
 
 } // namespace mlir::strew

@@ -1,26 +1,20 @@
-// The first rank has the largest piece of every tensor, but not always the most to stage.
+// The first rank has the largest piece of every tensor.
 
-#include "conversion/gpu/Footprint.h"
+#include "conversion/common/Footprint.h"
 
-#include "conversion/common/Library.h"
 #include "conversion/common/Signature.h"
+#include "dialect/Dialect.h"
 #include "dialect/LocalProgram.h"
 #include "layout/Ownership.h"
-#include "runtime/cuda/Schedule.h"
 #include "transforms/plan/CostModel.h"
 
-#include "mlir/IR/OwningOpRef.h"
+#include "mlir/IR/Diagnostics.h"
 #include "llvm/ADT/DenseMap.h"
 
-#include <algorithm>
-
-namespace mlir::strew::cuda {
+namespace mlir::strew {
 namespace {
 
 namespace abi = ::strew::abi;
-
-/// Scheduling a collective for more ranks than this takes too long, and a bound serves.
-constexpr int64_t kMostScheduledRanks = 256;
 
 class FirstRankSizes {
 public:
@@ -40,8 +34,8 @@ private:
     Operation *op = value.getDefiningOp();
     if (!op || op->getNumResults() != 1 || op->getNumRegions() > 0)
       return {};
-    if (isa<host::RankOp>(op))
-      return IntegerAttr::get(value.getType(), 0);
+    if (isa<host::RankOp, host::WorkerCountOp>(op))
+      return IntegerAttr::get(value.getType(), isa<host::RankOp>(op) ? 0 : 1);
     auto operands =
         llvm::map_to_vector(op->getOperands(), [&](Value operand) { return evaluate(operand); });
     // Folding may change the op that it is given.
@@ -57,19 +51,8 @@ private:
   DenseMap<Value, Attribute> known;
 };
 
-int64_t stagingOf(const abi::Collective &collective) {
-  using namespace ::strew::cuda;
-  const Transfer &transfer = collective.transfer;
-  if (groupSize(transfer.axes) > kMostScheduledRanks)
-    return stagingBound(collective, kDefaultStagingLimit);
-  int64_t most = 0;
-  for (int64_t rank : groupOf(transfer.axes, 0))
-    most = std::max(most, stagingBytes(collective, rank, kDefaultStagingLimit));
-  return most;
-}
-
-int64_t signatureBytes(host::EntryOp entry, FirstRankSizes &sizes) {
-  FailureOr<abi::Entry> described = describeEntry(entry, abi::Target::Cuda);
+int64_t signatureBytes(host::EntryOp entry, abi::Target target, FirstRankSizes &sizes) {
+  FailureOr<abi::Entry> described = describeEntry(entry, target);
   if (failed(described))
     return 0;
   int64_t bytes = 0;
@@ -99,24 +82,28 @@ int64_t bytesOf(host::ConstantOp op, const Mesh &mesh) {
 
 } // namespace
 
-int64_t footprintOf(host::EntryOp entry) {
+int64_t footprintOf(host::EntryOp entry, abi::Target target) {
   FirstRankSizes sizes;
   Mesh mesh = getMesh(entry, entry.getMeshAttr());
-  int64_t bytes = signatureBytes(entry, sizes), staging = 0;
-  DenseSet<std::tuple<Attribute, Attribute, Type>> scheduled;
+  int64_t bytes = signatureBytes(entry, target, sizes);
   entry.walk([&](Operation *op) {
     if (auto workspace = dyn_cast<host::WorkspaceOp>(op))
       bytes += sizes(workspace.getBytes());
     if (auto constant = dyn_cast<host::ConstantOp>(op))
       bytes += bytesOf(constant, mesh);
-    auto collective = dyn_cast<host::CollectiveOp>(op);
-    if (!collective)
-      return;
-    Type element = collective.getTarget().getType().getElementType();
-    if (scheduled.insert({collective.getKindAttr(), collective.getTransfer(), element}).second)
-      staging = std::max(staging, stagingOf({getTransfer(collective), toElementType(element)}));
   });
-  return bytes + staging;
+  return bytes;
 }
 
-} // namespace mlir::strew::cuda
+TrialModule::TrialModule(Operation *function) : copy(ModuleOp::create(function->getLoc())) {
+  for (MeshOp mesh : function->getParentOfType<ModuleOp>().getOps<MeshOp>())
+    copy->push_back(mesh.clone());
+  copy->push_back(function->clone());
+}
+
+LogicalResult TrialModule::lower(function_ref<LogicalResult(ModuleOp)> lowering) {
+  ScopedDiagnosticHandler quiet(copy->getContext(), [](Diagnostic &) { return success(); });
+  return lowering(*copy);
+}
+
+} // namespace mlir::strew
