@@ -180,6 +180,25 @@ void callLibm(Operation *op, SymbolTable &symbols) {
   replace(op, builder.create<func::CallOp>(function, op->getOperands()).getResult(0));
 }
 
+/// Squares and multiplies, as the function for any exponent does, but where LLVM can vectorise it.
+void expandConstantPower(math::FPowIOp op) {
+  APInt exponent;
+  if (!isa<FloatType>(op.getType()) || !matchPattern(op.getRhs(), m_ConstantInt(&exponent)))
+    return;
+  ScalarBuilder builder(op);
+  Value base = isNarrow(op.getType()) ? builder.toF32(op.getLhs()) : op.getLhs();
+  Value one = builder.create<arith::ConstantOp>(builder.getFloatAttr(base.getType(), 1));
+  Value power = one;
+  for (APInt rest = exponent.abs(); !rest.isZero(); rest.lshrInPlace(1)) {
+    if (rest[0])
+      power = builder.create<arith::MulFOp>(power, base);
+    base = builder.create<arith::MulFOp>(base, base);
+  }
+  if (exponent.isNegative())
+    power = builder.create<arith::DivFOp>(one, power);
+  replace(op, isNarrow(op.getType()) ? builder.round(power, op.getType()) : power);
+}
+
 /// Runs passes that most programs do not need only for those that do.
 LogicalResult expandRareOps(ModuleOp module) {
   bool hasComplex = false;
@@ -206,6 +225,7 @@ void guardDivisions(Operation *root) {
 }
 
 LogicalResult expandScalars(ModuleOp module) {
+  module.walk(expandConstantPower);
   if (failed(expandRareOps(module)))
     return failure();
   module.walk(computeInF32);

@@ -18,14 +18,39 @@ namespace {
 
 using Values = SmallVector<Value>;
 
+/// The op that alone takes an accumulator, and gives nothing but its next value.
+Operation *combinerOf(StageOp stage, BlockArgument accumulator) {
+  unsigned index = accumulator.getArgNumber() - stage.getAccumulators().front().getArgNumber();
+  Value yielded = stage.getBody()->back().getOperand(index);
+  Operation *combiner = yielded.getDefiningOp();
+  bool isAlone =
+      accumulator.hasOneUse() && yielded.hasOneUse() && *accumulator.user_begin() == combiner;
+  return isAlone ? combiner : nullptr;
+}
+
+/// LLVM vectorises a maximum or minimum of f16 or bf16 only if it is kept in f32, which is exact.
+void widenExtrema(StageOp stage) {
+  for (BlockArgument accumulator : stage.getAccumulators()) {
+    Operation *combiner = combinerOf(stage, accumulator);
+    if (!isa<Float16Type, BFloat16Type>(accumulator.getType()) ||
+        !isa_and_nonnull<arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp, arith::MinNumFOp>(
+            combiner))
+      continue;
+    OpBuilder builder(combiner);
+    Type wide = builder.getF32Type();
+    OpOperand &term = combiner->getOpOperand(combiner->getOperand(0) == accumulator);
+    term.set(builder.create<arith::ExtFOp>(combiner->getLoc(), wide, term.get()));
+    accumulator.setType(wide);
+    combiner->getResult(0).setType(wide);
+  }
+}
+
 /// Lets LLVM keep a sum or product of floats in the lanes of several vectors.
 void allowReordering(StageOp stage) {
   using arith::FastMathFlags;
-  for (auto [accumulator, yielded] :
-       llvm::zip(stage.getAccumulators(), stage.getBody()->back().getOperands())) {
-    Operation *combiner = yielded.getDefiningOp();
-    if (!isa_and_nonnull<arith::AddFOp, arith::MulFOp>(combiner) || !accumulator.hasOneUse() ||
-        !yielded.hasOneUse() || *accumulator.user_begin() != combiner)
+  for (BlockArgument accumulator : stage.getAccumulators()) {
+    Operation *combiner = combinerOf(stage, accumulator);
+    if (!isa_and_nonnull<arith::AddFOp, arith::MulFOp>(combiner))
       continue;
     combiner->setAttr("fastmath",
                       arith::FastMathFlagsAttr::get(
@@ -58,11 +83,8 @@ public:
     if (!parallel.empty() &&
         costInnermost(parallel.back()) + 0.5 < costInnermost(reductions.back()))
       return emitAcrossOutputs();
-    forEach(parallel, [&] {
-      Values inits = stage.getInits().empty() ? load(outputs) : Values(stage.getInits());
-      store(
-          nest(reductions, inits, [&](ValueRange accumulators) { return compute(accumulators); }));
-    });
+    widenExtrema(stage);
+    forEach(parallel, [&] { emitReduction(); });
   }
 
 private:
@@ -112,6 +134,19 @@ private:
         if (estimate(input.strides.back()) >= kFar && isOneInteger(input.strides[loop]))
           return loop;
     return std::nullopt;
+  }
+
+  void emitReduction() {
+    Values inits = stage.getInits().empty() ? load(outputs) : Values(stage.getInits());
+    for (auto [init, accumulator] : llvm::zip_equal(inits, stage.getAccumulators()))
+      if (init.getType() != accumulator.getType())
+        init = builder.create<arith::ExtFOp>(accumulator.getType(), init);
+    Values totals =
+        nest(reductions, inits, [&](ValueRange accumulators) { return compute(accumulators); });
+    for (auto [total, output] : llvm::zip_equal(totals, outputs))
+      if (total.getType() != output.element)
+        total = builder.create<arith::TruncFOp>(output.element, total);
+    store(totals);
   }
 
   /// Column sums and convolutions: the last parallel loop is innermost, and accumulates in memory.

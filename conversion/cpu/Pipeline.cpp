@@ -4,6 +4,8 @@
 #include "conversion/cpu/Passes.h"
 #include "conversion/native/Native.h"
 
+#include "mlir/IR/AttrTypeSubElements.h"
+
 namespace mlir::strew {
 
 static bool isBlasType(Type operands, Type result) {
@@ -50,6 +52,21 @@ static bool lowerLaunch(AbiBuilder &builder, Operation *op) {
   return true;
 }
 
+/// Its arithmetic is done in f32 by now. Where a bf16 is only selected or carried, LLVM would round
+/// it again, by a library call for each element.
+static void holdBf16AsIntegers(ModuleOp module) {
+  Type bits = IntegerType::get(module.getContext(), 16);
+  AttrTypeReplacer replacer;
+  replacer.addReplacement([&](BFloat16Type) { return bits; });
+  replacer.addReplacement([&](FloatAttr number) -> std::optional<Attribute> {
+    if (!number.getType().isBF16())
+      return std::nullopt;
+    return IntegerAttr::get(bits, number.getValue().bitcastToAPInt());
+  });
+  replacer.recursivelyReplaceElementsIn(module, /*replaceAttrs=*/true, /*replaceLocs=*/false,
+                                        /*replaceTypes=*/true);
+}
+
 LogicalResult convertCpuToLlvm(ModuleOp module) {
   if (module.getOps<host::EntryOp>().empty())
     return emitError(module.getLoc()) << "there is no host program: run --strew-to-cpu first";
@@ -60,7 +77,10 @@ LogicalResult convertCpuToLlvm(ModuleOp module) {
       lowerKernel(function, builder);
   if (failed(lowerEntries(module, builder, lowerLaunch)))
     return failure();
-  return lowerToLlvmDialect(module);
+  if (failed(lowerToLlvmDialect(module)))
+    return failure();
+  holdBf16AsIntegers(module);
+  return success();
 }
 
 } // namespace mlir::strew

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from harness import ELEMENTS, RunError, check, count, draw, generic, run, tensor
+from harness import ELEMENTS, RunError, call, check, count, draw, generic, run, tensor
 
 SPECIAL = [
     0.0,
@@ -72,6 +72,20 @@ def test_math_is_accurate_and_keeps_special_values(element, ulps):
             )
             same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
             assert np.all(same | (error <= ulps)), f"{name} of {x[~same & ~(error <= ulps)]}"
+
+
+@pytest.mark.parametrize(("element", "tolerance"), [("f32", 1e-6), ("f64", 1e-14), ("bf16", 4e-3)])
+def test_constant_powers(element, tolerance):
+    exponents = [0, 1, 2, 3, 13, -1, -6]
+    body = "".join(
+        f"%n{at} = arith.constant {n} : i64\n%r{at} = math.fpowi %a, %n{at} : {element}, i64\n"
+        for at, n in enumerate(exponents)
+    )
+    x = np.array([*np.linspace(-1.5, -0.75, 30), 1.25, 0, np.inf, np.nan]).astype(ELEMENTS[element])
+    with np.errstate(divide="ignore"):
+        wanted = [x.astype(float) ** n for n in exponents]
+    program = pointwise(x.shape, [element], [element] * len(exponents), body)
+    check(program, [x], *wanted, tolerance=tolerance)
 
 
 def test_narrowing_rounds_once():
@@ -172,6 +186,36 @@ def test_reductions(shape, dimensions):
         values.max(tuple(dimensions), initial=1),
         tolerance=1e-4,
     )
+
+
+@pytest.mark.parametrize("element", ["bf16", "f16"])
+@pytest.mark.parametrize(
+    ("op", "ufunc"),
+    [
+        ("maximumf", np.maximum),
+        ("minimumf", np.minimum),
+        ("maxnumf", np.fmax),
+        ("minnumf", np.fmin),
+    ],
+)
+def test_extrema_of_narrow_floats(element, op, ufunc):
+    x, y = tensor([5, 99], element), tensor([5], element)
+    program = f"""func.func @main(%x: {x}, %start: {y}) -> {y} {{
+      %r = linalg.reduce {{ arith.{op} }} ins(%x : {x}) outs(%start : {y}) dimensions = [1]
+      return %r : {y}
+    }}"""
+    values, start = draw(5, 99, element=element), draw(5, element=element)
+    values[0, 40], values[1, 98], start[2], start[3] = np.nan, -np.inf, 9, -9
+    wanted = ufunc(ufunc.reduce(values.astype(float), 1), start.astype(float))
+    check(program, [values, start], wanted, tolerance=0)
+
+
+def test_bf16_needs_no_helper_from_the_c_compiler(tmp_path):
+    body = "%r0 = arith.mulf %a, %a : bf16\n%low = arith.cmpf olt, %a, %r0 : bf16\n%r1 = arith.select %low, %a, %r0 : bf16"
+    (tmp_path / "a.mlir").write_text(pointwise([99], ["bf16"], ["bf16", "bf16"], body))
+    done = call("strew-compile", tmp_path / "a.mlir", "-o", tmp_path / "a.so")
+    assert done.returncode == 0, done.stderr
+    assert b"__truncsfbf2" not in (tmp_path / "a.so").read_bytes()
 
 
 @pytest.mark.parametrize("maps", ["ij->i,i", "ji->i,i"])
