@@ -62,11 +62,15 @@ def identity(combiner: int, whole: Array) -> Array:
     return np.broadcast_to(whole.dtype.type(combiner == _PROD), whole.shape)
 
 
-def empty_piece(piece: _native.PieceInfo, dtype: np.dtype[Any], dimensions: int) -> Array:
-    """Dense, with the piece's strides."""
+def empty_piece(
+    piece: _native.PieceInfo, dtype: np.dtype[Any], dimensions: int, room: Array | None = None
+) -> Array:
+    """Dense, with the piece's strides, in the bytes of `room` or in new ones."""
     strides = [stride * dtype.itemsize for stride in piece.strides[:dimensions]]
     shape = piece.shape[:dimensions]
-    return np.ndarray(shape, dtype, np.empty(piece.bytes, np.uint8), strides=strides)
+    return np.ndarray(
+        shape, dtype, np.empty(piece.bytes, np.uint8) if room is None else room, strides=strides
+    )
 
 
 def boxes(piece: _native.PieceInfo, dimensions: int) -> Iterator[tuple[Box, Box]]:

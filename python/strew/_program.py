@@ -145,8 +145,7 @@ class Program:
         sizes = [size for tensor in self._arguments for size in known[tensor]]
         self._context = self._context or Handle("context", "create", c.byref(self._options))
         if self._call is None or self._call.sizes != sizes:
-            ranks = self._options.rank_count
-            self._call = Call(self._context, self._handle, self._entry, ranks, sizes)
+            self._call = Call(self._context, self._handle, self._entry, self._options, sizes)
         return self._call
 
     def _run(self, given: Mapping[Tensor, Array]) -> list[Array]:
@@ -155,7 +154,7 @@ class Program:
             self._placed[tensor] = step.scatter(tensor, self._waiting[tensor])
             del self._waiting[tensor]
         buffers = self._placed | {t: step.scatter(t, array) for t, array in given.items()}
-        buffers |= {result: step.allocate(result) for result in self._results if result.alias < 0}
+        buffers |= {result: step.room_for(result) for result in self._results if result.alias < 0}
         self._failures.clear()
         try:
             step.run(list(buffers.items()))

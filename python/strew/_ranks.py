@@ -28,6 +28,13 @@ class Memory:
         self._as_parameter_ = ask(c.c_void_p(), "memory_allocate", context, rank, size)
         free = _native.runtime().strew_memory_free
         weakref.finalize(self, free, context, c.c_int64(rank), self._as_parameter_)
+        self._size = size
+
+    def as_bytes(self) -> Array:
+        """A CPU rank's buffer as an array, which keeps it alive."""
+        memory: Any = (c.c_char * self._size).from_address(self._as_parameter_.value or 0)
+        memory.owner = self
+        return np.frombuffer(memory, np.uint8)
 
 
 class Tensor:
@@ -82,12 +89,19 @@ class Call:
     """An entry at fixed sizes, with its workspace."""
 
     def __init__(
-        self, context: Handle, program: Handle, entry: int, ranks: int, sizes: Sequence[int]
+        self,
+        context: Handle,
+        program: Handle,
+        entry: int,
+        options: _native.ContextOptions,
+        sizes: Sequence[int],
     ) -> None:
         self.sizes = sizes
-        self._context, self._ranks = context, range(ranks)
+        self._context, self._ranks = context, range(options.rank_count)
+        self._is_on_cpu = not options.target
         listed = (c.c_int64 * len(sizes))(*sizes)
         self._handle = Handle("call", "create", context, program, entry, listed, len(sizes))
+        self._results: dict[Tensor, Pieces] = {}
         self._workspaces = []
         for rank in self._ranks:
             size = ask(c.c_int64(), "call_workspace_size", self._handle, rank).value
@@ -99,24 +113,36 @@ class Call:
         info = ask(_native.PieceInfo(), "call_describe_piece", *where)
         return info, _arrays.empty_piece(info, tensor.local_dtype, len(tensor.shape))
 
-    def allocate(self, tensor: Tensor) -> Pieces:
-        hosted = (self._describe(tensor, rank)[1] for rank in self._ranks)
-        return [
-            piece if tensor.on_host else Memory(self._context, rank, piece.nbytes)
-            for rank, piece in enumerate(hosted)
-        ]
+    def _allocate_piece(self, tensor: Tensor, rank: int) -> Memory | Array:
+        info, piece = self._describe(tensor, rank)
+        if tensor.on_host:
+            return piece
+        memory = Memory(self._context, rank, piece.nbytes)
+        if self._is_on_cpu and piece.size:
+            return _arrays.empty_piece(info, piece.dtype, piece.ndim, memory.as_bytes())
+        return memory
+
+    def _allocate(self, tensor: Tensor) -> Pieces:
+        """Arrays where this process can read and write the ranks' memory directly."""
+        return [self._allocate_piece(tensor, rank) for rank in self._ranks]
+
+    def room_for(self, result: Tensor) -> Pieces:
+        """The same each time, since `gather` copies from it and new pages are slow."""
+        if result not in self._results:
+            self._results[result] = self._allocate(result)
+        return self._results[result]
 
     def scatter(self, tensor: Tensor, whole: Array) -> Pieces:
-        pieces = self.allocate(tensor)
+        pieces = self._allocate(tensor)
         for rank, target in enumerate(pieces):
             info, piece = self._describe(tensor, rank)
+            if not isinstance(target, Memory):
+                piece = target
             source = _arrays.identity(tensor.combiner, whole) if info.partial_index else whole
             for local, owned in _arrays.boxes(info, whole.ndim):
                 piece[local] = source[owned]
             if isinstance(target, Memory):
                 call("memory_write", self._context, rank, target, _address(piece), piece.nbytes)
-            else:
-                target[...] = piece
         return pieces
 
     def gather(self, tensor: Tensor, pieces: Pieces) -> Array:
