@@ -8,6 +8,7 @@
 #include "conversion/common/Timeline.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -216,6 +217,17 @@ void freeAfterLastUse(const Buffer &buffer) {
   builder.create<host::FreeOp>(op.getLoc(), op);
 }
 
+/// For a size that varies within a call. A wrong bound would let the buffer overwrite others, and
+/// the bound of one in a loop that never runs may be negative.
+Value guardBound(host::AllocOp op, Value bound, ImplicitLocOpBuilder &atStart) {
+  bound = atStart.createOrFold<arith::MaxSIOp>(bound, atStart.create<arith::ConstantIndexOp>(0));
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  builder.create<cf::AssertOp>(
+      builder.create<arith::CmpIOp>(arith::CmpIPredicate::sle, op.getBytes(), bound),
+      "a tensor is larger than the room that was planned for it");
+  return bound;
+}
+
 /// Gives the first of all sizes that are computed in the same way, as those of repeated layers are.
 class SharedSizes {
 public:
@@ -268,6 +280,8 @@ void plan(host::EntryOp entry, int64_t alignment) {
       freeAfterLastUse(buffer);
       continue;
     }
+    if (bound != bytes && !hoister.exact(bytes))
+      bound = guardBound(buffer.op, bound, builder);
     buffer.bytes = shared(getAsOpFoldResult(bound));
     buffer.alignment = alignmentOf(bytes, alignment);
     buffer.guessedBytes = std::max<int64_t>(guess(bound), 1);

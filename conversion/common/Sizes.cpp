@@ -133,7 +133,9 @@ SizeHoister::Bounds SizeHoister::multiply(Bounds a, Bounds b) {
 }
 
 SizeHoister::Bounds SizeHoister::computeBounds(Value index) {
-  if (scf::ForOp loop = scf::getForInductionVarOwner(index)) {
+  // Upstream gives the loop for what it carries, too.
+  if (scf::ForOp loop = scf::getForInductionVarOwner(index);
+      loop && index == loop.getInductionVar()) {
     Value one = builder.create<arith::ConstantIndexOp>(1);
     return {bounds(loop.getLowerBound()).least,
             both<arith::SubIOp>(bounds(loop.getUpperBound()).most, one)};

@@ -1,5 +1,6 @@
 #include "dialect/rules/ViewGroups.h"
 
+#include "dialect/Likely.h"
 #include "dialect/rules/Sizes.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -25,7 +26,9 @@ static std::optional<std::pair<int64_t, int64_t>> matchEnd(ViewOp op, const View
   };
   int64_t a = sizeAt(op.getInput().getType(), rest.input, 0);
   int64_t b = sizeAt(op.getType(), rest.result, 0);
-  if ((a == 1) != (b == 1))
+  bool mayBothBeOne = op->hasAttr(kLikelyAttr) && rest.input.size == rest.result.size &&
+                      ShapedType::isDynamicShape({a, b});
+  if ((a == 1) != (b == 1) && !mayBothBeOne)
     return a == 1 ? std::pair(1, 0) : std::pair(0, 1);
   if (rest.input.size == 0 || rest.result.size == 0)
     return std::nullopt;

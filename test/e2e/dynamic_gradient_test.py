@@ -64,6 +64,14 @@ def test_sizes_that_only_one_operand_declares(declared):
     assert traffic(run((4, 6), (4, 6), declared)) == ONE_REDUCTION
 
 
+@pytest.mark.parametrize(("sizes", "one"), [((1, 24), "1x?"), ((1, 24), "1x24"), ((24, 1), "?x1")])
+def test_a_size_of_one_that_only_one_operand_declares(sizes, one):
+    for declared in permutations([one, "?x?"]):
+        assert traffic(run(sizes, sizes, declared)) == ONE_REDUCTION
+    run(sizes, (4, 6), (one, "?x?"))
+    run((4, 6), sizes, ("?x?", one))
+
+
 @pytest.mark.parametrize(
     "declared", [("4x?", "?x?"), ("4x6", "?x?"), ("4x?", "?x3"), ("?x?", "8x3")]
 )

@@ -142,6 +142,15 @@ def test_a_slice_of_the_sharded_dimension_is_one_exchange(start, count, stride):
     assert kinds(check_plans(text, [x], x[start::stride, 1:3][:count])) == ["exchange"]
 
 
+@pytest.mark.parametrize("placement", ["shard(0)", "shard(1)", "partial(sum)"])
+@pytest.mark.parametrize("stride", ["-1", "%stride"])
+def test_a_flip(placement, stride):
+    body = f"%y = tensor.extract_slice %x[3, 0] [4, 6] [{stride}, 1] : !x to !y"
+    text = program("x = 2", [f"x: 4x6xf32 @ {placement}", "stride: index"], ["y: 4x6xf32"], body)
+    x = draw(4, 6)
+    check_plans(text, [x, np.int64(-1)], x[::-1])
+
+
 class TestHalos:
     ROW = 2 * 32 * 4
 

@@ -212,11 +212,10 @@ class Box:
             int(next(given)) if isinstance(offset, Value) else number(offset)
             for offset in self.offsets
         ]
+        steps = zip(starts, numbers(self.sizes), numbers(self.strides), strict=True)
         return tuple(
-            slice(start, start + size * stride, stride)
-            for start, size, stride in zip(
-                starts, numbers(self.sizes), numbers(self.strides), strict=True
-            )
+            slice(start, end if (end := start + size * stride) >= 0 else None, stride)
+            for start, size, stride in steps
         )
 
 
@@ -235,6 +234,10 @@ def _draw_box(p: Program, x: Value) -> Box:
         if fitting and p.chance(0.2):
             count, stride = p.rng.choice(fitting), 1
             room = min(size - count.size, size - 1)
+        if number(count) > 0 and p.chance(0.12):
+            count = size if p.chance(0.5) and stride == 1 and x.shape[dim] == size else count
+            box.narrow(dim, size - 1, count, p.amount(-stride))
+            continue
         box.narrow(
             dim,
             p.offset(room) if p.chance(0.3) else p.rng.choice([0, room, p.rng.randint(0, room)]),

@@ -305,7 +305,7 @@ class Program:
         """This number, which now and then is known only at run time."""
         if not self.setting.has_dynamic_sizes or self.chance(0.8):
             return size
-        given = self.scalar_argument(size)
+        given = self.scalar_argument(abs(size))
         self.inputs[given] = np.asarray(size)
         return Dynamic(size, given.name)
 

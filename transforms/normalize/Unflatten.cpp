@@ -15,6 +15,7 @@
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -24,16 +25,60 @@ namespace mlir::strew {
 
 namespace {
 
+/// The view that made a dimension, if any, and the dimensions of its input that it was made of.
+struct Origin {
+  ViewOp view;
+  ::strew::Range parts;
+
+  ArrayRef<int64_t> inputShape() const { return ViewOp(view).getInput().getType().getShape(); }
+
+  /// Whether the parts may have these sizes, with the dimensions of size 1 next to them if need be.
+  /// Where dynamic sizes turn out to differ, the view to the strand's sizes regroups them.
+  bool mayBe(ArrayRef<int64_t> sizes) const {
+    if (!view || parts.size == 0)
+      return false;
+    auto count = static_cast<int64_t>(sizes.size());
+    auto areOnes = [](ArrayRef<int64_t> extra) {
+      return llvm::count(extra, 1) == std::ssize(extra);
+    };
+    for (int64_t start = std::max<int64_t>(parts.end() - count, 0);
+         start <= parts.start && start + count <= std::ssize(inputShape()); ++start) {
+      ArrayRef<int64_t> own = inputShape().slice(start, count);
+      if (areOnes(own.take_front(parts.start - start)) &&
+          areOnes(own.drop_front(parts.end() - start)) &&
+          succeeded(verifyCompatibleShape(own, sizes)))
+        return true;
+    }
+    return false;
+  }
+};
+
 /// What is known of a set of dimensions that loops tie together.
 struct Strand {
-  /// The first view that made one of them by flattening, and the dimensions it flattened.
-  ViewOp view;
-  SmallVector<int64_t> parts;
+  SmallVector<Origin> origins;
+  /// The first of those with the most parts.
+  Origin model;
   bool isBlocked = false;
   bool meetsProduct = false;
   Operation *firstOp = nullptr;
+  bool unflattens = false;
 
-  bool unflattens() const { return view && meetsProduct && !isBlocked; }
+  void add(const Origin &origin) {
+    origins.push_back(origin);
+    if (origin.parts.size > model.parts.size ||
+        (model.view && origin.parts.size == model.parts.size &&
+         origin.view->isBeforeInBlock(model.view)))
+      model = origin;
+  }
+
+  void decide() {
+    if (isBlocked || !meetsProduct || model.parts.size < 2)
+      return;
+    ArrayRef<int64_t> sizes = model.inputShape().slice(model.parts.start, model.parts.size);
+    unflattens =
+        llvm::all_of(origins, [&](const Origin &origin) { return origin.mayBe(sizes); }) &&
+        (ShapedType::isStaticShape(model.inputShape()) || model.view->isBeforeInBlock(firstOp));
+  }
 };
 
 /// Unflattens the strands of one block that come from views alone and pass through a product.
@@ -54,8 +99,7 @@ public:
     for (auto [value, first] : firstDims)
       describeValue(value, first);
     for (Strand &strand : strands)
-      if (strand.unflattens() && !strand.view.getInput().getType().hasStaticShape())
-        strand.isBlocked = !strand.view->isBeforeInBlock(strand.firstOp);
+      strand.decide();
     SmallVector<Operation *> products;
     for (const Nest &nest : nests)
       if (Operation *wider = unflatten(nest); wider && isProduct(wider))
@@ -136,27 +180,13 @@ private:
       forEachAnnotatedDim(use, rank, [&](int64_t dim) { strandAt(first + dim).isBlocked = true; });
     if (nested.contains(value.getDefiningOp()))
       return;
-    SmallVector<SmallVector<int64_t>> parts(rank);
-    auto view = value.getDefiningOp<ViewOp>();
-    if (view && view->getBlock() == &block)
+    SmallVector<Origin> origins(rank);
+    if (auto view = value.getDefiningOp<ViewOp>(); view && view->getBlock() == &block)
       for (const ViewGroup &group : getViewGroups(view))
         if (group.result.size == 1)
-          parts[group.result.start] =
-              llvm::to_vector(llvm::seq(group.input.start, group.input.end()));
-    for (auto [dim, own] : llvm::enumerate(parts)) {
-      Strand &strand = strandAt(first + dim);
-      // Where dynamic sizes turn out to differ, the view to the strand's sizes regroups them.
-      auto mayBeSame = [&](int64_t a, int64_t b) {
-        return succeeded(verifyCompatibleDims(
-            {typeOf(strand.view.getInput()).getDimSize(a), typeOf(view.getInput()).getDimSize(b)}));
-      };
-      if (own.size() < 2 || (strand.view && !llvm::equal(strand.parts, own, mayBeSame))) {
-        strand.isBlocked = true;
-      } else if (!strand.view || view->isBeforeInBlock(strand.view)) {
-        strand.view = view;
-        strand.parts = own;
-      }
-    }
+          origins[group.result.start] = {view, group.input};
+    for (auto [dim, origin] : llvm::enumerate(origins))
+      strandAt(first + dim).add(origin);
   }
 
   /// `value` with `sizes`. A fill or an empty tensor is made anew, so that it stays recognisable.
@@ -175,7 +205,7 @@ private:
     SmallVector<unsigned> starts{0};
     for (unsigned loop : llvm::seq(nest.maps.front().getNumDims())) {
       const Strand &strand = strandAt(nest.firstLoop + loop);
-      starts.push_back(starts.back() + (strand.unflattens() ? strand.parts.size() : 1));
+      starts.push_back(starts.back() + (strand.unflattens ? strand.model.parts.size : 1));
     }
     if (starts.back() == starts.size() - 1 || starts.back() > kMostLoops)
       return nullptr;
@@ -197,9 +227,9 @@ private:
         for (unsigned wider : llvm::seq(starts[position], starts[position + 1]))
           exprs.push_back(rewriter.getAffineDimExpr(wider));
         Strand &strand = strandAt(nest.firstLoop + position);
-        if (strand.unflattens())
-          for (int64_t part : strand.parts)
-            sizes.push_back(tensor::getMixedSize(rewriter, loc, strand.view.getInput(), part));
+        if (auto [view, parts] = strand.model; strand.unflattens)
+          for (int64_t part : llvm::seq(parts.start, parts.end()))
+            sizes.push_back(tensor::getMixedSize(rewriter, loc, view.getInput(), part));
         else if (index < op->getNumOperands())
           sizes.push_back(tensor::getMixedSize(rewriter, loc, op->getOperand(index), dim));
         else

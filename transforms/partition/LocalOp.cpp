@@ -242,7 +242,7 @@ private:
 
   Value slice(Value input, const Box &box, ArrayRef<OpFoldResult> kept) {
     RankedTensorType type = typeWith(input, kept);
-    if (type == input.getType() && type.hasStaticShape())
+    if (type == input.getType() && type.hasStaticShape() && areAllConstantIntValue(box.strides, 1))
       return input;
     // MLIR refuses even an empty slice of a dimension that is known to be empty.
     if (llvm::is_contained(type.getShape(), 0))
