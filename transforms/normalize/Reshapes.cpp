@@ -174,6 +174,13 @@ static SmallVector<OpFoldResult> getHalfwaySizes(RewriterBase &rewriter, ViewOp 
 void splitViews(RewriterBase &rewriter, func::FuncOp function) {
   bool hasSizes = false;
   DenseMap<std::tuple<Block *, Value, Type>, Value> halves;
+  // An earlier view of the same input, in this block or one around it, or else a place for one.
+  auto earlierView = [&](ViewOp op, Type type) -> Value & {
+    for (Operation *inner = op; inner != function; inner = inner->getParentOp())
+      if (auto found = halves.find({inner->getBlock(), op.getInput(), type}); found != halves.end())
+        return found->second;
+    return halves[{op->getBlock(), op.getInput(), type}];
+  };
   function.walk([&](ViewOp op) {
     if (op->hasAttr(kResultShardingsAttr) || isa<linalg::LinalgOp>(op->getParentOp()))
       return;
@@ -183,7 +190,7 @@ void splitViews(RewriterBase &rewriter, func::FuncOp function) {
     if (std::cmp_equal(shape.size(), op.getInput().getType().getRank())) {
       // The program may have the halfway view itself, and twins would be planned apart.
       if (op.getType().hasStaticShape() && op->getAttrs().empty()) {
-        Value &twin = halves[{op->getBlock(), op.getInput(), op.getType()}];
+        Value &twin = earlierView(op, op.getType());
         if (twin)
           rewriter.replaceOp(op, twin);
         else
@@ -192,7 +199,7 @@ void splitViews(RewriterBase &rewriter, func::FuncOp function) {
       return;
     }
     Type type = op.getType().clone(shape);
-    Value &half = halves[{op->getBlock(), op.getInput(), type}];
+    Value &half = earlierView(op, type);
     if (!half)
       half = ViewOp::create(rewriter, op.getLoc(), type, op.getInput(), sizes);
     op.getInputMutable().assign(half);
