@@ -104,7 +104,8 @@ void makeLocals(KernelOp kernel) {
   OpBuilder builder = OpBuilder::atBlockBegin(kernel.getBody());
   for (Value buffer : written) {
     auto alloc = buffer.getDefiningOp<host::AllocOp>();
-    if (!alloc || !holdsOneElementPerRow(alloc, kernel))
+    // One from outside a loop may carry a value to the next iteration.
+    if (!alloc || alloc->getBlock() != kernel->getBlock() || !holdsOneElementPerRow(alloc, kernel))
       continue;
     Value local;
     for (Operation *user : llvm::make_early_inc_range(alloc->getUsers())) {

@@ -2,6 +2,7 @@
 #include "conversion/common/Passes.h"
 #include "conversion/common/Strides.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -14,6 +15,22 @@ namespace mlir::strew {
 using host::View;
 
 namespace {
+
+/// Each view of a kernel that was cut into parts has its own ops for its offset.
+bool areComputedAlike(OpFoldResult a, OpFoldResult b, int depth = 0) {
+  constexpr int kDeepest = 8;
+  if (areEqual(a, b))
+    return true;
+  auto arithmeticOf = [](OpFoldResult index) {
+    Operation *op = isa<Value>(index) ? cast<Value>(index).getDefiningOp() : nullptr;
+    return isa_and_nonnull<arith::AddIOp, arith::MulIOp>(op) ? op : nullptr;
+  };
+  Operation *x = arithmeticOf(a), *y = arithmeticOf(b);
+  return x && y && x->getName() == y->getName() && depth < kDeepest &&
+         llvm::equal(
+             x->getOperands(), y->getOperands(),
+             [&](Value left, Value right) { return areComputedAlike(left, right, depth + 1); });
+}
 
 /// A copy of a kernel in a function that is in no module yet.
 class Outlined {
@@ -31,6 +48,7 @@ public:
     inside.create<func::ReturnOp>(location);
     function->setType(inside.getFunctionType(body->getArgumentTypes(), {}));
     function->setPrivate();
+    markOverlaps(kernel);
   }
 
   std::string text() { return structureOf(*function); }
@@ -39,6 +57,19 @@ public:
   SmallVector<Value> arguments;
 
 private:
+  void markOverlaps(host::KernelOp kernel) {
+    DenseSet<Value> written;
+    for (host::StageOp stage : kernel.getOps<host::StageOp>())
+      for (Value output : stage.getOutputs())
+        written.insert(View::of(output).base);
+    for (const auto &[view, pointer] : pointers) {
+      auto sharesBase = [&](const auto &other) { return other.first.base == view.base; };
+      if (written.contains(view.base) && llvm::count_if(pointers, sharesBase) > 1)
+        function->setArgAttr(cast<BlockArgument>(pointer).getArgNumber(), kOverlapsAttr,
+                             inside.getUnitAttr());
+    }
+  }
+
   Value addArgument(Value value) {
     arguments.push_back(value);
     return body->addArgument(value.getType(), location);
@@ -69,7 +100,7 @@ private:
   Value passPointer(const View &view) {
     for (const auto &[known, pointer] : pointers)
       if (known.base == view.base && known.element == view.element &&
-          areEqual(known.offset, view.offset))
+          areComputedAlike(known.offset, view.offset))
         return pointer;
     Value start = view.base;
     if (!isZeroInteger(view.offset)) {

@@ -41,6 +41,9 @@ void planMemory(ModuleOp module, int64_t alignment);
 /// alias in what is written. Its body has constants, views of offset 0, and the kernel.
 void outlineKernels(ModuleOp module);
 
+/// On a pointer that an outlined kernel takes: another leads into the same buffer, which it writes.
+inline constexpr StringLiteral kOverlapsAttr = "strew_host.overlaps";
+
 /// Equal for functions that differ only in name and locations.
 std::string structureOf(Operation *function);
 

@@ -78,6 +78,8 @@ private:
   double compute(Operation *op) {
     if (isa<host::RankOp, host::WorkerCountOp>(op))
       return isa<host::WorkerCountOp>(op);
+    if (auto select = dyn_cast<arith::SelectOp>(op))
+      return std::max((*this)(select.getTrueValue()), (*this)(select.getFalseValue()));
     if (op->getNumOperands() != 2)
       return kGuessedSize;
     double a = (*this)(op->getOperand(0)), b = (*this)(op->getOperand(1));
@@ -217,15 +219,26 @@ void freeAfterLastUse(const Buffer &buffer) {
   builder.create<host::FreeOp>(op.getLoc(), op);
 }
 
-/// For a size that varies within a call. A wrong bound would let the buffer overwrite others, and
-/// the bound of one in a loop that never runs may be negative.
-Value guardBound(host::AllocOp op, Value bound, ImplicitLocOpBuilder &atStart) {
-  bound = atStart.createOrFold<arith::MaxSIOp>(bound, atStart.create<arith::ConstantIndexOp>(0));
-  ImplicitLocOpBuilder builder(op.getLoc(), op);
-  builder.create<cf::AssertOp>(
-      builder.create<arith::CmpIOp>(arith::CmpIPredicate::sle, op.getBytes(), bound),
-      "a tensor is larger than the room that was planned for it");
-  return bound;
+/// The most bytes that a buffer can need, known before the call; null if there is no such number.
+Value roomFor(host::AllocOp op, SizeHoister &hoister, ImplicitLocOpBuilder &atStart) {
+  Value room = hoister.upperBound(op.getBytes());
+  if (!room)
+    return {};
+  // Code that does not run may have any size, a negative one included.
+  Value zero = atStart.create<arith::ConstantIndexOp>(0);
+  room = atStart.createOrFold<arith::MaxSIOp>(room, zero);
+  for (Operation *inner = op; inner && !getConstantIntValue(room); inner = inner->getParentOp())
+    if (auto branch = dyn_cast_if_present<scf::IfOp>(inner->getParentOp()))
+      if (Value condition = hoister.exact(branch.getCondition()))
+        room = inner->getBlock() == branch.thenBlock()
+                   ? atStart.create<arith::SelectOp>(condition, room, zero)
+                   : atStart.create<arith::SelectOp>(condition, zero, room);
+  // A wrong bound would let the buffer overwrite others.
+  if (ImplicitLocOpBuilder here(op.getLoc(), op); !hoister.exact(op.getBytes()))
+    here.create<cf::AssertOp>(
+        here.create<arith::CmpIOp>(arith::CmpIPredicate::sle, op.getBytes(), room),
+        "a tensor is larger than the room that was planned for it");
+  return room;
 }
 
 /// Gives the first of all sizes that are computed in the same way, as those of repeated layers are.
@@ -275,13 +288,11 @@ void plan(host::EntryOp entry, int64_t alignment) {
   SmallVector<Buffer *> planned;
   for (Buffer &buffer : buffers) {
     Value bytes = buffer.op.getBytes();
-    Value bound = getConstantIntValue(bytes) ? bytes : hoister.upperBound(bytes);
+    Value bound = getConstantIntValue(bytes) >= 0 ? bytes : roomFor(buffer.op, hoister, builder);
     if (!bound) {
       freeAfterLastUse(buffer);
       continue;
     }
-    if (bound != bytes && !hoister.exact(bytes))
-      bound = guardBound(buffer.op, bound, builder);
     buffer.bytes = shared(getAsOpFoldResult(bound));
     buffer.alignment = alignmentOf(bytes, alignment);
     buffer.guessedBytes = std::max<int64_t>(guess(bound), 1);

@@ -274,7 +274,8 @@ void emitLoops(host::KernelOp kernel, AbiBuilder &builder) {
 
 void addHostAndStatus(func::FuncOp function, AbiBuilder &builder) {
   for (BlockArgument argument : function.getArguments())
-    if (host::isPointer(argument.getType()))
+    if (host::isPointer(argument.getType()) &&
+        !function.removeArgAttr(argument.getArgNumber(), kOverlapsAttr))
       function.setArgAttr(argument.getArgNumber(), LLVM::LLVMDialect::getNoAliasAttrName(),
                           builder.getUnitAttr());
   (void)function.insertArgument(0, host::pointerType(function.getContext()), {}, function.getLoc());

@@ -97,7 +97,8 @@ private:
 
   /// The members that use a buffer, if all its users could be members.
   std::optional<SmallVector<Operation *>> usersOf(Value buffer) {
-    if (!buffer.getDefiningOp<host::AllocOp>())
+    // One from outside a loop may carry a value to the next iteration.
+    if (!buffer.getDefiningOp<host::AllocOp>() || buffer.getParentBlock() != last->getBlock())
       return std::nullopt;
     SmallVector<Operation *> users;
     for (Operation *view : buffer.getUsers()) {

@@ -72,12 +72,13 @@ void lowerPrologue(gpu::GPUFuncOp function, const StageCode &code) {
 
 /// Lets LLVM load through the read-only cache, and keep what it loaded across barriers. It must not
 /// do that for what other threads write.
-void markInputs(gpu::GPUFuncOp function, ArrayRef<host::StageOp> stages) {
+void markInputs(func::FuncOp outlined, ArrayRef<host::StageOp> stages, gpu::GPUFuncOp function) {
   DenseSet<Value> written;
   for (host::StageOp stage : stages)
     written.insert_range(llvm::map_range(stage.getOutputs(), host::rootOf));
-  for (BlockArgument argument : function.getArguments())
-    if (host::isPointer(argument.getType()) && !written.contains(argument))
+  for (BlockArgument argument : outlined.getArguments())
+    if (host::isPointer(argument.getType()) && !written.contains(argument) &&
+        !outlined.getArgAttr(argument.getArgNumber(), kOverlapsAttr))
       for (StringRef name :
            {LLVM::LLVMDialect::getNoAliasAttrName(), LLVM::LLVMDialect::getReadonlyAttrName()})
         function.setArgAttr(argument.getArgNumber(), name, UnitAttr::get(function.getContext()));
@@ -113,6 +114,7 @@ private:
     gpu::GPUFuncOp function =
         createKernel(kernels, outlined.getLoc(), (kind + "_" + Twine(count++)).str(),
                      outlined.getArgumentTypes());
+    markInputs(outlined, stages, function);
 
     // The block itself moves, since what is known of its arguments goes by their identity.
     Operation *terminator = function.front().getTerminator();
@@ -123,7 +125,6 @@ private:
 
     KernelBuilder builder(function);
     KernelState state{builder, divisibility};
-    markInputs(function, stages);
     Value grid = isPointwise ? buildPointwiseKernel(state, stages.front())
                  : isScatter ? buildScatterKernel(state, stages.front())
                              : buildRowKernel(state, kernel);

@@ -100,6 +100,25 @@ def test_for_swaps_and_keeps_its_start(steps):
     assert done.statistics["matmul_flops"] == steps * 128
 
 
+@pytest.mark.parametrize(
+    ("counter", "start", "end", "step"),
+    [("i8", -100, 100, 20), ("i8", 100, -100, 20), ("i32", -(2**30), 2**30, 2**29)],
+)
+def test_bounds_too_far_apart_for_their_type(counter, start, end, step):
+    program = f"""func.func @main(%x: {T}) -> {T} {{
+      %start = arith.constant {start} : {counter}
+      %end = arith.constant {end} : {counter}
+      %step = arith.constant {step} : {counter}
+      %y = scf.for %i = %start to %end step %step iter_args(%sum = %x) -> {T} : {counter} {{
+        {binary("%next", "add", "%sum", "%x")}
+        scf.yield %next : {T}
+      }}
+      return %y : {T}
+    }}"""
+    x = draw(4, 4)
+    check(program, [x], x * (1 + len(range(start, end, step))))
+
+
 def test_scan_writes_rows_into_the_result():
     program = f"""func.func @main(%x: {T}) -> {T} {{ {CONSTANTS}
       %c4 = arith.constant 4 : index

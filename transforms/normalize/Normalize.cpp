@@ -10,7 +10,9 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "llvm/ADT/STLExtras.h"
@@ -22,6 +24,26 @@
 namespace mlir::strew {
 
 namespace {
+
+/// Upstream's patterns take a loop for empty if the distance between its bounds overflows.
+void widenCounter(scf::ForOp loop) {
+  APInt lower, upper;
+  if (!matchPattern(loop.getLowerBound(), m_ConstantInt(&lower)) ||
+      !matchPattern(loop.getUpperBound(), m_ConstantInt(&upper)) ||
+      upper.sgt(lower) == (upper - lower).isStrictlyPositive())
+    return;
+  OpBuilder builder(loop);
+  Value counter = loop.getInductionVar();
+  Type narrow = counter.getType(), wide = builder.getI64Type();
+  if (lower.getBitWidth() >= wide.getIntOrFloatBitWidth())
+    return;
+  for (OpOperand &bound : loop->getOpOperands().take_front(loop.getNumControlOperands()))
+    bound.set(builder.createOrFold<arith::ExtSIOp>(loop.getLoc(), wide, bound.get()));
+  counter.setType(wide);
+  builder.setInsertionPointToStart(loop.getBody());
+  auto truncated = builder.create<arith::TruncIOp>(loop.getLoc(), narrow, counter);
+  counter.replaceAllUsesExcept(truncated, truncated);
+}
 
 /// Rewrites each op, and then each op that a rewrite made, until none changes.
 class Normalizer : RewriterBase::Listener {
@@ -38,6 +60,7 @@ public:
         rewrite(queue.front());
     // Last, since reshapes read their sizes from constants.
     function.walk([&](Operation *op) { normalizeUniform(rewriter, op); });
+    function.walk(widenCounter);
     eraseDeadOps(function);
     splitViews(rewriter, function);
   }
