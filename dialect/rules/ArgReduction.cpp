@@ -94,9 +94,9 @@ static bool onlyCompares(linalg::LinalgOp op, Scalars &scalars) {
   return !(hasSignedValues && scalars.hasUnsignedValues);
 }
 
-/// Runs the body on an element at a position after the running one's.
+/// Runs the body on an element that lies `distance` after the running one.
 static std::optional<Step> probe(linalg::LinalgOp op, const Scalars &scalars, double value,
-                                 double best) {
+                                 double best, int distance) {
   Builder builder(op.getContext());
   DenseMap<Value, Attribute> known;
   auto bind = [&](Value scalar, double number) {
@@ -109,7 +109,7 @@ static std::optional<Step> probe(linalg::LinalgOp op, const Scalars &scalars, do
   bind(op.getMatchingBlockArgument(scalars.bestValue), best);
   bind(op.getMatchingBlockArgument(scalars.bestPosition), 2);
   for (Value position : scalars.position)
-    bind(position, 3);
+    bind(position, 2 + distance);
   for (Operation &step : op.getBlock()->without_terminator()) {
     if (known.contains(step.getResult(0)))
       continue;
@@ -136,8 +136,11 @@ static std::optional<Step> probe(linalg::LinalgOp op, const Scalars &scalars, do
 
 static std::optional<Policy> findPolicy(linalg::LinalgOp op, const Scalars &scalars) {
   auto gives = [&](double value, double best, double result, bool takes) {
-    std::optional<Step> step = probe(op, scalars, value, best);
-    return step && isSame(step->value, result) && step->takesPosition == takes;
+    std::optional<Step> step = probe(op, scalars, value, best, 1);
+    // The first element may be at the position from which the search starts.
+    std::optional<Step> first = probe(op, scalars, value, best, 0);
+    return step && isSame(step->value, result) && step->takesPosition == takes && first &&
+           isSame(first->value, result);
   };
   Policy policy{.isUnsigned = scalars.hasUnsignedValues};
   // Even a boolean has these two, as a signed number.
@@ -163,7 +166,8 @@ static std::optional<Policy> findPolicy(linalg::LinalgOp op, const Scalars &scal
 }
 
 static bool isIndexOf(Value value, unsigned loop) {
-  while (isa_and_present<arith::IndexCastOp, arith::IndexCastUIOp>(value.getDefiningOp()))
+  while (isa_and_present<arith::IndexCastOp, arith::IndexCastUIOp>(value.getDefiningOp()) &&
+         (value.getType().isIndex() || value.getType().getIntOrFloatBitWidth() >= 32))
     value = value.getDefiningOp()->getOperand(0);
   auto index = value.getDefiningOp<linalg::IndexOp>();
   return index && index.getDim() == loop;

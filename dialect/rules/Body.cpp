@@ -34,10 +34,17 @@ static std::optional<Combiner> getCombiner(Operation *op) {
   return isa<arith::XOrIOp>(op) ? std::optional(Combiner::Sum) : std::nullopt;
 }
 
+/// The float constant that a scalar is, or that all elements of a tensor are.
+static std::optional<APFloat> getUniformFloat(Value value) {
+  auto fill = value.getDefiningOp<linalg::FillOp>();
+  APFloat number(0.0);
+  return matchPattern(fill ? fill.value() : value, m_ConstantFloat(&number)) ? std::optional(number)
+                                                                             : std::nullopt;
+}
+
 bool isFilledWithNumber(Value tensor) {
-  auto fill = tensor.getDefiningOp<linalg::FillOp>();
-  APFloat value(0.0);
-  return matchPattern(fill ? fill.value() : tensor, m_ConstantFloat(&value)) && !value.isNaN();
+  std::optional<APFloat> number = getUniformFloat(tensor);
+  return number && !number->isNaN();
 }
 
 /// The combiner with which `op` folds a term into its operand `use`.
@@ -107,9 +114,11 @@ Value getScalarRead(linalg::LinalgOp op, OpOperand &use) {
 
 /// Scaling by infinity, or dividing by zero, turns pieces of opposite signs into NaN.
 static bool isSafeScale(Value scale, bool divides) {
-  APFloat value(0.0);
-  return !matchPattern(scale, m_ConstantFloat(&value)) ||
-         (value.isFinite() && !(divides && value.isZero()));
+  if (auto element = dyn_cast<BlockArgument>(scale))
+    if (auto op = dyn_cast<linalg::LinalgOp>(element.getOwner()->getParentOp()))
+      scale = op.getMatchingOpOperand(element)->get();
+  std::optional<APFloat> number = getUniformFloat(scale);
+  return !number || (number->isFinite() && !(divides && number->isZero()));
 }
 
 /// The combiner of the result of `op`, some of whose operands are partial with `in`.
@@ -133,7 +142,8 @@ static std::optional<Combiner> traceOp(Operation *op, Combiner in, PartialFlow &
     return std::nullopt;
   if (isa<arith::NegFOp, complex::NegOp, complex::ConjOp, complex::ReOp, complex::ImOp>(op))
     return in;
-  if (isa<complex::CreateOp>(op))
+  // Partial sums of 16-bit floats may be kept wide, which complex numbers of them are not.
+  if (isa<complex::CreateOp>(op) && !op->getOperand(0).getType().isFloat(16))
     return combineFrom(0);
   if (getCombiner(op) == Combiner::Prod && isPartial(0) != isPartial(1) &&
       isSafeScale(op->getOperand(isPartial(0) ? 1 : 0), /*divides=*/false))

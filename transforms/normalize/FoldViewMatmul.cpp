@@ -90,7 +90,8 @@ static void foldCopies(RewriterBase &rewriter, Operation *op, bool mustBeEinsum)
   for (unsigned side : {0U, 1U}) {
     while (auto copy = inputs[side].getDefiningOp<linalg::LinalgOp>()) {
       std::optional<SmallVector<AffineMap>> copyMaps = getSimpleMaps(copy);
-      if (!copyMaps || copy->getNumOperands() != 2 || !copyMaps->back().isPermutation() ||
+      if (!copyMaps || copy.getNumDpsInputs() != 1 || copy.getNumDpsInits() != 1 ||
+          !copyMaps->back().isPermutation() ||
           !isa<RankedTensorType>(copy->getOperand(0).getType()) ||
           !llvm::hasSingleElement(*copy.getBlock()) ||
           copy.getBlock()->front().getOperand(0) != copy.getBlock()->getArgument(0))

@@ -189,13 +189,26 @@ private:
   }
 
   bool needsWidening() {
-    for (auto [operand, argument] : llvm::zip(op->getOperands(), body.getArguments())) {
-      if (Type element = getElementTypeOrSelf(operand); element != argument.getType()) {
-        argument.setType(element);
+    bool hasWideOperand = false;
+    for (auto [use, sharding] : llvm::zip(local.uses, local.strategy.shardings)) {
+      if (use->getOwner() != op || use->getOperandNumber() >= body.getNumArguments())
+        continue;
+      BlockArgument argument = op.getMatchingBlockArgument(use);
+      Type declared = argument.getType();
+      if (declared == getElementTypeOrSelf(use->get()))
+        continue;
+      hasWideOperand = true;
+      argument.setType(getElementTypeOrSelf(use->get()));
+      if (sharding.combiner()) {
         widened.insert(argument);
+      } else if (!argument.use_empty()) {
+        // A whole init is wide only because its result is.
+        b.setInsertionPointToStart(&body);
+        auto narrowed = b.create<arith::TruncFOp>(loc, declared, argument);
+        argument.replaceAllUsesExcept(narrowed, narrowed);
       }
     }
-    return !widened.empty();
+    return hasWideOperand || !widened.empty();
   }
 
   /// Carries on in f32 wherever a partial sum of 16-bit floats goes.
