@@ -23,7 +23,6 @@ struct Buffer {
   int64_t first = std::numeric_limits<int64_t>::max();
   int64_t last = 0;
   Operation *lastUser = nullptr;
-  bool leavesRegion = false;
 
   OpFoldResult bytes;
   int64_t alignment = 1;
@@ -32,6 +31,18 @@ struct Buffer {
   OpFoldResult end;
   SmallVector<Buffer *> conflicts;
 };
+
+/// What a value becomes, if this use passes it out of a region.
+SmallVector<Value, 2> receiversOf(OpOperand &use) {
+  Operation *parent = use.getOwner()->getParentOp();
+  unsigned number = use.getOperandNumber();
+  if (isa<scf::YieldOp>(use.getOwner()))
+    return {parent->getResult(number)};
+  if (isa<scf::ConditionOp>(use.getOwner()))
+    return {parent->getResult(number - 1),
+            cast<scf::WhileOp>(parent).getAfterArguments()[number - 1]};
+  return {};
+}
 
 void extendLife(Buffer &buffer, Value pointer, const Timeline &timeline) {
   for (OpOperand &use : pointer.getUses()) {
@@ -47,16 +58,8 @@ void extendLife(Buffer &buffer, Value pointer, const Timeline &timeline) {
       buffer.last = timeline.end(user);
       buffer.lastUser = user;
     }
-    Operation *parent = owner->getParentOp();
-    if (isa<scf::YieldOp>(owner)) {
-      buffer.leavesRegion = true;
-      extendLife(buffer, parent->getResult(use.getOperandNumber()), timeline);
-    } else if (isa<scf::ConditionOp>(owner)) {
-      buffer.leavesRegion = true;
-      unsigned number = use.getOperandNumber() - 1;
-      extendLife(buffer, parent->getResult(number), timeline);
-      extendLife(buffer, cast<scf::WhileOp>(parent).getAfterArguments()[number], timeline);
-    }
+    for (Value receiver : receiversOf(use))
+      extendLife(buffer, receiver, timeline);
   }
 }
 
@@ -209,30 +212,45 @@ private:
   llvm::SmallSetVector<Value, 4> dynamic;
 };
 
-void freeAfterLastUse(const Buffer &buffer) {
-  // The runtime frees what is left after the call.
-  if (buffer.leavesRegion || !buffer.lastUser)
-    return;
-  host::AllocOp op = buffer.op;
-  OpBuilder builder(op.getContext());
-  builder.setInsertionPointAfter(op->getBlock()->findAncestorOpInBlock(*buffer.lastUser));
-  builder.create<host::FreeOp>(op.getLoc(), op);
+/// The values that take a pointer over as it leaves its region, or else the pointer itself.
+SmallVector<Value, 2> ownersOf(Value pointer) {
+  for (OpOperand &use : pointer.getUses())
+    if (SmallVector<Value, 2> receivers = receiversOf(use); !receivers.empty())
+      return receivers;
+  return {pointer};
 }
 
-/// The most bytes that a buffer can need, known before the call; null if there is no such number.
+void freeAfterLastUse(Value pointer, const Timeline &timeline) {
+  Buffer life;
+  extendLife(life, pointer, timeline);
+  OpBuilder builder(pointer.getContext());
+  if (life.lastUser)
+    builder.setInsertionPointAfter(pointer.getParentBlock()->findAncestorOpInBlock(*life.lastUser));
+  else
+    builder.setInsertionPointAfterValue(pointer);
+  builder.create<host::FreeOp>(pointer.getLoc(), pointer);
+}
+
+/// The most bytes that a buffer can need, if its size has a bound before the call.
 Value roomFor(host::AllocOp op, SizeHoister &hoister, ImplicitLocOpBuilder &atStart) {
-  Value room = hoister.upperBound(op.getBytes());
-  if (!room)
-    return {};
   // Code that does not run may have any size, a negative one included.
   Value zero = atStart.create<arith::ConstantIndexOp>(0);
-  room = atStart.createOrFold<arith::MaxSIOp>(room, zero);
-  for (Operation *inner = op; inner && !getConstantIntValue(room); inner = inner->getParentOp())
-    if (auto branch = dyn_cast_if_present<scf::IfOp>(inner->getParentOp()))
+  Value room = atStart.createOrFold<arith::MaxSIOp>(hoister.upperBound(op.getBytes()), zero);
+  for (Block *block = op->getBlock(); block && !getConstantIntValue(room);
+       block = block->getParentOp()->getBlock()) {
+    if (auto branch = dyn_cast<scf::IfOp>(block->getParentOp())) {
       if (Value condition = hoister.exact(branch.getCondition()))
-        room = inner->getBlock() == branch.thenBlock()
-                   ? atStart.create<arith::SelectOp>(condition, room, zero)
-                   : atStart.create<arith::SelectOp>(condition, zero, room);
+        room = block == branch.thenBlock() ? atStart.create<arith::SelectOp>(condition, room, zero)
+                                           : atStart.create<arith::SelectOp>(condition, zero, room);
+    } else if (auto loop = dyn_cast<scf::ForOp>(block->getParentOp())) {
+      Value lower = hoister.exact(loop.getLowerBound()),
+            upper = hoister.exact(loop.getUpperBound());
+      if (lower && upper)
+        room = atStart.createOrFold<arith::SelectOp>(
+            atStart.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::slt, lower, upper), room,
+            zero);
+    }
+  }
   // A wrong bound would let the buffer overwrite others.
   if (ImplicitLocOpBuilder here(op.getLoc(), op); !hoister.exact(op.getBytes()))
     here.create<cf::AssertOp>(
@@ -286,13 +304,19 @@ void plan(host::EntryOp entry, int64_t alignment) {
   Guesser guess;
   SharedSizes shared(*entry.getBody());
   SmallVector<Buffer *> planned;
+  // Both branches' buffers are freed through one pointer, so neither is planned unless both are.
+  llvm::SetVector<Value> freed;
+  for (Buffer &buffer : buffers)
+    if (Value bytes = buffer.op.getBytes();
+        !getConstantIntValue(bytes) && !hoister.upperBound(bytes))
+      freed.insert_range(ownersOf(buffer.op));
+  for (Value pointer : freed)
+    freeAfterLastUse(pointer, timeline);
   for (Buffer &buffer : buffers) {
+    if (freed.contains(ownersOf(buffer.op).front()))
+      continue;
     Value bytes = buffer.op.getBytes();
     Value bound = getConstantIntValue(bytes) >= 0 ? bytes : roomFor(buffer.op, hoister, builder);
-    if (!bound) {
-      freeAfterLastUse(buffer);
-      continue;
-    }
     buffer.bytes = shared(getAsOpFoldResult(bound));
     buffer.alignment = alignmentOf(bytes, alignment);
     buffer.guessedBytes = std::max<int64_t>(guess(bound), 1);

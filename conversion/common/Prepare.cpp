@@ -5,6 +5,7 @@
 #include "conversion/common/Strides.h"
 #include "conversion/common/Structure.h"
 #include "dialect/Constants.h"
+#include "dialect/Counters.h"
 #include "dialect/Elements.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/Products.h"
@@ -99,19 +100,47 @@ void expandFromElements(IRRewriter &rewriter, tensor::FromElementsOp op) {
   rewriter.replaceOp(op, whole);
 }
 
+/// Where the source will go, the body must not run: it may read out of bounds there.
+Value paddingAt(OpBuilder &builder, tensor::PadOp op, ArrayRef<OpFoldResult> inner,
+                ValueRange indices) {
+  auto runBody = [&] {
+    IRMapping mapping;
+    mapping.map(op.getBody()->getArguments(), indices);
+    for (Operation &step : op.getBody()->without_terminator())
+      builder.clone(step, mapping);
+    return mapping.lookupOrDefault(op.getBody()->back().getOperand(0));
+  };
+  if (op.getConstantPaddingValue())
+    return runBody();
+  Location location = op.getLoc();
+  Value isBorder = builder.create<arith::ConstantIntOp>(location, builder.getI1Type(), 0);
+  for (auto [index, low, size] : llvm::zip_equal(indices, op.getMixedLowPad(), inner)) {
+    Value within =
+        builder.create<arith::SubIOp>(location, index, host::toValue(builder, location, low));
+    Value isOutside = builder.create<arith::CmpIOp>(location, arith::CmpIPredicate::uge, within,
+                                                    host::toValue(builder, location, size));
+    isBorder = builder.createOrFold<arith::OrIOp>(location, isOutside, isBorder);
+  }
+  Type element = op.getType().getElementType();
+  auto branch = builder.create<scf::IfOp>(location, element, isBorder, /*addThenBlock=*/true,
+                                          /*addElseBlock=*/true);
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToEnd(branch.thenBlock());
+  builder.create<scf::YieldOp>(location, runBody());
+  builder.setInsertionPointToEnd(branch.elseBlock());
+  builder.create<scf::YieldOp>(location, createIdentity(builder, location, element, Combiner::Sum));
+  return branch.getResult(0);
+}
+
 void expandPad(IRRewriter &rewriter, tensor::PadOp op) {
   Location location = op.getLoc();
-  Indices sizes = tensor::getMixedSizes(rewriter, location, op.getSource());
+  const Indices inner = tensor::getMixedSizes(rewriter, location, op.getSource());
+  Indices sizes = inner;
   for (auto [size, low, high] : llvm::zip(sizes, op.getMixedLowPad(), op.getMixedHighPad()))
     size = host::add(rewriter, location, size, host::add(rewriter, location, low, high));
-  Value border = generate(rewriter, location, sizes, op.getType().getElementType(), {},
-                          [&](ValueRange, ValueRange indices) {
-                            IRMapping mapping;
-                            mapping.map(op.getBody()->getArguments(), indices);
-                            for (Operation &inner : op.getBody()->without_terminator())
-                              rewriter.clone(inner, mapping);
-                            return mapping.lookupOrDefault(op.getBody()->back().getOperand(0));
-                          });
+  Value border = generate(
+      rewriter, location, sizes, op.getType().getElementType(), {},
+      [&](ValueRange, ValueRange indices) { return paddingAt(rewriter, op, inner, indices); });
   Value padded = insertAt(rewriter, location, op.getSource(), border, op.getMixedLowPad());
   rewriter.replaceOp(op, castTensor(rewriter, location, padded, op.getType()));
 }
@@ -282,6 +311,7 @@ void lowerToGenerics(func::FuncOp function, IRRewriter &rewriter) {
 LogicalResult prepareForHost(func::FuncOp function, const HostOptions &options) {
   IRRewriter rewriter(function.getContext());
   expandRareOps(function);
+  function.walk(widenCounter);
   dropInvariantLoopValues(function);
   lowerToGenerics(function, rewriter);
   forEach<GenericOp>(function, rewriter, [&](GenericOp op) {

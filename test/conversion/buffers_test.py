@@ -122,5 +122,94 @@ def test_a_branch_that_sizes_rule_out_takes_no_room(size):
     assert done.statistics["allocated_bytes"] < 100_000
 
 
+def test_a_loop_that_never_runs_takes_no_room():
+    x = tensor(["?"])
+    program = f"""func.func @main(%x: {x}) -> {x} {{
+      {INDICES}
+      %n = tensor.dim %x, %c0 : {x}
+      %y = scf.for %i = %c100 to %n step %c1 iter_args(%h = %x) -> {x} {{
+        %rest = arith.subi %n, %c100 : index
+        %m = arith.divui %rest, %c100 : index
+        %s = tensor.extract_slice %h[0] [%m] [1] : {x} to {x}
+        %e = math.exp %s : {x}
+        %stored = strew.barrier %e : {x}
+        %next = tensor.insert_slice %stored into %h[1] [%m] [1] : {x} into {x}
+        scf.yield %next : {x}
+      }}
+      return %y : {x}
+    }}"""
+    check(program, [draw(4)], draw(4))
+
+
+@pytest.mark.parametrize("other_size", ["%n", "%c100"])
+def test_what_leaves_a_branch_with_a_size_from_data_is_freed(other_size):
+    whole, part, total = tensor([1000]), tensor(["?"]), tensor([])
+    program = f"""func.func @main(%x: {whole}, %size: tensor<i64>) -> {total} {{
+      {INDICES}
+      %given = tensor.extract %size[] : tensor<i64>
+      %n = arith.index_cast %given : i64 to index
+      %zero = arith.constant dense<0.0> : {total}
+      %y = scf.for %i = %c0 to %c100 step %c1 iter_args(%sum = %zero) -> {total} {{
+        %early = arith.cmpi slt, %i, %c3 : index
+        %part = scf.if %early -> {part} {{
+          %s = tensor.extract_slice %x[1] [{other_size}] [1] : {whole} to {part}
+          scf.yield %s : {part}
+        }} else {{
+          %s = tensor.extract_slice %x[0] [%n] [1] : {whole} to {part}
+          scf.yield %s : {part}
+        }}
+        {generic("%next", "i->", {"%part": part}, {"%sum": total}, combined("addf", b="%o0"))}
+        scf.yield %next : {total}
+      }}
+      return %y : {total}
+    }}"""
+    x, early = draw(1000, element="i8").astype(np.float32), 900 if other_size == "%n" else 100
+    done = check(program, [x, np.int64(900)], 3 * x[1 : 1 + early].sum() + 97 * x[:900].sum())
+    assert done.statistics["allocated_bytes"] < 3 * x.nbytes
+
+
+def test_what_a_condition_passes_on_with_a_size_from_data_is_freed():
+    whole, part, total = tensor([1000]), tensor(["?"]), tensor([])
+    program = f"""func.func @main(%x: {whole}, %size: tensor<i64>) -> {total} {{
+      {INDICES}
+      %given = tensor.extract %size[] : tensor<i64>
+      %n = arith.index_cast %given : i64 to index
+      %zero = arith.constant dense<0.0> : {total}
+      %last:3 = scf.while (%i = %c0, %sum = %zero) : (index, {total}) -> (index, {total}, {part}) {{
+        %s = tensor.extract_slice %x[%i] [%n] [1] : {whole} to {part}
+        %goes = arith.cmpi slt, %i, %c100 : index
+        scf.condition(%goes) %i, %sum, %s : index, {total}, {part}
+      }} do {{
+      ^bb0(%i: index, %sum: {total}, %s: {part}):
+        {generic("%next", "i->", {"%s": part}, {"%sum": total}, combined("addf", b="%o0"))}
+        %j = arith.addi %i, %c1 : index
+        scf.yield %j, %next : index, {total}
+      }}
+      {generic("%y", "i->", {"%last#2": part}, {"%last#1": total}, combined("addf", b="%o0"))}
+      return %y : {total}
+    }}"""
+    x = draw(1000, element="i8").astype(np.float32)
+    done = check(program, [x, np.int64(900)], sum(x[i : i + 900].sum() for i in range(101)))
+    assert done.statistics["allocated_bytes"] < 3 * x.nbytes
+
+
+def test_the_body_of_a_pad_runs_only_on_the_border():
+    program = """func.func @main(%x: tensor<8xf32>) -> tensor<13xf32> {
+      %y = tensor.pad %x low[2] high[3] {
+      ^bb0(%i: index):
+        %two = arith.constant 2 : index
+        %eight = arith.constant 8 : index
+        %within = arith.subi %i, %two : index
+        %outside = arith.cmpi uge, %within, %eight : index
+        cf.assert %outside, "not on the border"
+        %wrapped = arith.remui %within, %eight : index
+        %element = tensor.extract %x[%wrapped] : tensor<8xf32>
+        tensor.yield %element : f32
+      } : tensor<8xf32> to tensor<13xf32>
+      return %y : tensor<13xf32>
+    }"""
+    check(program, [draw(8)], np.pad(draw(8), (2, 3), "wrap"))
+
+
 if __name__ == "__main__":
     sys.exit(pytest.main([__file__, *sys.argv[1:]]))

@@ -102,9 +102,15 @@ def test_for_swaps_and_keeps_its_start(steps):
 
 @pytest.mark.parametrize(
     ("counter", "start", "end", "step"),
-    [("i8", -100, 100, 20), ("i8", 100, -100, 20), ("i32", -(2**30), 2**30, 2**29)],
+    [
+        ("i8", -100, 100, 20),
+        ("i8", 100, -100, 20),
+        ("i32", -(2**30), 2**30, 2**29),
+        ("i8", 0, 127, 50),
+        ("i16", 0, 32000, 10000),
+    ],
 )
-def test_bounds_too_far_apart_for_their_type(counter, start, end, step):
+def test_counters_near_the_end_of_their_type(counter, start, end, step):
     program = f"""func.func @main(%x: {T}) -> {T} {{
       %start = arith.constant {start} : {counter}
       %end = arith.constant {end} : {counter}

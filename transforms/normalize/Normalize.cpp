@@ -1,5 +1,6 @@
 #include "transforms/normalize/Normalize.h"
 
+#include "dialect/Counters.h"
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/rules/ArgReduction.h"
@@ -26,23 +27,12 @@ namespace mlir::strew {
 namespace {
 
 /// Upstream's patterns take a loop for empty if the distance between its bounds overflows.
-void widenCounter(scf::ForOp loop) {
+void widenIfSpanOverflows(scf::ForOp loop) {
   APInt lower, upper;
-  if (!matchPattern(loop.getLowerBound(), m_ConstantInt(&lower)) ||
-      !matchPattern(loop.getUpperBound(), m_ConstantInt(&upper)) ||
-      upper.sgt(lower) == (upper - lower).isStrictlyPositive())
-    return;
-  OpBuilder builder(loop);
-  Value counter = loop.getInductionVar();
-  Type narrow = counter.getType(), wide = builder.getI64Type();
-  if (lower.getBitWidth() >= wide.getIntOrFloatBitWidth())
-    return;
-  for (OpOperand &bound : loop->getOpOperands().take_front(loop.getNumControlOperands()))
-    bound.set(builder.createOrFold<arith::ExtSIOp>(loop.getLoc(), wide, bound.get()));
-  counter.setType(wide);
-  builder.setInsertionPointToStart(loop.getBody());
-  auto truncated = builder.create<arith::TruncIOp>(loop.getLoc(), narrow, counter);
-  counter.replaceAllUsesExcept(truncated, truncated);
+  if (matchPattern(loop.getLowerBound(), m_ConstantInt(&lower)) &&
+      matchPattern(loop.getUpperBound(), m_ConstantInt(&upper)) &&
+      upper.sgt(lower) != (upper - lower).isStrictlyPositive())
+    widenCounter(loop);
 }
 
 /// Rewrites each op, and then each op that a rewrite made, until none changes.
@@ -60,7 +50,7 @@ public:
         rewrite(queue.front());
     // Last, since reshapes read their sizes from constants.
     function.walk([&](Operation *op) { normalizeUniform(rewriter, op); });
-    function.walk(widenCounter);
+    function.walk(widenIfSpanOverflows);
     eraseDeadOps(function);
     splitViews(rewriter, function);
   }
