@@ -1,11 +1,11 @@
 #include "capi/strew_compiler.h"
 #include "conversion/Backend.h"
-#include "conversion/import/Import.h"
 #include "dialect/Dialect.h"
 #include "dialect/Limits.h"
 #include "driver/Target.h"
 #include "transforms/Annotate.h"
 #include "transforms/Passes.h"
+#include "transforms/import/Import.h"
 #include "transforms/report/Report.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"

@@ -1,7 +1,9 @@
-#include "conversion/cpu/Passes.h"
+#include "conversion/host/Passes.h"
 #include "conversion/Backend.h"
+#include "conversion/bufferize/ToHost.h"
+#include "conversion/cpu/Passes.h"
 #include "conversion/gpu/Passes.h"
-#include "conversion/host/Ops.h"
+#include "conversion/ir/Ops.h"
 #include "dialect/Dialect.h"
 #include "transforms/Passes.h"
 

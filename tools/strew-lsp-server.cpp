@@ -1,5 +1,5 @@
 #include "conversion/Backend.h"
-#include "driver/Tools.h"
+#include "tools/mains/Tools.h"
 #include "transforms/Passes.h"
 
 #include "mlir/Tools/mlir-lsp-server/MlirLspServerMain.h"

@@ -1,3 +1,3 @@
-#include "driver/Tools.h"
+#include "tools/mains/Tools.h"
 
 int main(int argc, char **argv) { return mlir::strew::runMain(argc, argv); }

@@ -1,8 +1,9 @@
 #include "conversion/cpu/Kernels.h"
 
-#include "conversion/common/Passes.h"
-#include "conversion/common/Strides.h"
 #include "conversion/cpu/Masks.h"
+#include "conversion/host/Passes.h"
+#include "conversion/ir/DeadOps.h"
+#include "conversion/ir/Strides.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -1,7 +1,7 @@
 #ifndef STREW_CONVERSION_CPU_KERNELS_H
 #define STREW_CONVERSION_CPU_KERNELS_H
 
-#include "conversion/common/Library.h"
+#include "conversion/library/Library.h"
 
 namespace mlir::strew {
 

@@ -1,7 +1,7 @@
 #include "conversion/cpu/MaskedColumns.h"
 
-#include "conversion/common/Strides.h"
 #include "conversion/cpu/Masks.h"
+#include "conversion/ir/Strides.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -1,6 +1,6 @@
 #include "conversion/cpu/Masks.h"
 
-#include "conversion/common/Strides.h"
+#include "conversion/ir/Strides.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/IRMapping.h"

@@ -1,7 +1,7 @@
 #ifndef STREW_CONVERSION_CPU_MASKS_H
 #define STREW_CONVERSION_CPU_MASKS_H
 
-#include "conversion/host/Ops.h"
+#include "conversion/ir/Ops.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"

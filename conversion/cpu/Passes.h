@@ -1,7 +1,9 @@
 #ifndef STREW_CONVERSION_CPU_PASSES_H
 #define STREW_CONVERSION_CPU_PASSES_H
 
-#include "conversion/common/Passes.h"
+#include "conversion/fuse/HostOptions.h"
+
+#include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::strew {
 

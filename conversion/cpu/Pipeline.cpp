@@ -1,7 +1,9 @@
-#include "conversion/common/Footprint.h"
-#include "conversion/common/Library.h"
+#include "conversion/bufferize/ToHost.h"
 #include "conversion/cpu/Kernels.h"
 #include "conversion/cpu/Passes.h"
+#include "conversion/host/Footprint.h"
+#include "conversion/host/Passes.h"
+#include "conversion/library/Library.h"
 #include "conversion/native/Native.h"
 
 #include "mlir/IR/AttrTypeSubElements.h"

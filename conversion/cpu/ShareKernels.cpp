@@ -1,7 +1,7 @@
-#include "conversion/common/Loops.h"
-#include "conversion/common/Strides.h"
 #include "conversion/cpu/Passes.h"
 #include "conversion/cpu/Threads.h"
+#include "conversion/ir/Loops.h"
+#include "conversion/ir/Strides.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 

@@ -1,7 +1,7 @@
 #ifndef STREW_CONVERSION_CPU_THREADS_H
 #define STREW_CONVERSION_CPU_THREADS_H
 
-#include "conversion/host/Ops.h"
+#include "conversion/ir/Ops.h"
 
 #include "mlir/IR/ImplicitLocOpBuilder.h"
 

@@ -3,12 +3,13 @@
 // into loops, touches row i of each only while it works on row i. So all can run on a tile of rows
 // at a time, and the temporaries shrink to a tile for each thread.
 
-#include "conversion/common/Loops.h"
-#include "conversion/common/Strides.h"
 #include "conversion/cpu/MaskedColumns.h"
 #include "conversion/cpu/Masks.h"
 #include "conversion/cpu/Passes.h"
 #include "conversion/cpu/Threads.h"
+#include "conversion/ir/DeadOps.h"
+#include "conversion/ir/Loops.h"
+#include "conversion/ir/Strides.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"

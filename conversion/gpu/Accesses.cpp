@@ -1,7 +1,7 @@
 #include "conversion/gpu/Accesses.h"
 
 #include "conversion/gpu/Ops.h"
-#include "conversion/host/Ops.h"
+#include "conversion/ir/Ops.h"
 #include "dialect/LocalProgram.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"

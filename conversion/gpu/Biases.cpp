@@ -1,8 +1,8 @@
 #include "conversion/gpu/Biases.h"
 
-#include "conversion/common/Loops.h"
-#include "conversion/common/Strides.h"
 #include "conversion/gpu/Ops.h"
+#include "conversion/ir/Loops.h"
+#include "conversion/ir/Strides.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"

@@ -3,12 +3,12 @@
 
 #include "conversion/gpu/DeviceScalars.h"
 
-#include "conversion/common/Loops.h"
-#include "conversion/common/Passes.h"
-#include "conversion/common/Strides.h"
 #include "conversion/gpu/Accesses.h"
 #include "conversion/gpu/Ops.h"
 #include "conversion/gpu/Residence.h"
+#include "conversion/ir/DeadOps.h"
+#include "conversion/ir/Loops.h"
+#include "conversion/ir/Strides.h"
 #include "dialect/Elements.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,9 +1,9 @@
 #include "conversion/gpu/Overlap.h"
 
-#include "conversion/common/Library.h"
-#include "conversion/common/Strides.h"
 #include "conversion/gpu/Accesses.h"
 #include "conversion/gpu/Ops.h"
+#include "conversion/ir/Strides.h"
+#include "conversion/library/Library.h"
 
 #include "llvm/ADT/SetVector.h"
 

@@ -1,7 +1,7 @@
 #ifndef STREW_CONVERSION_GPU_OVERLAP_H
 #define STREW_CONVERSION_GPU_OVERLAP_H
 
-#include "conversion/host/Ops.h"
+#include "conversion/ir/Ops.h"
 
 namespace mlir::strew::cuda {
 

@@ -1,7 +1,7 @@
 #include "conversion/gpu/Passes.h"
 
 #include "conversion/gpu/Ops.h"
-#include "conversion/host/Ops.h"
+#include "conversion/ir/Ops.h"
 #include "transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

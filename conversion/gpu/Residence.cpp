@@ -1,6 +1,6 @@
 #include "conversion/gpu/Residence.h"
 
-#include "conversion/common/Sizes.h"
+#include "conversion/host/Sizes.h"
 #include "runtime/Abi.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,7 +1,7 @@
 #ifndef STREW_CONVERSION_GPU_RESIDENCE_H
 #define STREW_CONVERSION_GPU_RESIDENCE_H
 
-#include "conversion/host/Ops.h"
+#include "conversion/ir/Ops.h"
 
 #include "llvm/ADT/DenseSet.h"
 

@@ -1,7 +1,7 @@
 #include "conversion/gpu/Staging.h"
 
-#include "conversion/common/Library.h"
-#include "conversion/common/Signature.h"
+#include "conversion/ir/Signature.h"
+#include "conversion/library/Library.h"
 #include "layout/Ownership.h"
 #include "runtime/cuda/Schedule.h"
 

@@ -1,9 +1,10 @@
 // Lowers tokens to streams and events, and launches to the runtime's services.
 
-#include "conversion/common/Library.h"
 #include "conversion/gpu/Assemble.h"
 #include "conversion/gpu/Ops.h"
 #include "conversion/gpu/Passes.h"
+#include "conversion/ir/Signature.h"
+#include "conversion/library/Library.h"
 #include "runtime/Abi.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"

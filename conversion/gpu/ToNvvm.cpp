@@ -1,6 +1,6 @@
 #include "conversion/gpu/ToNvvm.h"
 
-#include "conversion/host/Ops.h"
+#include "conversion/ir/Ops.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ComplexToLLVM/ComplexToLLVM.h"

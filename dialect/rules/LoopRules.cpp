@@ -1,6 +1,6 @@
 // The rules of ops that are loop nests: strew.einsum, and every linalg op from its maps and body.
 
-#include "dialect/Products.h"
+#include "dialect/analysis/Products.h"
 #include "dialect/rules/Body.h"
 #include "dialect/rules/Models.h"
 #include "dialect/rules/Rule.h"

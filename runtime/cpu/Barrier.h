@@ -1,7 +1,7 @@
 #ifndef STREW_RUNTIME_CPU_BARRIER_H
 #define STREW_RUNTIME_CPU_BARRIER_H
 
-#include "runtime/Waiting.h"
+#include "runtime/backend/Waiting.h"
 
 #include "absl/functional/function_ref.h"
 

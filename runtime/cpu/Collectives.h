@@ -2,9 +2,9 @@
 #define STREW_RUNTIME_CPU_COLLECTIVES_H
 
 #include "runtime/Abi.h"
-#include "runtime/Backend.h"
-#include "runtime/BlockWalk.h"
-#include "runtime/Plan.h"
+#include "runtime/backend/Backend.h"
+#include "runtime/collectives/BlockWalk.h"
+#include "runtime/collectives/Plan.h"
 
 #include "absl/status/status.h"
 

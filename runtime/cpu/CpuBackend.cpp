@@ -1,8 +1,8 @@
 // Ranks that are threads of this process or, under MPI, one for each process.
 
-#include "runtime/Backend.h"
 #include "runtime/Errors.h"
-#include "runtime/RankThreads.h"
+#include "runtime/backend/Backend.h"
+#include "runtime/backend/RankThreads.h"
 #include "runtime/cpu/Collectives.h"
 #include "runtime/cpu/Multiplier.h"
 #include "runtime/cpu/Team.h"

@@ -1,8 +1,8 @@
 #ifndef STREW_RUNTIME_CPU_GEMM_H
 #define STREW_RUNTIME_CPU_GEMM_H
 
-#include "runtime/Descriptor.h"
-#include "runtime/Elements.h"
+#include "runtime/collectives/Elements.h"
+#include "runtime/descriptor/Descriptor.h"
 
 #include <algorithm>
 #include <cstddef>

@@ -2,8 +2,8 @@
 // memory is fixed and no count overflows an int. Terms are combined here, in rank order, rather
 // than by MPI: its reductions lack bf16 and f16, may lose NaN, and choose their own order.
 
-#include "runtime/Elements.h"
 #include "runtime/Errors.h"
+#include "runtime/collectives/Elements.h"
 #include "runtime/cpu/Collectives.h"
 
 #include <algorithm>

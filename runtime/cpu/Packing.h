@@ -4,7 +4,7 @@
 #ifndef STREW_RUNTIME_CPU_PACKING_H
 #define STREW_RUNTIME_CPU_PACKING_H
 
-#include "runtime/Vectorized.h"
+#include "runtime/collectives/Vectorized.h"
 #include "runtime/cpu/Gemm.h"
 
 #include <algorithm>

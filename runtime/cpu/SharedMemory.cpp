@@ -1,8 +1,8 @@
 // Collectives among threads. A group meets, each member works straight on its peers' buffers, and
 // the group meets again: one pass over the data, with no packing.
 
-#include "runtime/Elements.h"
 #include "runtime/Errors.h"
+#include "runtime/collectives/Elements.h"
 #include "runtime/cpu/Barrier.h"
 #include "runtime/cpu/Collectives.h"
 

@@ -1,6 +1,6 @@
 #include "runtime/cpu/StreamedGemm.h"
 
-#include "runtime/Vectorized.h"
+#include "runtime/collectives/Vectorized.h"
 #include "runtime/cpu/Packing.h"
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 
 #include "runtime/cpu/TiledGemm.h"
 
-#include "runtime/Vectorized.h"
+#include "runtime/collectives/Vectorized.h"
 #include "runtime/cpu/Packing.h"
 #include "runtime/cpu/StreamedGemm.h"
 

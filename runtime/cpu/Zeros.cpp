@@ -1,6 +1,6 @@
 #include "runtime/cpu/Zeros.h"
 
-#include "runtime/Vectorized.h"
+#include "runtime/collectives/Vectorized.h"
 
 #include <algorithm>
 #include <cstring>

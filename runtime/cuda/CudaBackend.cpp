@@ -1,7 +1,7 @@
 // The CUDA back end: a GPU and a thread for each local rank.
 
-#include "runtime/Backend.h"
-#include "runtime/RankThreads.h"
+#include "runtime/backend/Backend.h"
+#include "runtime/backend/RankThreads.h"
 #include "runtime/cuda/CudaCall.h"
 #include "runtime/cuda/Device.h"
 #include "runtime/cuda/DeviceProgram.h"

@@ -1,7 +1,7 @@
 #ifndef STREW_RUNTIME_CUDA_CUDACALL_H
 #define STREW_RUNTIME_CUDA_CUDACALL_H
 
-#include "runtime/RankCall.h"
+#include "runtime/backend/RankCall.h"
 #include "runtime/cuda/DeviceProgram.h"
 #include "runtime/cuda/Handles.h"
 

@@ -1,8 +1,8 @@
 #ifndef STREW_RUNTIME_CUDA_DEVICEPROGRAM_H
 #define STREW_RUNTIME_CUDA_DEVICEPROGRAM_H
 
-#include "runtime/Plan.h"
-#include "runtime/Program.h"
+#include "runtime/backend/Program.h"
+#include "runtime/collectives/Plan.h"
 #include "runtime/cuda/Device.h"
 #include "runtime/cuda/Handles.h"
 

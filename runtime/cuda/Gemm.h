@@ -2,8 +2,8 @@
 #define STREW_RUNTIME_CUDA_GEMM_H
 
 #include "runtime/Abi.h"
-#include "runtime/Descriptor.h"
 #include "runtime/cuda/BiasEpilogue.h"
+#include "runtime/descriptor/Descriptor.h"
 
 #include "absl/status/status.h"
 

@@ -5,7 +5,7 @@
 #ifndef STREW_RUNTIME_CUDA_HELPERKERNELS_H
 #define STREW_RUNTIME_CUDA_HELPERKERNELS_H
 
-#include "runtime/Descriptor.h"
+#include "runtime/descriptor/Descriptor.h"
 
 #include <array>
 #include <cstdint>

@@ -2,7 +2,7 @@
 
 #include "layout/SourceNumbers.h"
 #include "runtime/Abi.h"
-#include "runtime/ElementCount.h"
+#include "runtime/descriptor/ElementCount.h"
 
 #include <algorithm>
 #include <functional>

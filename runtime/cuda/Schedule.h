@@ -5,7 +5,7 @@
 #ifndef STREW_RUNTIME_CUDA_SCHEDULE_H
 #define STREW_RUNTIME_CUDA_SCHEDULE_H
 
-#include "runtime/Plan.h"
+#include "runtime/collectives/Plan.h"
 #include "runtime/cuda/Copy.h"
 
 #include <cstdint>

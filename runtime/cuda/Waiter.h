@@ -1,7 +1,7 @@
 #ifndef STREW_RUNTIME_CUDA_WAITER_H
 #define STREW_RUNTIME_CUDA_WAITER_H
 
-#include "runtime/Backend.h"
+#include "runtime/backend/Backend.h"
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"

@@ -4,9 +4,9 @@
 // and drain what was in flight, and the next call starts clean. A deadline instead starts a roll
 // call to find who is missing, after which the processes are unusable.
 
-#include "runtime/Backend.h"
 #include "runtime/Errors.h"
-#include "runtime/Waiting.h"
+#include "runtime/backend/Backend.h"
+#include "runtime/backend/Waiting.h"
 #include "runtime/mpi/Startup.h"
 
 #include <mpi.h>

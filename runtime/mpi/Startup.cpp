@@ -2,7 +2,7 @@
 
 #include "runtime/mpi/Startup.h"
 
-#include "runtime/Waiting.h"
+#include "runtime/backend/Waiting.h"
 
 #include "absl/strings/str_cat.h"
 

@@ -1,4 +1,4 @@
-#include "tools/run/Npy.h"
+#include "tools/formats/Npy.h"
 
 #include <cstdlib>
 #include <string>

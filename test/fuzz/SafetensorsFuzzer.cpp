@@ -1,4 +1,4 @@
-#include "tools/run/Safetensors.h"
+#include "tools/formats/Safetensors.h"
 
 #include <cstdlib>
 #include <string>

@@ -1,8 +1,8 @@
 // Random collectives through NCCL, against the oracle of the CPU runtime's tests.
 
 #include "conversion/gpu/Assemble.h"
-#include "conversion/gpu/HelperKernels.h"
 #include "conversion/gpu/Passes.h"
+#include "conversion/gpu/kernels/HelperKernels.h"
 #include "layout/Ownership.h"
 #include "test/gpu/Gpus.h"
 #include "test/runtime/RandomCollectives.h"

@@ -1,7 +1,7 @@
 // Headers that NumPy and safetensors would not write. Those that they do are in files_test.py.
 
-#include "tools/run/Npy.h"
-#include "tools/run/Safetensors.h"
+#include "tools/formats/Npy.h"
+#include "tools/formats/Safetensors.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -4,8 +4,8 @@
 #define STREW_TEST_RUNTIME_HARNESS_H
 
 #include "runtime/Abi.h"
-#include "runtime/Context.h"
-#include "runtime/Descriptor.h"
+#include "runtime/api/Context.h"
+#include "runtime/descriptor/Descriptor.h"
 #include "runtime/strew.h"
 
 #include <gmock/gmock.h>

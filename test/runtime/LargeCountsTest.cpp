@@ -1,11 +1,11 @@
 // Counts and offsets above 2^31, on sparse files and memory. The suite SixRanks also runs under
 // mpirun.
 
-#include "runtime/BlockWalk.h"
+#include "runtime/collectives/BlockWalk.h"
 #include "support/OutputFile.h"
 #include "test/runtime/Harness.h"
+#include "tools/formats/Npy.h"
 #include "tools/run/InputFile.h"
-#include "tools/run/Npy.h"
 
 #include <sys/mman.h>
 

@@ -1,9 +1,9 @@
 #include "tools/run/Arguments.h"
 
-#include "runtime/Elements.h"
 #include "runtime/Errors.h"
+#include "runtime/collectives/Elements.h"
+#include "tools/formats/Npy.h"
 #include "tools/run/InputFile.h"
-#include "tools/run/Npy.h"
 #include "tools/run/RandomInput.h"
 
 #include <algorithm>

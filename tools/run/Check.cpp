@@ -1,7 +1,7 @@
 #include "tools/run/Check.h"
 
-#include "runtime/BlockWalk.h"
 #include "runtime/Errors.h"
+#include "runtime/collectives/BlockWalk.h"
 #include "tools/run/Results.h"
 
 #include "absl/strings/str_format.h"

@@ -2,7 +2,7 @@
 #define STREW_TOOLS_RUN_INPUT_H
 
 #include "layout/Sharding.h"
-#include "runtime/ElementType.h"
+#include "runtime/descriptor/ElementType.h"
 
 #include "absl/status/status.h"
 

@@ -1,9 +1,9 @@
 #include "tools/run/InputFile.h"
 
-#include "runtime/BlockWalk.h"
-#include "runtime/Elements.h"
 #include "runtime/Errors.h"
-#include "tools/run/Npy.h"
+#include "runtime/collectives/BlockWalk.h"
+#include "runtime/collectives/Elements.h"
+#include "tools/formats/Npy.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -1,9 +1,9 @@
 #ifndef STREW_TOOLS_RUN_INPUTFILE_H
 #define STREW_TOOLS_RUN_INPUTFILE_H
 
+#include "tools/formats/Safetensors.h"
+#include "tools/formats/StoredArray.h"
 #include "tools/run/Input.h"
-#include "tools/run/Safetensors.h"
-#include "tools/run/StoredArray.h"
 
 #include "absl/status/statusor.h"
 

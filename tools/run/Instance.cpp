@@ -1,9 +1,9 @@
 #include "tools/run/Instance.h"
 
-#include "runtime/BlockWalk.h"
-#include "runtime/Context.h"
-#include "runtime/Elements.h"
 #include "runtime/Errors.h"
+#include "runtime/api/Context.h"
+#include "runtime/collectives/BlockWalk.h"
+#include "runtime/collectives/Elements.h"
 
 #include <sys/sysinfo.h>
 

@@ -1,7 +1,7 @@
 #ifndef STREW_TOOLS_RUN_INSTANCE_H
 #define STREW_TOOLS_RUN_INSTANCE_H
 
-#include "runtime/Processes.h"
+#include "runtime/backend/Processes.h"
 #include "runtime/strew.h"
 #include "tools/run/Arguments.h"
 #include "tools/run/Tensor.h"

@@ -1,7 +1,7 @@
 #include "tools/run/RandomInput.h"
 
-#include "runtime/BlockWalk.h"
-#include "runtime/Elements.h"
+#include "runtime/collectives/BlockWalk.h"
+#include "runtime/collectives/Elements.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 #include "tools/run/Report.h"
 
-#include "runtime/CTypes.h"
 #include "runtime/Errors.h"
+#include "runtime/backend/CTypes.h"
 
 #include "absl/strings/str_format.h"
 

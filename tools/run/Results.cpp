@@ -1,8 +1,8 @@
 #include "tools/run/Results.h"
 
-#include "runtime/BlockWalk.h"
 #include "runtime/Errors.h"
-#include "tools/run/Npy.h"
+#include "runtime/collectives/BlockWalk.h"
+#include "tools/formats/Npy.h"
 
 #include <algorithm>
 #include <array>

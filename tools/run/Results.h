@@ -1,7 +1,7 @@
 #ifndef STREW_TOOLS_RUN_RESULTS_H
 #define STREW_TOOLS_RUN_RESULTS_H
 
-#include "runtime/Elements.h"
+#include "runtime/collectives/Elements.h"
 #include "support/OutputFile.h"
 #include "tools/run/Instance.h"
 

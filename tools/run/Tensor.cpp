@@ -1,8 +1,8 @@
 #include "tools/run/Tensor.h"
 
-#include "runtime/CTypes.h"
-#include "runtime/Context.h"
 #include "runtime/Errors.h"
+#include "runtime/api/Context.h"
+#include "runtime/backend/CTypes.h"
 
 namespace strew::run {
 

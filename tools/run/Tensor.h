@@ -4,7 +4,7 @@
 #define STREW_TOOLS_RUN_TENSOR_H
 
 #include "layout/Ownership.h"
-#include "runtime/ElementType.h"
+#include "runtime/descriptor/ElementType.h"
 #include "runtime/strew.h"
 
 #include "absl/status/statusor.h"

@@ -7,7 +7,7 @@
 
 #include "dialect/Elements.h"
 #include "dialect/Likely.h"
-#include "dialect/Products.h"
+#include "dialect/analysis/Products.h"
 #include "dialect/rules/ViewGroups.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,8 +1,8 @@
 #include "transforms/normalize/Normalize.h"
 
-#include "dialect/Counters.h"
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/analysis/Counters.h"
 #include "dialect/rules/ArgReduction.h"
 #include "dialect/rules/Body.h"
 #include "dialect/rules/Tensors.h"

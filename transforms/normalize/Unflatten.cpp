@@ -5,7 +5,7 @@
 
 #include "dialect/Elements.h"
 #include "dialect/LocalProgram.h"
-#include "dialect/Products.h"
+#include "dialect/analysis/Products.h"
 #include "dialect/rules/Tensors.h"
 #include "dialect/rules/ViewGroups.h"
 #include "transforms/normalize/Rewriting.h"

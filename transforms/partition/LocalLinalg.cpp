@@ -4,7 +4,7 @@
 #include "transforms/partition/LocalOp.h"
 
 #include "dialect/Elements.h"
-#include "dialect/Scatters.h"
+#include "dialect/analysis/Scatters.h"
 #include "dialect/rules/Body.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

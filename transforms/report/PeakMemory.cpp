@@ -2,8 +2,8 @@
 
 #include "dialect/rules/Tensors.h"
 
-#include "dialect/Constants.h"
 #include "dialect/Elements.h"
+#include "dialect/analysis/Constants.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

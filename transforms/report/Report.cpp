@@ -3,7 +3,7 @@
 #include "dialect/Elements.h"
 #include "dialect/Likely.h"
 #include "dialect/LocalProgram.h"
-#include "dialect/Products.h"
+#include "dialect/analysis/Products.h"
 #include "transforms/plan/CostModel.h"
 #include "transforms/report/FirstRank.h"
 #include "transforms/report/PeakMemory.h"

@@ -1,11 +1,11 @@
 // The kit's program. `check SCRATCH FOLDER...` compares compiled cases' results with stored
 // ones; `time LIBRARY...` times programs on random inputs. It skips what needs more GPUs.
 
-#include "runtime/Context.h"
-#include "runtime/Elements.h"
 #include "runtime/Errors.h"
+#include "runtime/api/Context.h"
+#include "runtime/collectives/Elements.h"
 #include "test/gpu/kit/OneRank.h"
-#include "tools/run/Npy.h"
+#include "tools/formats/Npy.h"
 #include "tools/run/Run.h"
 
 #include "absl/strings/str_format.h"

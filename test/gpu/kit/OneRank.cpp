@@ -1,10 +1,10 @@
 #include "test/gpu/kit/OneRank.h"
 
 #include "runtime/Abi.h"
-#include "runtime/Context.h"
-#include "runtime/Descriptor.h"
+#include "runtime/api/Context.h"
 #include "runtime/cuda/Handles.h"
 #include "runtime/cuda/Status.h"
+#include "runtime/descriptor/Descriptor.h"
 
 #include <array>
 #include <memory>

@@ -1,0 +1,75 @@
+#include "conversion/bufferize/Memory.h"
+
+#include "conversion/fuse/Structure.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+namespace mlir::strew {
+
+using host::View;
+
+Tensor Tensor::stored(const View &view) {
+  return {Kind::Stored, view.sizes, view, {}, {view.base}};
+}
+
+OpFoldResult Memory::index(OpFoldResult source) const {
+  if (auto value = dyn_cast<Value>(source))
+    source = scalars.lookup(value);
+  std::optional<int64_t> number = getConstantIntValue(source);
+  return number ? builder.getIndexAttr(*number) : source;
+}
+
+Indices Memory::indices(ArrayRef<OpFoldResult> source) const {
+  return llvm::map_to_vector(source, [&](OpFoldResult each) { return index(each); });
+}
+
+void Memory::define(Value value, Tensor tensor) {
+  for (auto [size, known] : llvm::zip(tensor.sizes, cast<ShapedType>(value.getType()).getShape()))
+    if (!ShapedType::isDynamic(known))
+      size = builder.getIndexAttr(known);
+  if (tensor.isStored())
+    tensor.view.sizes = tensor.sizes;
+
+  if (!tensor.reads.empty()) {
+    int64_t lastUse = now;
+    for (OpOperand &use : value.getUses()) {
+      if (!readsElements(use))
+        continue;
+      Operation *user = timeline.userWithin(use.getOwner(), value.getParentBlock());
+      // A loop takes its own operands as it starts.
+      lastUse =
+          std::max(lastUse, user == use.getOwner() ? timeline.start(user) : timeline.end(user));
+    }
+    for (Value base : tensor.reads)
+      buffers[base].lastUse = std::max(buffers[base].lastUse, lastUse);
+  }
+  tensors[value] = &storage.emplace_back(std::move(tensor));
+}
+
+View Memory::denseView(Value base, Type element, ArrayRef<OpFoldResult> sizes,
+                       ArrayRef<int64_t> order) {
+  return {base, element, builder.getIndexAttr(0), Indices(sizes),
+          denseStrides(builder, sizes, order)};
+}
+
+View Memory::allocate(Type element, ArrayRef<OpFoldResult> sizes, ArrayRef<int64_t> order) {
+  Location location = builder.getLoc();
+  OpFoldResult bytes = host::multiply(builder, location, host::productOf(builder, location, sizes),
+                                      builder.getIndexAttr(host::byteSize(element)));
+  Value base = builder.create<host::AllocOp>(host::toValue(builder, location, bytes));
+  markWritable(base);
+  return denseView(base, element, sizes, order);
+}
+
+bool Memory::isFree(const View &view, int64_t moment) const {
+  Buffer buffer = buffers.lookup(view.base);
+  return buffer.isWritable && buffer.lastUse <= moment && buffer.reservedAt != now &&
+         !isBroadcast(view);
+}
+
+void Memory::reserve(const Tensor &tensor) {
+  for (Value base : tensor.reads)
+    reserve(base);
+}
+
+} // namespace mlir::strew

@@ -1,0 +1,82 @@
+#include "conversion/bufferize/ToHost.h"
+#include "conversion/bufferize/Converter.h"
+#include "conversion/fuse/HostOptions.h"
+#include "conversion/fuse/Prepare.h"
+#include "conversion/ir/DeadOps.h"
+#include "dialect/LocalProgram.h"
+
+namespace mlir::strew {
+
+static void lowerAxisIndices(host::EntryOp entry) {
+  entry.walk([](AxisIndexOp op) {
+    ImplicitLocOpBuilder builder(op.getLoc(), op);
+    SubAxis axis = getAxis(op);
+    Value stride = builder.create<arith::ConstantIndexOp>(axis.stride);
+    Value size = builder.create<arith::ConstantIndexOp>(axis.size);
+    Value digits = builder.createOrFold<arith::DivUIOp>(builder.create<host::RankOp>(), stride);
+    op.replaceAllUsesWith(builder.createOrFold<arith::RemUIOp>(digits, size));
+    op.erase();
+  });
+}
+
+static bool isSupportedElement(Type type) {
+  if (auto complex = dyn_cast<ComplexType>(type))
+    return isa<Float16Type, Float32Type, Float64Type>(complex.getElementType());
+  if (auto integer = dyn_cast<IntegerType>(type))
+    return integer.getWidth() >= 1 && integer.getWidth() <= 64;
+  return isa<Float16Type, BFloat16Type, Float32Type, Float64Type, IndexType>(type);
+}
+
+static LogicalResult checkType(Value value) {
+  auto tensor = dyn_cast<RankedTensorType>(value.getType());
+  if (isSupportedElement(tensor ? tensor.getElementType() : value.getType()))
+    return success();
+  // Wide integers serve within a body, as in a hash.
+  if (isa<IntegerType>(value.getType()) && isa<OpResult>(value))
+    return success();
+  return emitError(value.getLoc())
+         << "a value of type " << value.getType() << " cannot be compiled";
+}
+
+static LogicalResult checkFunction(func::FuncOp function) {
+  if (!function.getBody().hasOneBlock())
+    return function.emitOpError("cannot be compiled: its body must be one block");
+  for (BlockArgument argument : function.getArguments()) {
+    unsigned number = argument.getArgNumber();
+    if (failed(checkType(argument)))
+      return failure();
+    if (isa<TensorType>(argument.getType()) && (!function.getArgAttr(number, kGlobalTypeAttr) ||
+                                                !function.getArgAttr(number, kShardingAttr)))
+      return emitError(argument.getLoc()) << "an argument of a local program needs "
+                                          << kGlobalTypeAttr << " and " << kShardingAttr;
+  }
+  WalkResult result = function.walk([](Operation *op) {
+    return WalkResult(success(
+        llvm::all_of(op->getResults(), [](Value value) { return succeeded(checkType(value)); })));
+  });
+  return failure(result.wasInterrupted());
+}
+
+LogicalResult convertToHost(ModuleOp module, const HostOptions &options) {
+  auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
+  if (llvm::none_of(functions, [](func::FuncOp f) { return f->hasAttr(kPartitionedAttr); }))
+    return emitError(module.getLoc()) << "no function is partitioned: run --strew-spmd first";
+  for (func::FuncOp function : functions) {
+    if (function->hasAttr(kPartitionedAttr)) {
+      if (failed(checkFunction(function)) || failed(prepareForHost(function, options)))
+        return failure();
+      FailureOr<host::EntryOp> entry = Converter(function, options).run();
+      if (failed(entry))
+        return failure();
+      lowerAxisIndices(*entry);
+      removeDeadOps(*entry);
+    }
+    function.erase();
+  }
+  for (Operation &op : llvm::make_early_inc_range(module))
+    if (!isa<host::EntryOp, MeshOp>(op))
+      op.erase();
+  return success();
+}
+
+} // namespace mlir::strew

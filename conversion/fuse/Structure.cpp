@@ -1,0 +1,142 @@
+#include "conversion/fuse/Structure.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Complex/IR/Complex.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
+
+namespace mlir::strew {
+
+using linalg::GenericOp;
+
+bool coversOnce(AffineMap map, Value tensor) {
+  llvm::SmallBitVector seen(map.getNumDims());
+  for (auto [expr, size] :
+       llvm::zip_equal(map.getResults(), cast<ShapedType>(tensor.getType()).getShape())) {
+    auto dim = dyn_cast<AffineDimExpr>(expr);
+    if (dim ? seen[dim.getPosition()] : !(expr == 0 && size == 1))
+      return false;
+    if (dim)
+      seen.set(dim.getPosition());
+  }
+  return true;
+}
+
+static bool isUnit(int64_t size) { return size == 1; }
+
+llvm::SmallBitVector parallelLoops(GenericOp op) {
+  llvm::SmallBitVector parallel(op.getNumLoops());
+  for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges())) {
+    AffineExpr index = getAffineDimExpr(loop, op.getContext());
+    parallel[loop] =
+        isUnit(size) || llvm::all_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
+          return llvm::is_contained(op.getMatchingIndexingMap(&init).getResults(), index);
+        });
+  }
+  return parallel;
+}
+
+bool scatters(GenericOp op) {
+  llvm::SmallBitVector parallel = parallelLoops(op);
+  return llvm::any_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
+    AffineMap map = op.getMatchingIndexingMap(&init);
+    auto movesSerially = [&](size_t loop) { return !parallel[loop] && map.isFunctionOfDim(loop); };
+    return !coversOnce(map, init.get()) || llvm::any_of(llvm::seq(parallel.size()), movesSerially);
+  });
+}
+
+bool isPointwise(GenericOp op) { return parallelLoops(op).all() && !scatters(op); }
+
+static bool isProjection(GenericOp op, OpOperand *operand) {
+  return isa<RankedTensorType>(operand->get().getType()) &&
+         coversOnce(op.getMatchingIndexingMap(operand), operand->get());
+}
+
+OpOperand *viewedOperand(GenericOp op) {
+  if (op.getNumResults() != 1 || !op.getBody()->without_terminator().empty())
+    return nullptr;
+  auto yielded = dyn_cast<BlockArgument>(op.getBody()->getTerminator()->getOperand(0));
+  if (!yielded || yielded.getOwner() != op.getBody())
+    return nullptr;
+  OpOperand *operand = op.getMatchingOpOperand(yielded);
+  return isProjection(op, operand) && isPointwise(op) ? operand : nullptr;
+}
+
+/// `acc + a * b`, where the factors may be widened first.
+static bool isMultiplyAdd(Block &body) {
+  Operation *sum = body.getTerminator()->getOperand(0).getDefiningOp();
+  Value accumulator = body.getArgument(2);
+  if (!isa_and_nonnull<arith::AddFOp, arith::AddIOp, complex::AddOp>(sum) ||
+      !llvm::is_contained(sum->getOperands(), accumulator))
+    return false;
+  Operation *product = sum->getOperand(sum->getOperand(0) == accumulator).getDefiningOp();
+  if (!isa_and_nonnull<arith::MulFOp, arith::MulIOp, complex::MulOp>(product))
+    return false;
+  auto narrow = [](Value factor) {
+    Operation *cast = factor.getDefiningOp();
+    return isa_and_nonnull<arith::ExtFOp, arith::ExtSIOp>(cast) ? cast->getOperand(0) : factor;
+  };
+  Value a = narrow(product->getOperand(0)), b = narrow(product->getOperand(1));
+  if (a == body.getArgument(1))
+    std::swap(a, b);
+  return a == body.getArgument(0) && b == body.getArgument(1) &&
+         llvm::all_of(body.without_terminator(), [](Operation &op) { return isPure(&op); });
+}
+
+bool isBlasProduct(GenericOp op, const HostOptions &options) {
+  if (op.getNumDpsInputs() != 2 || op.getNumDpsInits() != 1 || !isMultiplyAdd(*op.getBody()))
+    return false;
+  auto elementOf = [&](unsigned operand) { return getElementTypeOrSelf(op->getOperand(operand)); };
+  if (elementOf(0) != elementOf(1) || !options.isBlasType(elementOf(0), elementOf(2)) ||
+      !isProjection(op, &op->getOpOperand(0)) || !isProjection(op, &op->getOpOperand(1)) ||
+      scatters(op))
+    return false;
+
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  bool contracts = false, reuses = false;
+  for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges())) {
+    if (isUnit(size))
+      continue;
+    auto uses = llvm::count_if(maps, [&](AffineMap map) { return map.isFunctionOfDim(loop); });
+    if (uses < 2)
+      return false;
+    if (uses == 2)
+      (maps[2].isFunctionOfDim(loop) ? reuses : contracts) = true;
+  }
+  return contracts && reuses;
+}
+
+bool readsElements(OpOperand &use) {
+  auto generic = dyn_cast<GenericOp>(use.getOwner());
+  if (!generic)
+    return !isa<tensor::DimOp>(use.getOwner());
+  return !generic.getMatchingBlockArgument(&use).use_empty() ||
+         (generic.isDpsInit(&use) && !isPointwise(generic));
+}
+
+AffineMap splittingMap(ShapedType source, ShapedType result) {
+  MLIRContext *context = source.getContext();
+  SmallVector<AffineExpr> indices(source.getRank(), getAffineConstantExpr(0, context));
+  int64_t part = result.getRank() - 1;
+  for (int64_t dim = source.getRank() - 1; dim >= 0; --dim) {
+    int64_t size = source.getDimSize(dim), covered = 1;
+    for (; covered != size && part >= 0; --part) {
+      indices[dim] = indices[dim] + getAffineDimExpr(part, context) * covered;
+      if (result.isDynamicDim(part))
+        covered = covered == 1 ? ShapedType::kDynamic : 0;
+      else
+        covered *= result.getDimSize(part);
+      if (covered == 0 || (ShapedType::isDynamic(covered) && covered != size))
+        return {};
+    }
+    if (covered != size)
+      return {};
+  }
+  // Two dynamic sizes could trade factors.
+  if (source.getNumDynamicDims() > 1 ||
+      !llvm::all_of(result.getShape().take_front(part + 1), isUnit))
+    return {};
+  return AffineMap::get(result.getRank(), 0, indices, context);
+}
+
+} // namespace mlir::strew

@@ -1,0 +1,42 @@
+// What kind of work a `linalg.generic` is.
+
+#ifndef STREW_CONVERSION_FUSE_STRUCTURE_H
+#define STREW_CONVERSION_FUSE_STRUCTURE_H
+
+#include "conversion/fuse/HostOptions.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "llvm/ADT/SmallBitVector.h"
+
+namespace mlir::strew {
+
+/// Whether `map` picks distinct loops, and otherwise 0 from dimensions of size 1, and so reaches
+/// every element of `tensor`.
+bool coversOnce(AffineMap map, Value tensor);
+
+/// The loops whose iterations write different elements of every output, and those of size 1. This
+/// follows from the maps, whatever the iterator types say.
+llvm::SmallBitVector parallelLoops(linalg::GenericOp op);
+
+/// Each iteration writes its own element of every output, and none is left out.
+bool isPointwise(linalg::GenericOp op);
+
+/// Some output moves with a loop that is not parallel, or is written only in part.
+bool scatters(linalg::GenericOp op);
+
+/// The operand of a transpose, broadcast or copy; otherwise null.
+OpOperand *viewedOperand(linalg::GenericOp op);
+
+/// A contraction that is a matrix product or matrix-vector product of types that BLAS takes.
+bool isBlasProduct(linalg::GenericOp op, const HostOptions &options);
+
+/// Whether the user needs the tensor's elements, and not just its sizes.
+bool readsElements(OpOperand &use);
+
+/// For a reshape that only splits dimensions or adds and drops ones of size 1: the source's indices
+/// in terms of the result's. Otherwise null.
+AffineMap splittingMap(ShapedType source, ShapedType result);
+
+} // namespace mlir::strew
+
+#endif // STREW_CONVERSION_FUSE_STRUCTURE_H

@@ -1,0 +1,16 @@
+#ifndef STREW_CONVERSION_GPU_KERNELS_HELPERKERNELS_H
+#define STREW_CONVERSION_GPU_KERNELS_HELPERKERNELS_H
+
+#include "runtime/descriptor/Descriptor.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
+namespace mlir::strew::cuda {
+
+/// Adds those of runtime/cuda/HelperKernels.h that the collective needs and `kernels` lacks.
+void addHelperKernels(gpu::GPUModuleOp kernels, const ::strew::abi::Collective &collective,
+                      Type element);
+
+} // namespace mlir::strew::cuda
+
+#endif // STREW_CONVERSION_GPU_KERNELS_HELPERKERNELS_H

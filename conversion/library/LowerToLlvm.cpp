@@ -1,0 +1,80 @@
+#include "conversion/library/Library.h"
+#include "conversion/library/Scalars.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ComplexToLLVM/ComplexToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Transforms/DialectConversion.h"
+
+namespace mlir::strew {
+
+/// Last first, so that splitting a long block moves each op once.
+static void expandChecks(func::FuncOp function) {
+  SmallVector<host::CheckOp> checks;
+  function.walk([&](host::CheckOp check) { checks.push_back(check); });
+
+  ImplicitLocOpBuilder builder(function.getLoc(), function.getContext());
+  Type status = builder.getI32Type();
+  // LLVM's time is quadratic in the branches to one block.
+  constexpr size_t kChecksPerExit = 32;
+  Block *failure = nullptr;
+  for (auto [number, check] : llvm::enumerate(llvm::reverse(checks))) {
+    if (number % kChecksPerExit == 0) {
+      failure = builder.createBlock(&function.getBody(), function.end(), status, function.getLoc());
+      builder.create<func::ReturnOp>(failure->getArgument(0));
+    }
+    Block *rest = check->getBlock()->splitBlock(check->getNextNode());
+    builder.setInsertionPoint(check);
+    Value succeeded = builder.create<LLVM::ICmpOp>(LLVM::ICmpPredicate::eq, check.getStatus(),
+                                                   builder.create<LLVM::ConstantOp>(status, 0));
+    builder.create<LLVM::CondBrOp>(succeeded, rest, failure, check.getStatus());
+    check.erase();
+  }
+}
+
+static LogicalResult flattenControlFlow(ModuleOp module) {
+  RewritePatternSet owned(module.getContext());
+  populateSCFToControlFlowConversionPatterns(owned);
+  FrozenRewritePatternSet patterns(std::move(owned));
+  ConversionTarget target(*module.getContext());
+  target.addIllegalDialect<scf::SCFDialect>();
+  target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
+  if (failed(applyPartialConversion(module, target, patterns)))
+    return failure();
+  llvm::for_each(module.getOps<func::FuncOp>(), expandChecks);
+  return success();
+}
+
+LogicalResult lowerToLlvmDialect(ModuleOp module) {
+  if (failed(expandScalars(module)) || failed(flattenControlFlow(module)))
+    return failure();
+
+  MLIRContext *context = module.getContext();
+  LLVMTypeConverter types(context);
+  RewritePatternSet patterns(context);
+  SymbolTableCollection symbols;
+  arith::populateArithToLLVMConversionPatterns(types, patterns);
+  cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
+  ub::populateUBToLLVMConversionPatterns(types, patterns);
+  populateComplexToLLVMConversionPatterns(types, patterns);
+  populateFuncToLLVMConversionPatterns(types, patterns, &symbols);
+  populateMathToLLVMConversionPatterns(types, patterns);
+  LLVMConversionTarget target(*context);
+  target.addLegalOp<ModuleOp>();
+  if (failed(applyFullConversion(module, target, std::move(patterns))))
+    return failure();
+
+  SmallVector<UnrealizedConversionCastOp> casts;
+  module.walk([&](UnrealizedConversionCastOp cast) { casts.push_back(cast); });
+  reconcileUnrealizedCasts(casts);
+  return success();
+}
+
+} // namespace mlir::strew

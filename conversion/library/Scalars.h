@@ -1,0 +1,19 @@
+#ifndef STREW_CONVERSION_LIBRARY_SCALARS_H
+#define STREW_CONVERSION_LIBRARY_SCALARS_H
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mlir::strew {
+
+/// Rewrites scalar arithmetic into what LLVM vectorises on any processor and compiles without its
+/// helper library: complex numbers become their parts, f16 and bf16 are computed in f32, and the
+/// common functions of f32 become polynomials. The rest of `math` calls libm.
+LogicalResult expandScalars(ModuleOp module);
+
+/// The part of that which all targets share: an integer divisor of 0, or one that would overflow,
+/// acts as 1.
+void guardDivisions(Operation *root);
+
+} // namespace mlir::strew
+
+#endif // STREW_CONVERSION_LIBRARY_SCALARS_H

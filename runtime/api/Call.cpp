@@ -1,0 +1,295 @@
+#include "runtime/api/Call.h"
+
+#include "runtime/Errors.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <string>
+#include <utility>
+
+namespace strew::runtime {
+namespace {
+
+constexpr std::array kRoles{STREW_ARGUMENT, STREW_RESULT};
+
+const std::vector<abi::Tensor> &tensorsOf(const abi::Entry &entry, strew_role role) {
+  return role == STREW_ARGUMENT ? entry.arguments : entry.results;
+}
+
+std::vector<abi::Buffer> &buffersOf(Binding &binding, strew_role role) {
+  return role == STREW_ARGUMENT ? binding.arguments : binding.results;
+}
+
+std::string nameOf(strew_role role, size_t index) {
+  return absl::StrCat(role == STREW_ARGUMENT ? "argument " : "result ", index);
+}
+
+/// The memory of one buffer.
+struct Extent {
+  uintptr_t start = 0;
+  int64_t bytes = 0;
+  bool isWritten = false;
+  std::string name;
+
+  uintptr_t end() const { return start + bytes; }
+};
+
+absl::Status checkExtents(std::vector<Extent> extents) {
+  std::erase_if(extents, [](const Extent &extent) { return extent.bytes == 0; });
+  std::ranges::stable_sort(extents, {}, &Extent::start);
+  const Extent *furthest = nullptr;
+  for (const Extent &extent : extents) {
+    if (extent.start == 0)
+      return invalid(extent.name, " has no buffer");
+    if (furthest && extent.start < furthest->end() && (extent.isWritten || furthest->isWritten))
+      return invalid(furthest->name, " overlaps ", extent.name);
+    if (!furthest || extent.end() > furthest->end())
+      furthest = &extent;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status checkAlignment(const void *data, int64_t alignment, const std::string &name) {
+  if (reinterpret_cast<uintptr_t>(data) % alignment != 0)
+    return invalid(name, " must be aligned to ", alignment, " bytes");
+  return absl::OkStatus();
+}
+
+/// Replaces each word by the largest that any process has in its place.
+absl::Status maximizeAcrossProcesses(Backend &backend, std::vector<int64_t> &words) {
+  STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> all, backend.allGather(words));
+  for (size_t index = 0; index < all.size(); ++index)
+    words[index % words.size()] = std::max(words[index % words.size()], all[index]);
+  return absl::OkStatus();
+}
+
+} // namespace
+
+absl::StatusOr<const abi::Tensor *> tensorOf(const abi::Entry &entry, strew_role role,
+                                             int64_t index) {
+  if (role != STREW_ARGUMENT && role != STREW_RESULT)
+    return invalid("unknown role ", role);
+  if (index < 0 || index >= std::ssize(tensorsOf(entry, role)))
+    return invalid("'", entry.name, "' has no ", role == STREW_ARGUMENT ? "argument " : "result ",
+                   index);
+  return &tensorsOf(entry, role)[index];
+}
+
+absl::StatusOr<std::unique_ptr<Call>> Call::create(std::shared_ptr<Resident> resident,
+                                                   int64_t entry, ShapeRef sizes,
+                                                   const std::vector<BoundKernel> &externals) {
+  std::unique_ptr<Call> call(new Call(std::move(resident), entry));
+  STREW_RETURN_IF_ERROR(call->checkSameEverywhere(sizes));
+  STREW_RETURN_IF_ERROR(call->findShapes(sizes));
+  STREW_RETURN_IF_ERROR(
+      agree(call->backend(), guarded([&] { return call->prepareRanks(sizes, externals); })));
+  return call;
+}
+
+absl::Status Call::checkSameEverywhere(ShapeRef sizes) {
+  auto digest = static_cast<uint64_t>(resident->program->fingerprint()) ^ entry;
+  for (int64_t size : sizes)
+    digest = digest * 0x9e3779b97f4a7c15 + size;
+  STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> digests,
+                         backend().allGather(std::array{static_cast<int64_t>(digest)}));
+  for (size_t rank = 1; rank < digests.size(); ++rank)
+    if (digests[rank] != digests.front())
+      return invalid("ranks 0 and ", rank, " call different entries, or with different sizes");
+  return absl::OkStatus();
+}
+
+absl::Status Call::findShapes(ShapeRef sizes) {
+  const int64_t expected = sizeCount(signature().arguments);
+  if (std::ssize(sizes) != expected)
+    return invalid("'", signature().name, "' takes ", expected, " dynamic sizes, not ",
+                   sizes.size());
+  auto takeShapes = [&](strew_role role, ShapeRef left) -> absl::Status {
+    for (const abi::Tensor &tensor : tensorsOf(signature(), role)) {
+      absl::StatusOr<Shape> shape = takeShape(tensor, left);
+      STREW_RETURN_IF_ERROR(at(nameOf(role, shapes[role].size()), shape.status()));
+      shapes[role].push_back(*std::move(shape));
+    }
+    return absl::OkStatus();
+  };
+  STREW_RETURN_IF_ERROR(takeShapes(STREW_ARGUMENT, sizes));
+  Shape resultSizes(sizeCount(signature().results), kDynamic);
+  if (auto *query = resident->program->code(entry).resultSizes)
+    STREW_RETURN_IF_ERROR(querySizes(query, 0, backend().workerCount(), sizes, resultSizes.data()));
+  STREW_RETURN_IF_ERROR(takeShapes(STREW_RESULT, resultSizes));
+
+  for (size_t index = 0; index < signature().results.size(); ++index) {
+    const int64_t alias = signature().results[index].alias;
+    if (alias >= 0 && shapes[STREW_RESULT][index] != shapes[STREW_ARGUMENT][alias])
+      return invalid("result ", index, " has the shape ", shapeText(shapes[STREW_RESULT][index]),
+                     ", so it does not fit the buffer of argument ", alias);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Call::prepareRanks(ShapeRef sizes, const std::vector<BoundKernel> &externals) {
+  for (size_t index = 0; index < externals.size(); ++index)
+    if (!externals[index].function)
+      return absl::NotFoundError(absl::StrCat(
+          "the external kernel '", descriptor().externals[index].name, "' is not bound"));
+
+  ranks.resize(backend().options().localRankCount);
+  for (size_t local = 0; local < ranks.size(); ++local) {
+    Rank &rank = ranks[local];
+    Binding &binding = rank.binding;
+    binding = {.program = resident->program.get(),
+               .entry = entry,
+               .rank = backend().options().firstRank + static_cast<int64_t>(local),
+               .sizes = Shape(sizes.begin(), sizes.end()),
+               .constants = resident->constants[local].pieces,
+               .externals = externals};
+    for (strew_role role : kRoles) {
+      for (size_t index = 0; index < shapes[role].size(); ++index)
+        rank.pieces[role].emplace_back(tensorsOf(signature(), role)[index], shapes[role][index],
+                                       binding.rank);
+      for (const Piece &piece : rank.pieces[role])
+        buffersOf(binding, role).push_back({nullptr, piece.shape.data(), piece.strides.data()});
+    }
+    STREW_RETURN_IF_ERROR(querySizes(resident->program->code(entry).workspaceSize, binding.rank,
+                                     backend().workerCount(), sizes, &rank.workspaceBytes));
+    if (rank.workspaceBytes < 0)
+      return invalid("the sizes ", shapeText(sizes), " need more memory than can be addressed");
+    STREW_ASSIGN_OR_RETURN(rankCalls.emplace_back(), resident->module->prepare(binding));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<size_t> Call::localIndex(int64_t rank) const {
+  STREW_RETURN_IF_ERROR(checkLocal(backend(), rank));
+  return rank - backend().options().firstRank;
+}
+
+absl::Status Call::setBuffer(int64_t rank, strew_role role, int64_t index, void *data) {
+  STREW_ASSIGN_OR_RETURN(const size_t local, localIndex(rank));
+  STREW_ASSIGN_OR_RETURN(const abi::Tensor *tensor, tensorOf(signature(), role, index));
+  Binding &binding = ranks[local].binding;
+  if (role == STREW_RESULT && tensor->alias >= 0) {
+    if (data && data != binding.arguments[tensor->alias].data)
+      return invalid("result ", index, " lies in the buffer of argument ", tensor->alias);
+    return absl::OkStatus();
+  }
+  STREW_RETURN_IF_ERROR(checkAlignment(data, tensor->alignment, nameOf(role, index)));
+  buffersOf(binding, role)[index].data = data;
+  if (role == STREW_ARGUMENT)
+    for (size_t result = 0; result < binding.results.size(); ++result)
+      if (signature().results[result].alias == index)
+        binding.results[result].data = data;
+  buffersAreChecked = false;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> Call::workspaceSize(int64_t rank) const {
+  STREW_ASSIGN_OR_RETURN(const size_t local, localIndex(rank));
+  return ranks[local].workspaceBytes;
+}
+
+absl::Status Call::setWorkspace(int64_t rank, void *data, size_t bytes) {
+  STREW_ASSIGN_OR_RETURN(const size_t local, localIndex(rank));
+  if (std::cmp_less(bytes, ranks[local].workspaceBytes))
+    return invalid("the workspace of rank ", rank, " needs ", ranks[local].workspaceBytes,
+                   " bytes, not ", bytes);
+  STREW_RETURN_IF_ERROR(checkAlignment(data, abi::kAlignment, "the workspace"));
+  ranks[local].binding.workspace = data;
+  buffersAreChecked = false;
+  return absl::OkStatus();
+}
+
+absl::Status Call::setStream(int64_t rank, void *stream) {
+  STREW_ASSIGN_OR_RETURN(const size_t local, localIndex(rank));
+  if (descriptor().target == abi::Target::Cpu)
+    return invalid("the CPU target has no streams");
+  ranks[local].binding.stream = stream;
+  return absl::OkStatus();
+}
+
+absl::Status Call::checkBuffers() const {
+  std::vector<bool> isAliased(signature().arguments.size());
+  for (const abi::Tensor &result : signature().results)
+    if (result.alias >= 0)
+      isAliased[result.alias] = true;
+
+  std::vector<Extent> extents;
+  for (const auto &[binding, pieces, workspaceBytes] : ranks) {
+    auto add = [&](const void *data, int64_t bytes, bool isWritten, const std::string &name) {
+      extents.push_back({reinterpret_cast<uintptr_t>(data), bytes, isWritten,
+                         absl::StrCat(name, " of rank ", binding.rank)});
+    };
+    for (size_t index = 0; index < binding.arguments.size(); ++index)
+      add(binding.arguments[index].data, pieces[STREW_ARGUMENT][index].bytes, isAliased[index],
+          nameOf(STREW_ARGUMENT, index));
+    for (size_t index = 0; index < binding.results.size(); ++index)
+      if (signature().results[index].alias < 0)
+        add(binding.results[index].data, pieces[STREW_RESULT][index].bytes, true,
+            nameOf(STREW_RESULT, index));
+    add(binding.workspace, workspaceBytes, true, "the workspace");
+  }
+  return checkExtents(std::move(extents));
+}
+
+absl::Status Call::launch() {
+  hasLaunched = false;
+  // Under MPI this also starts the ranks together, so that their times compare.
+  STREW_RETURN_IF_ERROR(agree(backend(), buffersAreChecked ? absl::OkStatus() : checkBuffers()));
+  buffersAreChecked = true;
+  backend().clearFailure();
+  STREW_RETURN_IF_ERROR(backend().launch(rankCalls));
+  hasLaunched = true;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Call::poll() { return hasLaunched ? backend().poll(rankCalls) : true; }
+
+absl::Status Call::wait() { return hasLaunched ? backend().wait(rankCalls) : absl::OkStatus(); }
+
+int64_t Call::heldBytes(size_t local) const {
+  const Rank &rank = ranks[local];
+  int64_t bytes = rank.workspaceBytes + resident->constants[local].bytes +
+                  rankCalls[local]->counts().allocatedBytes + rankCalls[local]->scratchBytes();
+  for (strew_role role : kRoles)
+    for (size_t index = 0; index < rank.pieces[role].size(); ++index)
+      if (tensorsOf(signature(), role)[index].alias < 0)
+        bytes += rank.pieces[role][index].bytes;
+  return bytes;
+}
+
+absl::StatusOr<Statistics> Call::statistics() {
+  if (!hasLaunched)
+    return invalid("the call has not been launched successfully");
+  STREW_RETURN_IF_ERROR(agree(backend(), wait()));
+  STREW_ASSIGN_OR_RETURN(const double seconds, backend().seconds(rankCalls));
+
+  enum Word : uint8_t { Nanoseconds, Flops, HeldBytes, MostMade, NegatedFewestMade, WordCount };
+  std::vector<int64_t> most(WordCount, std::numeric_limits<int64_t>::min());
+  most[Nanoseconds] = std::llround(seconds * 1e9);
+  std::vector<Counts::Collective> collectives;
+  for (size_t local = 0; local < ranks.size(); ++local) {
+    const Counts &counts = rankCalls[local]->counts();
+    most[Flops] = std::max(most[Flops], counts.flops);
+    most[HeldBytes] = std::max(most[HeldBytes], heldBytes(local));
+    most[MostMade] = std::max<int64_t>(most[MostMade], std::ssize(counts.collectives));
+    most[NegatedFewestMade] =
+        std::max<int64_t>(most[NegatedFewestMade], -std::ssize(counts.collectives));
+    if (counts.collectives.size() > collectives.size())
+      collectives = counts.collectives;
+  }
+  STREW_RETURN_IF_ERROR(maximizeAcrossProcesses(backend(), most));
+  // Ranks may take different branches in a per-rank region. Then the longest list here stands.
+  if (!collectives.empty() && most[MostMade] == -most[NegatedFewestMade]) {
+    std::vector<int64_t> bytes(collectives.size());
+    for (size_t local = 0; local < ranks.size(); ++local)
+      for (size_t index = 0; index < bytes.size(); ++index)
+        bytes[index] = std::max(bytes[index], rankCalls[local]->counts().collectives[index].bytes);
+    STREW_RETURN_IF_ERROR(maximizeAcrossProcesses(backend(), bytes));
+    for (size_t index = 0; index < bytes.size(); ++index)
+      collectives[index].bytes = bytes[index];
+  }
+  return Statistics{std::move(collectives), most[Flops], most[HeldBytes],
+                    static_cast<double>(most[Nanoseconds]) / 1e9};
+}
+
+} // namespace strew::runtime

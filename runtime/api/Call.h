@@ -1,0 +1,80 @@
+#ifndef STREW_RUNTIME_API_CALL_H
+#define STREW_RUNTIME_API_CALL_H
+
+#include "runtime/api/Context.h"
+#include "runtime/backend/Piece.h"
+
+#include "absl/status/statusor.h"
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace strew::runtime {
+
+/// Checks `role` and `index`.
+absl::StatusOr<const abi::Tensor *> tensorOf(const abi::Entry &entry, strew_role role,
+                                             int64_t index);
+
+/// The counts of a launch, each from the rank where it is most.
+struct Statistics {
+  std::vector<Counts::Collective> collectives;
+  int64_t flops = 0;
+  int64_t allocatedBytes = 0;
+  double seconds = 0;
+};
+
+/// An entry at fixed sizes on a context's ranks.
+class Call {
+public:
+  static absl::StatusOr<std::unique_ptr<Call>> create(std::shared_ptr<Resident> resident,
+                                                      int64_t entry, ShapeRef sizes,
+                                                      const std::vector<BoundKernel> &externals);
+
+  const abi::Descriptor &descriptor() const { return resident->program->descriptor(); }
+  const abi::Entry &signature() const { return descriptor().entries[entry]; }
+  const Shape &globalShape(strew_role role, int64_t index) const { return shapes[role][index]; }
+
+  absl::Status setBuffer(int64_t rank, strew_role role, int64_t index, void *data);
+  absl::StatusOr<int64_t> workspaceSize(int64_t rank) const;
+  absl::Status setWorkspace(int64_t rank, void *data, size_t bytes);
+  absl::Status setStream(int64_t rank, void *stream);
+
+  absl::Status launch();
+  absl::StatusOr<bool> poll();
+  absl::Status wait();
+  absl::StatusOr<Statistics> statistics();
+
+private:
+  struct Rank {
+    Binding binding;
+    /// By role.
+    std::array<std::vector<Piece>, 2> pieces;
+    int64_t workspaceBytes = 0;
+  };
+
+  Call(std::shared_ptr<Resident> resident, int64_t entry)
+      : resident(std::move(resident)), entry(entry) {}
+
+  Backend &backend() const { return *resident->backend; }
+  absl::StatusOr<size_t> localIndex(int64_t rank) const;
+  absl::Status checkSameEverywhere(ShapeRef sizes);
+  absl::Status findShapes(ShapeRef sizes);
+  absl::Status prepareRanks(ShapeRef sizes, const std::vector<BoundKernel> &externals);
+  absl::Status checkBuffers() const;
+  int64_t heldBytes(size_t local) const;
+
+  std::shared_ptr<Resident> resident;
+  int64_t entry;
+  /// By role.
+  std::array<std::vector<Shape>, 2> shapes;
+  std::vector<Rank> ranks;
+  std::vector<std::unique_ptr<RankCall>> rankCalls;
+  bool buffersAreChecked = false;
+  bool hasLaunched = false;
+};
+
+} // namespace strew::runtime
+
+#endif // STREW_RUNTIME_API_CALL_H

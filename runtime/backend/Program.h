@@ -1,0 +1,47 @@
+#ifndef STREW_RUNTIME_BACKEND_PROGRAM_H
+#define STREW_RUNTIME_BACKEND_PROGRAM_H
+
+#include "runtime/Abi.h"
+#include "runtime/descriptor/Descriptor.h"
+
+#include "absl/status/statusor.h"
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace strew::runtime {
+
+/// Compiled code in memory, and its checked descriptor.
+class Program {
+public:
+  static absl::StatusOr<std::shared_ptr<const Program>> load(const std::string &path);
+  /// `owner` keeps the code in memory.
+  static absl::StatusOr<std::shared_ptr<const Program>>
+  adopt(const abi::Library &library, std::shared_ptr<void> owner,
+        std::vector<std::string_view> segments = {});
+
+  const abi::Descriptor &descriptor() const { return description; }
+  const abi::EntryCode &code(int64_t entry) const { return library.entries[entry]; }
+  const abi::Blob &blob(int64_t index) const { return library.blobs[index]; }
+  /// Of the descriptor, and the same in every process.
+  int64_t fingerprint() const { return hash; }
+  /// Also of the constants and, if it was loaded from a file, the code. It reads them all.
+  int64_t fullFingerprint() const;
+
+private:
+  Program() = default;
+
+  std::shared_ptr<void> owner;
+  abi::Library library{};
+  abi::Descriptor description;
+  int64_t hash = 0;
+  /// The read-only parts of its file, which are the same at any address.
+  std::vector<std::string_view> segments;
+};
+
+} // namespace strew::runtime
+
+#endif // STREW_RUNTIME_BACKEND_PROGRAM_H

@@ -1,0 +1,126 @@
+// What a compiled library says about itself. The compiler encodes it and the runtime decodes it.
+
+#ifndef STREW_RUNTIME_DESCRIPTOR_DESCRIPTOR_H
+#define STREW_RUNTIME_DESCRIPTOR_DESCRIPTOR_H
+
+#include "layout/Mesh.h"
+#include "layout/Sharding.h"
+#include "layout/Transfer.h"
+#include "runtime/descriptor/ElementType.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace strew::abi {
+
+enum class Target : uint8_t { Cpu, Cuda };
+
+/// A whole tensor and how it lies on the ranks. A scalar has no dimensions.
+struct Tensor {
+  std::string name;
+  ElementType type;
+  /// The type in a rank's buffer, which is wider for some partial sums.
+  ElementType localType;
+  /// Global. It may hold `kDynamic`.
+  Shape shape;
+  Sharding sharding;
+  /// Each dimension's place in memory, 0 being innermost. Empty means row-major.
+  std::vector<int64_t> strideOrder;
+  /// What compiled code assumes of a buffer's address, in bytes. At most `kAlignment`.
+  int64_t alignment = 1;
+  /// For a result: the argument whose buffer holds it, or -1.
+  int64_t alias = -1;
+  /// For CUDA: the buffer is in host memory, as that of a scalar which steers control flow.
+  bool onHost = false;
+  /// For an integer scalar argument: result or workspace sizes depend on its value, so a call takes
+  /// that among its dynamic sizes too.
+  bool isSize = false;
+
+  bool operator==(const Tensor &) const = default;
+};
+
+struct Entry {
+  std::string name;
+  std::vector<Tensor> arguments;
+  std::vector<Tensor> results;
+
+  bool operator==(const Entry &) const = default;
+};
+
+struct Collective {
+  Transfer transfer;
+  /// Of the sources and the target.
+  ElementType type;
+  /// How many collectives that follow it in the local program are called before it.
+  int64_t overtakenBy = 0;
+
+  bool operator==(const Collective &) const = default;
+};
+
+/// result = lhs x rhs + bias + result, the last term only if it accumulates.
+/// f16 and bf16 are summed in f32. Integers are sign-extended to the result's type, and wrap.
+struct Product {
+  ElementType lhs;
+  ElementType rhs;
+  /// The bias's type too.
+  ElementType result;
+  int64_t batchDimensions = 0;
+  bool accumulates = false;
+  bool hasBias = false;
+  /// For CUDA: f32 may be multiplied as TF32.
+  bool allowsTf32 = false;
+
+  bool operator==(const Product &) const = default;
+};
+
+struct Constant {
+  /// Static and not partial. Its stride order is that of a rank's piece.
+  Tensor tensor;
+  /// The whole tensor, row-major, in `Library::blobs`.
+  int64_t blob = 0;
+
+  bool operator==(const Constant &) const = default;
+};
+
+/// A function in a GPU binary.
+struct Kernel {
+  std::string name;
+  /// The binary, in `Library::blobs`.
+  int64_t blob = 0;
+
+  bool operator==(const Kernel &) const = default;
+};
+
+struct Descriptor {
+  Target target = Target::Cpu;
+  /// The instruction set extensions that the host code needs, as LLVM names them: `avx2`.
+  std::vector<std::string> cpuFeatures;
+  Mesh mesh;
+  std::vector<Entry> entries;
+  std::vector<Collective> collectives;
+  std::vector<Product> products;
+  std::vector<Constant> constants;
+  /// The kernels that the caller binds by name, one for each signature with which they are called.
+  std::vector<Entry> externals;
+
+  // The rest is for CUDA.
+  std::vector<Kernel> kernels;
+  /// The messages of the assertions in kernels.
+  std::vector<std::string> assertions;
+  int64_t streamCount = 1;
+  int64_t eventCount = 0;
+
+  bool operator==(const Descriptor &) const = default;
+};
+
+std::string encode(const Descriptor &descriptor);
+
+/// Gives nothing if `bytes` is not an encoding.
+std::optional<Descriptor> decode(std::string_view bytes);
+
+} // namespace strew::abi
+
+#endif // STREW_RUNTIME_DESCRIPTOR_DESCRIPTOR_H

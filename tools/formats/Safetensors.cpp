@@ -1,0 +1,103 @@
+#include "tools/formats/Safetensors.h"
+
+#include "runtime/Errors.h"
+#include "tools/formats/Scanner.h"
+
+#include "absl/strings/escaping.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+namespace strew::run {
+namespace {
+
+using runtime::invalid;
+using Kind = abi::ElementType::Kind;
+
+/// The limit of the format's own library.
+constexpr uint64_t kMostHeaderBytes = 100'000'000;
+
+constexpr std::array<std::pair<std::string_view, abi::ElementType>, 14> kTypes{{
+    {"BOOL", kBoolean},
+    {"I8", abi::kI8},
+    {"I16", abi::kI16},
+    {"I32", abi::kI32},
+    {"I64", abi::kI64},
+    {"U8", {Kind::Unsigned, 8}},
+    {"U16", {Kind::Unsigned, 16}},
+    {"U32", {Kind::Unsigned, 32}},
+    {"U64", {Kind::Unsigned, 64}},
+    {"F16", abi::kF16},
+    {"BF16", abi::kBF16},
+    {"F32", abi::kF32},
+    {"F64", abi::kF64},
+    {"C64", abi::kComplex64},
+}};
+
+struct Record {
+  std::string type;
+  std::optional<Shape> shape;
+  Shape offsets;
+};
+
+bool readRecord(Scanner &scanner, Record &record) {
+  return scanner.readDictionary([&](const std::string &key) {
+    if (key == "dtype")
+      return scanner.readString(record.type);
+    if (key == "shape")
+      return scanner.readSizes("[", "]", record.shape.emplace());
+    if (key == "data_offsets")
+      return scanner.readSizes("[", "]", record.offsets);
+    return scanner.skipValue();
+  }) && record.shape &&
+         record.offsets.size() == 2;
+}
+
+absl::StatusOr<StoredArray> arrayOf(const Record &record, int64_t dataStart, int64_t fileSize) {
+  const auto *known = std::ranges::find(kTypes, record.type, &decltype(kTypes)::value_type::first);
+  if (known == kTypes.end())
+    return invalid("the dtype '", absl::CHexEscape(record.type.substr(0, 40)),
+                   "' is not supported");
+  StoredArray array{known->second, *record.shape};
+  STREW_ASSIGN_OR_RETURN(const int64_t bytes, byteCount(array));
+  if (record.offsets[1] - record.offsets[0] != bytes)
+    return invalid("its data_offsets do not span the ", bytes, " bytes of its shape");
+  if (record.offsets[1] > fileSize - dataStart)
+    return invalid("the file is truncated");
+  array.offset = dataStart + record.offsets[0];
+  return array;
+}
+
+} // namespace
+
+absl::StatusOr<int64_t> safetensorsHeaderSize(std::string_view start, int64_t fileSize) {
+  uint64_t length = 0;
+  if (start.size() < sizeof length)
+    return invalid("the file is truncated, within its header");
+  std::memcpy(&length, start.data(), sizeof length);
+  if (length > kMostHeaderBytes)
+    return invalid("it is not a safetensors file");
+  if (std::cmp_greater(length, fileSize - kSafetensorsLengthBytes))
+    return invalid("the file is truncated, within its header");
+  return kSafetensorsLengthBytes + static_cast<int64_t>(length);
+}
+
+absl::StatusOr<NamedArrays> parseSafetensors(std::string_view header, int64_t fileSize) {
+  Scanner scanner(header.substr(kSafetensorsLengthBytes));
+  NamedArrays arrays;
+  const bool isWellFormed = scanner.readDictionary([&](const std::string &name) {
+    if (name == "__metadata__")
+      return scanner.skipValue();
+    Record record;
+    return readRecord(scanner, record) &&
+           arrays.emplace(name, arrayOf(record, std::ssize(header), fileSize)).second;
+  });
+  if (!isWellFormed || !scanner.isAtEnd())
+    return invalid("its header is malformed near character ", scanner.position());
+  return arrays;
+}
+
+} // namespace strew::run

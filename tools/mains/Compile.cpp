@@ -1,0 +1,179 @@
+#include "conversion/Backend.h"
+#include "support/OutputFile.h"
+#include "tools/mains/Flags.h"
+#include "tools/mains/Tools.h"
+#include "transforms/report/Report.h"
+
+#include "llvm/Support/InitLLVM.h"
+
+#include <csignal>
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+namespace mlir::strew {
+
+namespace cl = llvm::cl;
+
+constexpr StringLiteral kOverview =
+    "Shards a program and compiles it ahead of time.\n\n"
+    "  strew-compile model.mlir -o model.so\n"
+    "  strew-compile model.mlir --emit=spmd\n"
+    "  strew-compile model.mlir --mesh=tp=4 --arg='1=shard(0)' --report=-\n";
+
+namespace {
+
+enum class Emit : uint8_t { Library, Plan, Spmd, Gpu, Llvm, Ptx };
+
+struct CompileFlags : ProgramFlags {
+  cl::OptionCategory outputs{"Output options"};
+  Flag<std::string> output{"o", Named("file"),
+                           Help("Where to write; text goes to standard output by default"),
+                           cl::cat(outputs)};
+  Flag<Emit> emit{
+      "emit", Help("What to write"), cl::init(Emit::Library), cl::cat(outputs),
+      cl::values(
+          clEnumValN(Emit::Library, "lib", "A shared library that needs no LLVM (the default)"),
+          clEnumValN(Emit::Plan, "plan",
+                     "The program on whole tensors, with every choice recorded"),
+          clEnumValN(Emit::Spmd, "spmd", "The local program, with its collectives"),
+          clEnumValN(Emit::Gpu, "gpu", "The GPU dialect, for --target=cuda"),
+          clEnumValN(Emit::Llvm, "llvm", "LLVM IR"),
+          clEnumValN(Emit::Ptx, "ptx", "The kernels' PTX, for --target=cuda"))};
+  List reports{"report", Named("file"),
+               Help("Writes the plan to a .json or .html file; - prints a table"),
+               cl::cat(outputs)};
+};
+
+/// A path, or `-`, and its contents.
+using Outputs = std::vector<std::pair<std::string, std::string>>;
+
+} // namespace
+
+static bool isPage(StringRef path) { return path.ends_with_insensitive(".html"); }
+
+static bool isSameFile(StringRef a, StringRef b) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  auto resolved = [&](StringRef path) {
+    return fs::weakly_canonical(fs::absolute(path.str(), ignored), ignored);
+  };
+  return a != "-" && b != "-" && !a.empty() && !b.empty() && !fs::is_other(a.str(), ignored) &&
+         resolved(a) == resolved(b);
+}
+
+static LogicalResult verifyFlags(const CompileFlags &flags, Frontend &frontend) {
+  SmallVector<StringRef> paths{flags.file.getValue(), flags.output.getValue()};
+  llvm::append_range(paths, flags.reports);
+  for (auto [index, path] : llvm::enumerate(paths))
+    for (size_t earlier : llvm::seq(index))
+      if (isSameFile(path, paths[earlier]))
+        return frontend.error() << "writing " << path << " would replace "
+                                << (earlier == 0 ? "the input" : "another output");
+  for (StringRef report : flags.reports)
+    if (report != "-" && !report.ends_with_insensitive(".json") && !isPage(report))
+      return frontend.error() << "--report=" << report
+                              << ": expected a .json or .html file, or - for a table";
+  if (flags.output.empty() && flags.emit == Emit::Library && flags.reports.empty())
+    return frontend.error()
+           << "a library needs a file: give -o, or ask for --emit=spmd or --report=-";
+  return success();
+}
+
+/// Of several entries, the first is reported on.
+static void addReports(const CompileFlags &flags, ArrayRef<Report> reports, Outputs &outputs) {
+  const Report *report = llvm::find_if(reports, [&](const Report &made) {
+    return flags.entries.empty() ||
+           made.entry == StringRef(flags.entries.front()).trim().ltrim('@');
+  });
+  for (const std::string &path : flags.reports)
+    outputs.emplace_back(path, path == "-" ? toTable(*report)
+                                           : (isPage(path) ? toHtml(*report) : toJson(*report)));
+}
+
+static FailureOr<std::string> emit(Emit kind, const BackendOptions &backend, ModuleOp module) {
+  switch (kind) {
+  case Emit::Library:
+    return compileToArtifact(module, backend, Artifact::Library);
+  case Emit::Gpu:
+    return compileToArtifact(module, backend, Artifact::GpuDialect);
+  case Emit::Llvm:
+    return compileToArtifact(module, backend, Artifact::Llvm);
+  case Emit::Ptx:
+    return compileToArtifact(module, backend, Artifact::Ptx);
+  case Emit::Plan:
+  case Emit::Spmd:
+    break;
+  }
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module->print(stream, OpPrintingFlags().assumeVerified());
+  return text + (StringRef(text).ends_with("\n") ? "" : "\n");
+}
+
+/// Replaces no file unless it can write all of them.
+static ::strew::FileError writeAll(const Outputs &outputs) {
+  std::deque<::strew::OutputFile> files;
+  std::vector<::strew::OutputFile *> all;
+  for (const auto &[path, contents] : outputs) {
+    if (path == "-")
+      continue;
+    all.push_back(&files.emplace_back());
+    if (::strew::FileError error = files.back().open(path))
+      return error;
+    if (::strew::FileError error = files.back().write(0, contents))
+      return error;
+  }
+  if (::strew::FileError error = ::strew::OutputFile::commit(all))
+    return error;
+  for (const auto &[path, contents] : outputs)
+    if (path == "-")
+      llvm::outs() << contents;
+  llvm::outs().flush();
+  std::error_code error = llvm::outs().error();
+  llvm::outs().clear_error();
+  return error ? ::strew::FileError("cannot write to standard output: " + error.message())
+               : std::nullopt;
+}
+
+static LogicalResult compile(const CompileFlags &flags) {
+  Frontend frontend(flags);
+  if (failed(verifyFlags(flags, frontend)))
+    return failure();
+  OwningOpRef<ModuleOp> module = frontend.load();
+  if (!module)
+    return failure();
+  std::vector<Report> reports;
+  SpmdOptions options = frontend.spmd();
+  options.partitions = flags.emit != Emit::Plan;
+  options.reports = flags.reports.empty() ? nullptr : &reports;
+  if (failed(frontend.shard(*module, options)))
+    return failure();
+  Outputs outputs;
+  addReports(flags, reports, outputs);
+  if (!flags.output.empty() || flags.emit != Emit::Library) {
+    FailureOr<std::string> contents = emit(flags.emit, frontend.backend(), *module);
+    if (failed(contents))
+      return failure();
+    outputs.emplace(outputs.begin(), flags.output.empty() ? "-" : flags.output.getValue(),
+                    std::move(contents).value());
+  }
+  if (::strew::FileError error = writeAll(outputs))
+    return frontend.error() << *error;
+  return success();
+}
+
+int compileMain(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  std::signal(SIGXFSZ, SIG_IGN);
+  CompileFlags flags;
+  flags.parse(argc, argv, flags.outputs, kOverview);
+  return succeeded(compile(flags)) ? 0 : 1;
+}
+
+} // namespace mlir::strew

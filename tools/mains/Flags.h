@@ -1,0 +1,101 @@
+// What strew-compile and strew-run share: their flags, and the way from a file to a local program.
+
+#ifndef STREW_TOOLS_MAINS_FLAGS_H
+#define STREW_TOOLS_MAINS_FLAGS_H
+
+#include "conversion/Backend.h"
+#include "transforms/Passes.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Diagnostics.h"
+#include "mlir/IR/MLIRContext.h"
+#include "mlir/IR/OwningOpRef.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/SourceMgr.h"
+
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace mlir::strew {
+
+struct ProgramFlags {
+  template <typename T>
+  using Flag = llvm::cl::opt<T>;
+  using List = llvm::cl::list<std::string>;
+  using Help = llvm::cl::desc;
+  using Named = llvm::cl::value_desc;
+
+  llvm::cl::OptionCategory category{"Sharding options"};
+  llvm::cl::cat shared{category};
+  Flag<std::string> file{llvm::cl::Positional, llvm::cl::Required, Help("FILE"), shared};
+  Flag<std::string> target{"target", llvm::cl::init("cpu"), Named("target"),
+                           Help("cpu (the default), cuda, or a chip such as cuda:sm_90"), shared};
+  List entries{
+      "entry", llvm::cl::CommaSeparated, Named("names"),
+      Help("The function to compile, or several; by default main, else the only public one"),
+      shared};
+  Flag<std::string> mesh{"mesh", Named("axes"), Help("The mesh, such as dp=2,tp=4"), shared};
+  List arguments{"arg", Named("N=placements"),
+                 Help("Shards an argument, by number or name: --arg='0=shard(0), replicate'"),
+                 shared};
+  List results{"result", Named("N=placements"), Help("Shards a result: --result='0=replicate, ?'"),
+               shared};
+  Flag<std::string> hardware{
+      "hardware", Named("profile"),
+      Help("What plans are priced for: cpu, h100, a100 or a JSON file; by default the target's"),
+      shared};
+  Flag<bool> widenReductions{"widen-reductions", Help("Keep and send partial sums of bf16 as f32"),
+                             shared};
+  Flag<bool> tf32{"tf32", Help("On CUDA, let products of f32 round their operands to TF32"),
+                  shared};
+  Flag<bool> noFoldViewMatmul{"no-fold-view-matmul",
+                              Help("Leave view -> matmul -> view as it is written"), shared};
+
+  Flag<bool> solves{"auto", Help("Choose all open placements with the solver"), shared};
+  Flag<std::string> memoryLimit{
+      "memory-limit", Named("bytes"),
+      Help("The most that a rank may hold at once, such as 40GiB; implies --auto"), shared};
+  Flag<bool> noImplicitCollectives{
+      "no-implicit-collectives",
+      Help("Make any collective that no strew.redistribute asks for an error"), shared};
+
+  /// Parses the command line, and exits on `--help`, `--version` or a bad flag.
+  void parse(int argc, char **argv, const llvm::cl::OptionCategory &own, StringRef overview);
+};
+
+std::unique_ptr<llvm::MemoryBuffer> withoutByteOrderMark(std::unique_ptr<llvm::MemoryBuffer> file);
+
+/// Prints errors to standard error, at their place in the source or at their flag.
+class Frontend {
+public:
+  explicit Frontend(const ProgramFlags &flags);
+
+  InFlightDiagnostic error() { return emitError(UnknownLoc::get(&context)); }
+
+  /// Reads the file and applies the flags. Null on an error.
+  OwningOpRef<ModuleOp> load();
+
+  LogicalResult shard(ModuleOp module, const SpmdOptions &options);
+
+  /// These hold after `load`.
+  const BackendOptions &backend() const { return backendOptions; }
+  SpmdOptions spmd() const;
+  StringRef source() const { return sources.getMemoryBuffer(sources.getMainFileID())->getBuffer(); }
+
+private:
+  LogicalResult readTarget();
+
+  const ProgramFlags &flags;
+  llvm::SourceMgr sources;
+  MLIRContext context{MLIRContext::Threading::DISABLED};
+  SourceMgrDiagnosticHandler sourceHandler{sources, &context};
+  ScopedDiagnosticHandler flagHandler;
+  BackendOptions backendOptions;
+  std::string hardwareName;
+};
+
+} // namespace mlir::strew
+
+#endif // STREW_TOOLS_MAINS_FLAGS_H

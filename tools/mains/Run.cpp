@@ -1,0 +1,189 @@
+#include "tools/run/Run.h"
+
+#include "conversion/Backend.h"
+#include "dialect/Dialect.h"
+#include "runtime/strew.h"
+#include "tools/mains/Flags.h"
+#include "tools/mains/Tools.h"
+#include "transforms/Annotate.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/BinaryFormat/Magic.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/xxhash.h"
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace mlir::strew {
+
+namespace cl = llvm::cl;
+
+constexpr StringLiteral kOverview =
+    "Runs a program, given as MLIR or as a compiled library, on its mesh's ranks.\n\n"
+    "  strew-run model.mlir --check\n"
+    "  strew-run model.so --input=x.npy --input=w.npy --output=y.npy\n";
+
+namespace {
+
+/// Lets a list be written as `[2, 3]` or `(2, 3)`.
+struct SizeParser : cl::basic_parser<int64_t> {
+  using basic_parser::basic_parser;
+
+  /// True on an error, as LLVM's are.
+  static bool parse(cl::Option &option, StringRef, StringRef text, int64_t &size) {
+    return text.trim(" []()").getAsInteger(0, size) && option.error("'" + text + "' is not a size");
+  }
+};
+
+struct RunFlags : ProgramFlags {
+  cl::OptionCategory running{"Running options"};
+  cl::cat own{running};
+  List inputs{"input", Named("file.npy"),
+              Help("A whole tensor for each argument, in order; with none, they are random"), own};
+  List weights{"weights", Named("file.safetensors"), Help("Gives arguments by name"), own};
+  List outputs{"output", Named("file.npy"), Help("Where to write each whole result, in order"),
+               own};
+  Flag<bool> check{"check", Help("Compare the results with the unsharded program's"), own};
+  Flag<int64_t> repeat{"repeat", cl::init(1), Named("N"), Help("Run and time it N times"), own};
+  Flag<std::string> statistics{"statistics", Named("file.json"),
+                               Help("Where to write what the runtime counted and timed"), own};
+  Flag<uint64_t> seed{"seed", Named("N"), Help("Of the random inputs"), own};
+  cl::list<int64_t, bool, SizeParser> sizes{
+      "sizes", cl::CommaSeparated, Named("N,..."),
+      Help("The dynamic sizes of random inputs: one for all, or one each"), own};
+  Flag<double> timeout{"timeout", Named("seconds"), Help("How long a rank waits for another"), own};
+  Flag<int64_t> threads{"rank-threads", Named("N"),
+                        Help("For each rank; by default its share of the cores"), own};
+
+  ::strew::run::Options toOptions() const {
+    return {entries.empty() ? "" : StringRef(entries[0]).trim().ltrim('@').str(),
+            {inputs.begin(), inputs.end()},
+            {weights.begin(), weights.end()},
+            {outputs.begin(), outputs.end()},
+            statistics,
+            repeat,
+            seed,
+            {sizes.begin(), sizes.end()},
+            timeout,
+            threads};
+  }
+};
+
+using Program =
+    std::unique_ptr<strew_program, decltype([](strew_program *p) { strew_program_destroy(p); })>;
+
+struct Programs {
+  Program sharded;
+  /// For `--check`.
+  Program unsharded;
+  int64_t sourceDigest = 0;
+};
+
+} // namespace
+
+static LogicalResult take(function_ref<strew_error *(strew_program **)> load, Frontend &frontend,
+                          Program &program) {
+  strew_program *loaded = nullptr;
+  strew_error *error = load(&loaded);
+  program.reset(loaded);
+  if (!error)
+    return success();
+  frontend.error() << std::string(strew_error_message(error));
+  strew_error_destroy(error);
+  return failure();
+}
+
+static LogicalResult compile(Frontend &frontend, ModuleOp module, const SpmdOptions &spmd,
+                             const BackendOptions &backend, Program &program) {
+  if (failed(frontend.shard(module, spmd)))
+    return failure();
+  FailureOr<LoadedLibrary> compiled = compileToMemory(module, backend);
+  if (failed(compiled))
+    return failure();
+  const LoadedLibrary &library = compiled.value();
+  return take(
+      [&](strew_program **out) {
+        return strew_program_adopt(library.library, library.release, library.owner, out);
+      },
+      frontend, program);
+}
+
+static LogicalResult loadLibrary(const RunFlags &flags, Frontend &frontend, Program &program) {
+  const cl::Option *sourceOnly[] = {&flags.check,
+                                    &flags.mesh,
+                                    std::addressof(flags.arguments),
+                                    std::addressof(flags.results),
+                                    &flags.widenReductions,
+                                    &flags.noFoldViewMatmul,
+                                    &flags.solves,
+                                    &flags.memoryLimit,
+                                    &flags.noImplicitCollectives};
+  for (const cl::Option *flag : sourceOnly)
+    if (flag->getNumOccurrences() > 0)
+      return frontend.error() << "--" << flag->ArgStr << " needs the program's MLIR, but "
+                              << flags.file.getValue() << " is compiled";
+  // A bare name would be searched for as a system library.
+  SmallString<128> path(flags.file.getValue());
+  (void)llvm::sys::fs::make_absolute(path);
+  if (failed(take([&](strew_program **out) { return strew_program_load(path.c_str(), out); },
+                  frontend, program)))
+    return failure();
+  strew_program_info info{sizeof(info)};
+  strew_error_destroy(strew_program_describe(program.get(), &info));
+  StringRef target = info.target == STREW_CPU ? "cpu" : "cuda";
+  if (flags.target.getNumOccurrences() > 0 &&
+      !StringRef(flags.target).split(':').first.equals_insensitive(target))
+    return frontend.error() << "--target=" << flags.target.getValue() << ": "
+                            << flags.file.getValue() << " is compiled for " << target;
+  return success();
+}
+
+static bool isLibrary(StringRef path) {
+  llvm::file_magic magic;
+  return llvm::sys::fs::is_regular_file(path) && !llvm::identify_magic(path, magic) &&
+         magic == llvm::file_magic::elf_shared_object;
+}
+
+static LogicalResult loadPrograms(const RunFlags &flags, Programs &programs) {
+  Frontend frontend(flags);
+  if (flags.entries.size() > 1)
+    return frontend.error() << "--entry: strew-run runs one function";
+  if (isLibrary(flags.file))
+    return loadLibrary(flags, frontend, programs.sharded);
+  OwningOpRef<ModuleOp> module = frontend.load();
+  if (!module)
+    return failure();
+  programs.sourceDigest = static_cast<int64_t>(llvm::xxh3_64bits(frontend.source()));
+  OwningOpRef<ModuleOp> whole;
+  if (flags.check) {
+    for (func::FuncOp function : module->getOps<func::FuncOp>())
+      if (function->hasAttr(kPartitionedAttr))
+        return function.emitError("--check needs the program on whole tensors, not the local one");
+    whole = module->clone();
+    eraseShardings(*whole);
+  }
+  if (failed(compile(frontend, *module, frontend.spmd(), frontend.backend(), programs.sharded)))
+    return failure();
+  if (!whole)
+    return success();
+  // Its warnings would repeat the sharded program's.
+  ScopedDiagnosticHandler quiet(whole->getContext(), [](Diagnostic &diagnostic) {
+    return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
+  });
+  return compile(frontend, *whole, {.replicates = true}, {}, programs.unsharded);
+}
+
+int runMain(int argc, char **argv) {
+  RunFlags flags;
+  flags.parse(argc, argv, flags.running, kOverview);
+  Programs programs;
+  if (failed(loadPrograms(flags, programs)))
+    return 1;
+  ::strew::run::Options options = flags.toOptions();
+  options.sourceDigest = programs.sourceDigest;
+  return ::strew::run::run(options, programs.sharded.get(), programs.unsharded.get());
+}
+
+} // namespace mlir::strew

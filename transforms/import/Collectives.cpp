@@ -1,0 +1,351 @@
+// StableHLO's collectives list ranks. strew's name axes, and say how a tensor lies before and
+// after: here, the tensor that the pieces of one group make up.
+
+#include "dialect/Dialect.h"
+#include "dialect/Elements.h"
+#include "dialect/ExtensionOps.h"
+#include "dialect/LocalProgram.h"
+#include "dialect/RankIndexing.h"
+#include "transforms/import/Foreign.h"
+#include "transforms/import/Scalars.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Complex/IR/Complex.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+namespace mlir::strew {
+
+using ::strew::Shape;
+
+/// That of the region around `op`. A function that a region calls has only the module's to go by.
+static MeshOp findMesh(Operation *op) {
+  auto module = op->getParentOfType<ModuleOp>();
+  if (auto region = op->getParentOfType<PerRankOp>(); region && region.getFirstEdge())
+    return module.lookupSymbol<MeshOp>(region.getFirstEdge().getMesh());
+  if (auto meshes = module.getOps<MeshOp>(); llvm::hasSingleElement(meshes))
+    return *meshes.begin();
+  op->emitOpError("can be imported only within a sdy.manual_computation");
+  return nullptr;
+}
+
+/// The rows of a table of ranks. Empty if it is none.
+static std::vector<Shape> readRanks(Operation *op, StringRef name, const Mesh &mesh) {
+  auto table = dyn_cast_if_present<DenseIntElementsAttr>(getForeignAttr(op, name));
+  std::vector<Shape> rows;
+  if (!table || table.getType().getRank() != 2 || !table.getElementType().isInteger(64) ||
+      table.size() > 2 * mesh.rankCount())
+    return rows;
+  for (auto [index, rank] : llvm::enumerate(table.getValues<APInt>())) {
+    if (rank.uge(mesh.rankCount()))
+      return {};
+    if (index % table.getType().getDimSize(1) == 0)
+      rows.emplace_back();
+    rows.back().push_back(rank.getSExtValue());
+  }
+  return rows;
+}
+
+/// The rank's number in its group over `axes`.
+static int64_t positionOf(int64_t rank, const Axes &axes) {
+  int64_t position = 0;
+  for (const SubAxis &axis : axes)
+    position = position * axis.size + axis.coordinate(rank);
+  return position;
+}
+
+/// The sub-axes, major first, over which each of `groups` counts, if together they hold all ranks.
+static std::optional<Axes> findAxes(const Mesh &mesh, const std::vector<Shape> &groups) {
+  if (groups.empty() || std::ssize(groups) * std::ssize(groups[0]) != mesh.rankCount())
+    return std::nullopt;
+  const Shape &first = groups[0];
+  Axes axes;
+  for (int64_t step = 1; step < std::ssize(first); step *= axes.front().size) {
+    SubAxis digit{0, first[step] - first[0], 1};
+    while (digit.axis + 1 < mesh.axisCount() && mesh.axis(digit.axis).stride > digit.stride)
+      ++digit.axis;
+    SubAxis whole = mesh.axis(digit.axis);
+    while (digit.span() < whole.span() && digit.size * step < std::ssize(first) &&
+           first[digit.size * step] == first[0] + digit.span())
+      ++digit.size;
+    if (digit.stride < 1 || digit.size == 1 || digit.stride % whole.stride != 0 ||
+        whole.span() % digit.span() != 0)
+      return std::nullopt;
+    axes.insert(axes.begin(), digit);
+  }
+  std::set<int64_t> starts;
+  for (const Shape &group : groups) {
+    for (auto [position, rank] : llvm::enumerate(group)) {
+      int64_t start = rank;
+      for (const SubAxis &axis : axes)
+        start -= axis.coordinate(rank) * axis.stride;
+      if (std::cmp_not_equal(positionOf(rank, axes), position) || start != group[0])
+        return std::nullopt;
+    }
+    starts.insert(group[0]);
+  }
+  return starts.size() == groups.size() ? std::optional(axes) : std::nullopt;
+}
+
+static std::optional<Combiner> readCombiner(Operation *op) {
+  Type element = getElementTypeOrSelf(op->getOperand(0));
+  Type scalar = RankedTensorType::get({}, element);
+  if (op->getNumRegions() != 1 || !hasSignature(op->getRegion(0), {scalar, scalar}, scalar))
+    return std::nullopt;
+  Block &given = op->getRegion(0).front();
+  Block copy;
+  IRMapping scalars;
+  for (Value argument : given.getArguments())
+    scalars.map(argument, copy.addArgument(toSignless(element), op->getLoc()));
+  OpBuilder builder(op->getContext());
+  builder.setInsertionPointToEnd(&copy);
+  if (failed(scalarize(builder, given, scalars)))
+    return std::nullopt;
+  Operation *step = scalars.lookup(given.back().getOperand(0)).getDefiningOp();
+  if (!step || step->getNumOperands() != 2 || !llvm::all_of(copy.getArguments(), [&](Value term) {
+        return llvm::is_contained(step->getOperands(), term);
+      }))
+    return std::nullopt;
+  // As a signed integer of one bit, true is the less.
+  if (element.isInteger(1) &&
+      isa<arith::OrIOp, arith::MaxUIOp, arith::AndIOp, arith::MinUIOp>(step))
+    return isa<arith::OrIOp, arith::MaxUIOp>(step) ? Combiner::Min : Combiner::Max;
+  return TypeSwitch<Operation *, std::optional<Combiner>>(step)
+      .Case<arith::AddFOp, arith::AddIOp, complex::AddOp>([](auto) { return Combiner::Sum; })
+      .Case<arith::MulFOp, arith::MulIOp>([](auto) { return Combiner::Prod; })
+      .Case<arith::MaximumFOp, arith::MaxSIOp>([](auto) { return Combiner::Max; })
+      .Case<arith::MinimumFOp, arith::MinSIOp>([](auto) { return Combiner::Min; })
+      .Default([](Operation *) { return std::nullopt; });
+}
+
+static ShardingAttr toAttr(MeshOp mesh, const Sharding &sharding) {
+  return ShardingAttr::from(FlatSymbolRefAttr::get(mesh.getSymNameAttr()), mesh.getMesh(),
+                            sharding);
+}
+
+template <typename Op, typename... Rest>
+static Op createAs(OpBuilder &b, Location loc, MeshOp mesh, const Transfer &transfer, Value input,
+                   Rest... rest) {
+  Type type = cast<RankedTensorType>(input.getType()).clone(commonTargetShape(transfer));
+  return Op::create(b, loc, type, input, ValueRange(),
+                    getAxisNames(b.getContext(), mesh.getMesh(), spanningAxes(transfer.axes)),
+                    toAttr(mesh, transfer.from), toAttr(mesh, transfer.to),
+                    b.getDenseI64ArrayAttr(transfer.shape), rest...);
+}
+
+static Value createCollective(OpBuilder &b, Location loc, MeshOp mesh, const Transfer &transfer,
+                              Value input) {
+  if (transfer.kind == CollectiveKind::AllReduce)
+    return createAs<AllReduceOp>(b, loc, mesh, transfer, input);
+  if (transfer.kind == CollectiveKind::AllGather)
+    return createAs<AllGatherOp>(b, loc, mesh, transfer, input);
+  if (transfer.kind == CollectiveKind::ReduceScatter)
+    return createAs<ReduceScatterOp>(b, loc, mesh, transfer, input);
+  if (transfer.kind == CollectiveKind::AllToAll)
+    return createAs<AllToAllOp>(b, loc, mesh, transfer, input);
+  DenseI64ArrayAttr none;
+  return createAs<ExchangeOp>(b, loc, mesh, transfer, input, none, none, none, none);
+}
+
+/// Nothing if the dimensions that `op` names do not fit a piece of `shape`.
+static std::optional<Transfer> describe(Operation *op, const Axes &axes,
+                                        std::optional<Combiner> combiner, Shape shape) {
+  int64_t ranks = groupSize(axes);
+  auto readDim = [&](StringRef name) -> std::optional<int> {
+    auto dim = dyn_cast_if_present<IntegerAttr>(getForeignAttr(op, name));
+    if (!dim || dim.getValue().uge(shape.size()))
+      return std::nullopt;
+    return static_cast<int>(dim.getValue().getZExtValue());
+  };
+  StringRef name = op->getName().stripDialect();
+  bool trades = name == "all_to_all";
+  std::optional<int> joined = readDim(trades ? "concat_dimension" : "all_gather_dim");
+  std::optional<int> split = readDim(trades ? "split_dimension" : "scatter_dimension");
+  if (joined.has_value() == combiner.has_value() ||
+      split.has_value() != (trades || name == "reduce_scatter") ||
+      (split && shape[*split] % ranks != 0))
+    return std::nullopt;
+
+  Sharding from;
+  Sharding to;
+  CollectiveKind kind = split ? CollectiveKind::ReduceScatter : CollectiveKind::AllReduce;
+  if (combiner)
+    for (const SubAxis &axis : axes)
+      from.add(Placement::partial(axis, *combiner));
+  if (split)
+    cutInOrder(to, *split, axes);
+  if (joined) {
+    shape[*joined] *= ranks;
+    cutInOrder(from, *joined, axes);
+    kind = split ? CollectiveKind::AllToAll : CollectiveKind::AllGather;
+  }
+  if (joined == split && joined) {
+    kind = CollectiveKind::Exchange;
+    for (Placement &cut : to.placements)
+      cut.groups *= ranks;
+  }
+  return Transfer::of(kind, axes, from, to, shape);
+}
+
+LogicalResult importCollective(RewriterBase &rewriter, Operation *op) {
+  if (op->getNumOperands() == 0 || op->getNumOperands() != op->getNumResults())
+    return reportMalformed(op);
+  MeshOp mesh = findMesh(op);
+  if (!mesh || failed(verifyStatic(op)))
+    return failure();
+  std::optional<Axes> axes =
+      findAxes(mesh.getMesh(), readRanks(op, "replica_groups", mesh.getMesh()));
+  if (!axes)
+    return op->emitOpError("can be imported only with groups that run along axes of the mesh");
+  bool reduces = op->getName().stripDialect().contains("reduce");
+  std::optional<Combiner> combiner = reduces ? readCombiner(op) : std::nullopt;
+  if (reduces && !combiner)
+    return op->emitOpError("can be imported only as a sum, a product, or a signed max or min");
+  SmallVector<Value> results = castToSignless(rewriter, op->getLoc(), op->getOperands());
+  for (auto [value, type] : llvm::zip(results, op->getResultTypes())) {
+    std::optional<Transfer> transfer =
+        describe(op, *axes, combiner, cast<RankedTensorType>(value.getType()).getShape().vec());
+    if (transfer && !axes->empty())
+      value = createCollective(rewriter, op->getLoc(), mesh, *transfer, value);
+    if (!transfer || value.getType() != toSignless(type))
+      return reportMalformed(op);
+  }
+  replaceCastingSigns(rewriter, op, results);
+  return success();
+}
+
+/// `positionOf` the rank that runs it.
+static Value createPosition(OpBuilder &b, Location loc, MeshOp mesh, const Axes &axes) {
+  Mesh grid = mesh.getMesh();
+  RankIndexing indexing(b, loc, FlatSymbolRefAttr::get(mesh.getSymNameAttr()), grid);
+  IndexValue position = indexing.at(b.getIndexAttr(0));
+  for (const SubAxis &axis : axes)
+    position = position * IndexValue(axis.size) + indexing.coordinate(axis);
+  return indexing.at(position.get(b)).materialize();
+}
+
+static Axes axesWhere(const Mesh &mesh, function_ref<bool(const SubAxis &)> holds) {
+  Axes axes;
+  for (int index : llvm::seq(mesh.axisCount()))
+    if (holds(mesh.axis(index)))
+      axes.push_back(mesh.axis(index));
+  return axes;
+}
+
+LogicalResult importPartitionId(RewriterBase &rewriter, Operation *op) {
+  Type element = rewriter.getI32Type();
+  if (op->getNumResults() != 1 ||
+      toSignless(op->getResult(0).getType()) != RankedTensorType::get({}, element))
+    return reportMalformed(op);
+  MeshOp mesh = findMesh(op);
+  if (!mesh)
+    return failure();
+  Location loc = op->getLoc();
+  Axes axes = axesWhere(mesh.getMesh(), [](const SubAxis &axis) { return axis.size > 1; });
+  Value rank =
+      arith::IndexCastOp::create(rewriter, loc, element, createPosition(rewriter, loc, mesh, axes));
+  replaceCastingSigns(
+      rewriter, op,
+      generate(rewriter, loc, {}, element, {}, [&](ValueRange, ValueRange) { return rank; }));
+  return success();
+}
+
+/// Gives each rank the piece of the one `distance` before it in a ring over `axes`.
+static Value rotate(OpBuilder &b, Location loc, MeshOp mesh, const Axes &axes, Value piece,
+                    int64_t distance) {
+  if (distance == 0)
+    return piece;
+  auto type = cast<RankedTensorType>(piece.getType());
+  Shape shape = type.getShape().vec();
+  shape.insert(shape.begin(), 1);
+  Value row = ViewOp::create(b, loc, type.clone(shape), piece, ValueRange());
+  shape[0] = groupSize(axes);
+  Sharding rows;
+  cutInOrder(rows, 0, axes);
+  Transfer transfer = Transfer::of(CollectiveKind::Exchange, axes, rows, rows, shape);
+  auto exchange = createCollective(b, loc, mesh, transfer, row).getDefiningOp<ExchangeOp>();
+  // The rows twice over: shifted on, and wrapped around.
+  Shape origins(2 * shape.size());
+  origins[0] = distance;
+  origins[shape.size()] = distance - shape[0];
+  exchange.getInputsMutable().append(row);
+  exchange.setSourceShapes(llvm::to_vector(llvm::concat<int64_t>(shape, shape)));
+  exchange.setSourceOrigins(origins);
+  return ViewOp::create(b, loc, type, exchange.getResult(), ValueRange());
+}
+
+/// One rotation for each distance over which some rank sends. A rank that gets nothing has zeros.
+LogicalResult importPermute(RewriterBase &rewriter, Operation *op) {
+  if (op->getNumOperands() != 1 || !llvm::equal(op->getOperandTypes(), op->getResultTypes()))
+    return reportMalformed(op);
+  MeshOp mesh = findMesh(op);
+  if (!mesh || failed(verifyStatic(op)))
+    return failure();
+  Mesh grid = mesh.getMesh();
+  std::vector<Shape> pairs = readRanks(op, "source_target_pairs", grid);
+  auto table = dyn_cast_if_present<ElementsAttr>(getForeignAttr(op, "source_target_pairs"));
+  if (!table || table.size() != 2 * std::ssize(pairs) || (!pairs.empty() && pairs[0].size() != 2))
+    return reportMalformed(op);
+  Axes ring = axesWhere(grid, [&](const SubAxis &axis) {
+    return llvm::any_of(pairs, [&](const Shape &pair) {
+      return axis.coordinate(pair[0]) != axis.coordinate(pair[1]);
+    });
+  });
+  constexpr int64_t kNothing = -1;
+  Shape distances(grid.rankCount(), kNothing);
+  for (const Shape &pair : pairs)
+    distances[pair[1]] =
+        (positionOf(pair[1], ring) - positionOf(pair[0], ring) + groupSize(ring)) % groupSize(ring);
+  Axes deciding = axesWhere(grid, [&](const SubAxis &axis) {
+    return llvm::any_of(llvm::seq(grid.rankCount()), [&](int64_t rank) {
+      return distances[rank] != distances[rank - axis.coordinate(rank) * axis.stride];
+    });
+  });
+
+  Location loc = op->getLoc();
+  Value piece = castToSignless(rewriter, loc, op->getOperands()).front();
+  auto type = cast<RankedTensorType>(piece.getType());
+  Value position = createPosition(rewriter, loc, mesh, deciding);
+  SmallVector<Value> rotated;
+  SmallVector<Value> applies;
+  for (int64_t distance : std::set(distances.begin(), distances.end())) {
+    if (distance == kNothing)
+      continue;
+    rotated.push_back(rotate(rewriter, loc, mesh, ring, piece, distance));
+    Value &isOwn =
+        applies.emplace_back(rewriter.create<arith::ConstantIntOp>(loc, rewriter.getI1Type(), 0));
+    std::set<int64_t> receivers;
+    for (auto [rank, own] : llvm::enumerate(distances))
+      if (own == distance)
+        receivers.insert(positionOf(static_cast<int64_t>(rank), deciding));
+    for (int64_t receiver : receivers) {
+      Value isThis = arith::CmpIOp::create(rewriter, loc, arith::CmpIPredicate::eq, position,
+                                           rewriter.create<arith::ConstantIndexOp>(loc, receiver));
+      isOwn = rewriter.createOrFold<arith::OrIOp>(loc, isThis, isOwn);
+    }
+  }
+  auto choose = [&](ValueRange elements, ValueRange) {
+    Value chosen = createZero(rewriter, loc, type.getElementType());
+    for (auto [isOwn, element] : llvm::zip(applies, elements))
+      chosen = arith::SelectOp::create(rewriter, loc, isOwn, element, chosen);
+    return chosen;
+  };
+  replaceCastingSigns(rewriter, op,
+                      deciding.empty() && !rotated.empty()
+                          ? rotated.front()
+                          : generate(rewriter, loc,
+                                     getAsIndexOpFoldResult(op->getContext(), type.getShape()),
+                                     type.getElementType(), rotated, choose));
+  return success();
+}
+
+} // namespace mlir::strew

@@ -1,0 +1,201 @@
+#include "transforms/import/Import.h"
+
+#include "dialect/Dialect.h"
+#include "transforms/import/Foreign.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/AsmState.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
+
+#include <memory>
+#include <utility>
+
+namespace mlir::strew {
+
+/// Since LLVM 22 the body of a `linalg.map` has an argument for its output.
+static void upgradeMap(linalg::MapOp op) {
+  if (op->getNumRegions() != 1 || op.getMapper().empty() || op->getNumOperands() == 0)
+    return;
+  Block &body = op.getMapper().front();
+  if (body.getNumArguments() != op->getNumOperands())
+    return;
+  // One that is read becomes an input.
+  if (body.getArguments().back().use_empty())
+    body.eraseArgument(body.getNumArguments() - 1);
+  else
+    op->insertOperands(op->getNumOperands(), op->getOperands().back());
+}
+
+/// jaxlib leaves such a cast between an unsigned tensor and the signless one that linalg uses.
+static void importSignCast(UnrealizedConversionCastOp op) {
+  if (op->getNumOperands() != 1 || op->getNumResults() != 1 ||
+      !tensor::BitcastOp::areCastCompatible(op->getOperandTypes(), op->getResultTypes()))
+    return;
+  IRRewriter(op).replaceOpWithNewOp<tensor::BitcastOp>(op, op.getType(0), op.getOperand(0));
+}
+
+static LogicalResult importBarrier(RewriterBase &rewriter, Operation *op) {
+  if (op->getNumOperands() == 0 && op->getNumResults() == 0)
+    rewriter.eraseOp(op);
+  else
+    rewriter.replaceOpWithNewOp<BarrierOp>(op, op->getResultTypes(), op->getOperands());
+  return success();
+}
+
+static bool isStandIn(Operation *op) {
+  StringRef dialect = op->getName().getDialectNamespace();
+  return dialect == "stablehlo" || dialect == "sdy" || isOfTorchMlir(op);
+}
+
+static SmallVector<Operation *> findOps(Operation *root, function_ref<bool(Operation *)> matches) {
+  SmallVector<Operation *> ops;
+  root->walk([&](Operation *op) {
+    if (matches(op))
+      ops.push_back(op);
+  });
+  return ops;
+}
+
+/// Names each kind of op once. One that holds another is named in its place.
+static LogicalResult refuseOps(Operation *root, function_ref<bool(Operation *)> isForeign) {
+  DenseSet<OperationName> named;
+  root->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (!isForeign(op))
+      return WalkResult::advance();
+    if (named.insert(op->getName()).second)
+      emitError(op->getLoc()) << "cannot import '" << op->getName()
+                              << "': lower it to linalg, tensor, arith, math and scf first";
+    return WalkResult::skip();
+  });
+  return success(named.empty());
+}
+
+/// Takes a module that was parsed without verifying it, and leaves it verified.
+static LogicalResult importModule(ModuleOp module) {
+  module.walk(upgradeMap);
+  if (failed(verify(module)))
+    return failure();
+  module.walk(importSignCast);
+  if (!module.getContext()->getLoadedDialect("sdy") && findOps(module, isStandIn).empty())
+    return success();
+  if (failed(importShardings(module)))
+    return failure();
+  IRRewriter rewriter(module.getContext());
+  for (Operation *op : findOps(module, isStandIn)) {
+    auto *import =
+        StringSwitch<LogicalResult (*)(RewriterBase &, Operation *)>(op->getName().getStringRef())
+            .Case("stablehlo.scatter", importScatter)
+            .Case("tm_tensor.scatter", importTorchScatter)
+            .Cases("stablehlo.sort", "tm_tensor.sort", importSort)
+            .Cases("stablehlo.all_reduce", "stablehlo.all_gather", "stablehlo.reduce_scatter",
+                   "stablehlo.all_to_all", importCollective)
+            .Case("stablehlo.collective_permute", importPermute)
+            .Case("stablehlo.partition_id", importPartitionId)
+            .Case("stablehlo.while", importWhile)
+            .Cases("stablehlo.case", "stablehlo.if", importCase)
+            .Case("stablehlo.optimization_barrier", importBarrier)
+            .Default(nullptr);
+    rewriter.setInsertionPoint(op);
+    if (import && failed(import(rewriter, op)))
+      return failure();
+  }
+  return success(succeeded(refuseOps(module, isStandIn)) && succeeded(verify(module)));
+}
+
+/// Keeps the names that arguments have in the text, for flags, reports and weight files.
+static void nameArguments(ModuleOp module, llvm::SourceMgr &sources) {
+  StringRef file = sources.getMemoryBuffer(sources.getMainFileID())->getBufferIdentifier();
+  for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+    for (BlockArgument argument : function.getArguments()) {
+      auto place = dyn_cast<FileLineColLoc>(argument.getLoc());
+      if (!place || place.getFilename() != file)
+        continue;
+      const char *start =
+          sources
+              .FindLocForLineAndColumn(sources.getMainFileID(), place.getLine(), place.getColumn())
+              .getPointer();
+      if (!start || *start != '%')
+        continue;
+      const char *end = ++start;
+      while (llvm::isAlnum(*end) || StringRef("_$.-").contains(*end))
+        ++end;
+      argument.setLoc(
+          NameLoc::get(StringAttr::get(module.getContext(), StringRef(start, end - start)), place));
+    }
+  }
+}
+
+static void insertBuiltDialects(DialectRegistry &registry) {
+  registry.insert<StrewDialect, linalg::LinalgDialect, scf::SCFDialect, tensor::TensorDialect>();
+}
+
+OwningOpRef<ModuleOp> readProgram(llvm::SourceMgr &sources, MLIRContext &context) {
+  DialectRegistry built;
+  insertBuiltDialects(built);
+  context.appendDialectRegistry(built);
+  for (StringRef name : built.getDialectNames())
+    context.getOrLoadDialect(name);
+  // Unknown ops are let in so that the error can name them.
+  bool allowsUnknown = context.allowsUnregisteredDialects();
+  context.allowUnregisteredDialects();
+  OwningOpRef<ModuleOp> module =
+      parseSourceFile<ModuleOp>(sources, ParserConfig(&context, /*verifyAfterParse=*/false));
+  auto isUnknown = [&](Operation *op) { return !allowsUnknown && !op->getDialect(); };
+  if (module && (failed(refuseOps(*module, isUnknown)) || failed(importModule(*module))))
+    module = nullptr;
+  context.allowUnregisteredDialects(allowsUnknown);
+  if (module)
+    nameArguments(*module, sources);
+  return module;
+}
+
+namespace {
+
+/// It holds the passes that follow, since `--pass-pipeline` replaces whatever was added before it.
+struct ImportThenRun : PassWrapper<ImportThenRun, OperationPass<>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ImportThenRun)
+
+  explicit ImportThenRun(OpPassManager passes) : passes(std::move(passes)) {}
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    insertBuiltDialects(registry);
+    passes.getDependentDialects(registry);
+  }
+
+  void runOnOperation() override {
+    auto module = dyn_cast<ModuleOp>(getOperation());
+    if (failed(module ? importModule(module) : verify(getOperation())) ||
+        failed(runPipeline(passes, getOperation())))
+      signalPassFailure();
+  }
+
+  OpPassManager passes;
+};
+
+} // namespace
+
+void importFirst(MlirOptMainConfig &config, StringRef text) {
+  if (!text.contains("sdy.") && !text.contains("stablehlo.") && !text.contains("tm_tensor.") &&
+      !text.contains("linalg.map"))
+    return;
+  config.setPassPipelineSetupFn([given = config](PassManager &manager) {
+    if (failed(given.setupPassPipeline(manager)))
+      return failure();
+    auto pass = std::make_unique<ImportThenRun>(manager);
+    manager.clear();
+    manager.addPass(std::move(pass));
+    return success();
+  });
+  config.verifyOnParsing(false);
+}
+
+} // namespace mlir::strew
