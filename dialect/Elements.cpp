@@ -23,15 +23,15 @@ int64_t getElementBytes(Type element) {
 
 static Value createComplex(OpBuilder &builder, Location loc, ComplexType type, double real) {
   Type part = type.getElementType();
-  return complex::ConstantOp::create(
-      builder, loc, type,
+  return builder.create<complex::ConstantOp>(
+      loc, type,
       builder.getArrayAttr({builder.getFloatAttr(part, real), builder.getFloatAttr(part, 0)}));
 }
 
 Value createZero(OpBuilder &builder, Location loc, Type element) {
   if (auto complex = dyn_cast<ComplexType>(element))
     return createComplex(builder, loc, complex, 0);
-  return arith::ConstantOp::create(builder, loc, builder.getZeroAttr(element));
+  return builder.create<arith::ConstantOp>(loc, builder.getZeroAttr(element));
 }
 
 Value createIdentity(OpBuilder &builder, Location loc, Type element, Combiner combiner) {
@@ -44,23 +44,23 @@ Value createIdentity(OpBuilder &builder, Location loc, Type element, Combiner co
     APFloat value = isProd ? APFloat::getOne(semantics) : APFloat::getZero(semantics, true);
     if (isOrdered)
       value = APFloat::getInf(semantics, combiner == Combiner::Max);
-    return arith::ConstantOp::create(builder, loc, builder.getFloatAttr(type, value));
+    return builder.create<arith::ConstantOp>(loc, builder.getFloatAttr(type, value));
   }
   unsigned width = element.isIndex() ? 64 : element.getIntOrFloatBitWidth();
   APInt value(width, isProd ? 1 : 0);
   if (isOrdered)
     value = combiner == Combiner::Max ? APInt::getSignedMinValue(width)
                                       : APInt::getSignedMaxValue(width);
-  return arith::ConstantOp::create(builder, loc, builder.getIntegerAttr(element, value));
+  return builder.create<arith::ConstantOp>(loc, builder.getIntegerAttr(element, value));
 }
 
 template <typename FloatOp, typename IntegerOp, typename ComplexOp = FloatOp>
 static Value createByType(OpBuilder &builder, Location loc, Value a, Value b) {
   if (isa<ComplexType>(a.getType()))
-    return ComplexOp::create(builder, loc, a, b);
+    return builder.create<ComplexOp>(loc, a, b);
   if (isa<FloatType>(a.getType()))
-    return FloatOp::create(builder, loc, a, b);
-  return IntegerOp::create(builder, loc, a, b);
+    return builder.create<FloatOp>(loc, a, b);
+  return builder.create<IntegerOp>(loc, a, b);
 }
 
 Value combine(OpBuilder &builder, Location loc, Combiner combiner, Value a, Value b) {
@@ -82,33 +82,33 @@ Value widen(OpBuilder &builder, Location loc, Value scalar, Type element) {
     return scalar;
   if (auto complex = dyn_cast<ComplexType>(element)) {
     Type part = complex.getElementType();
-    Value real = widen(builder, loc, complex::ReOp::create(builder, loc, scalar), part);
-    Value imaginary = widen(builder, loc, complex::ImOp::create(builder, loc, scalar), part);
-    return complex::CreateOp::create(builder, loc, complex, real, imaginary);
+    Value real = widen(builder, loc, builder.create<complex::ReOp>(loc, scalar), part);
+    Value imaginary = widen(builder, loc, builder.create<complex::ImOp>(loc, scalar), part);
+    return builder.create<complex::CreateOp>(loc, complex, real, imaginary);
   }
   if (isa<FloatType>(element))
-    return arith::ExtFOp::create(builder, loc, element, scalar);
+    return builder.create<arith::ExtFOp>(loc, element, scalar);
   if (scalar.getType().isInteger(1))
-    return arith::ExtUIOp::create(builder, loc, element, scalar);
-  return arith::ExtSIOp::create(builder, loc, element, scalar);
+    return builder.create<arith::ExtUIOp>(loc, element, scalar);
+  return builder.create<arith::ExtSIOp>(loc, element, scalar);
 }
 
 Value castTensor(OpBuilder &builder, Location loc, Value tensor, Type type) {
-  return tensor.getType() == type ? tensor : tensor::CastOp::create(builder, loc, type, tensor);
+  return tensor.getType() == type ? tensor : builder.create<tensor::CastOp>(loc, type, tensor);
 }
 
 Value generate(OpBuilder &builder, Location loc, ArrayRef<OpFoldResult> sizes, Type element,
                ValueRange inputs, function_ref<Value(ValueRange, ValueRange)> body) {
-  Value empty = tensor::EmptyOp::create(builder, loc, sizes, element);
+  Value empty = builder.create<tensor::EmptyOp>(loc, sizes, element);
   SmallVector<AffineMap> maps(inputs.size() + 1, builder.getMultiDimIdentityMap(sizes.size()));
   SmallVector<utils::IteratorType> iterators(sizes.size(), utils::IteratorType::parallel);
-  auto generic = linalg::GenericOp::create(
-      builder, loc, empty.getType(), inputs, empty, maps, iterators,
+  auto generic = builder.create<linalg::GenericOp>(
+      loc, empty.getType(), inputs, empty, maps, iterators,
       [&](OpBuilder &, Location, ValueRange arguments) {
         auto indices = llvm::map_to_vector(llvm::seq(sizes.size()), [&](size_t dim) -> Value {
-          return linalg::IndexOp::create(builder, loc, dim);
+          return builder.create<linalg::IndexOp>(loc, dim);
         });
-        linalg::YieldOp::create(builder, loc, body(arguments.drop_back(), indices));
+        builder.create<linalg::YieldOp>(loc, body(arguments.drop_back(), indices));
         for (Value index : indices)
           if (index.use_empty())
             index.getDefiningOp()->erase();
@@ -123,8 +123,8 @@ Value convertFloats(OpBuilder &builder, Location loc, Value tensor, Type element
   return generate(builder, loc, tensor::getMixedSizes(builder, loc, tensor), element, tensor,
                   [&](ValueRange elements, ValueRange) -> Value {
                     if (element.getIntOrFloatBitWidth() > given.getIntOrFloatBitWidth())
-                      return arith::ExtFOp::create(builder, loc, element, elements.front());
-                    return arith::TruncFOp::create(builder, loc, element, elements.front());
+                      return builder.create<arith::ExtFOp>(loc, element, elements.front());
+                    return builder.create<arith::TruncFOp>(loc, element, elements.front());
                   });
 }
 

@@ -101,14 +101,14 @@ void expandLocalSlice(RewriterBase &rewriter, LocalSliceOp op) {
       return maxOf(indexing.at(locate(dim, rewriter.getIndexAttr(0))), IndexValue(0)).get(rewriter);
     });
     SmallVector<OpFoldResult> strides(rank, rewriter.getIndexAttr(1));
-    result = tensor::ExtractSliceOp::create(rewriter, loc, op.getInput(), offsets, sizes, strides);
+    result = rewriter.create<tensor::ExtractSliceOp>(loc, op.getInput(), offsets, sizes, strides);
   } else {
     result = generate(rewriter, loc, sizes, op.getType().getElementType(), {},
                       [&](ValueRange, ValueRange indices) -> Value {
                         auto located = llvm::map_to_vector(llvm::seq(rank), [&](int dim) {
                           return indexing.at(locate(dim, indices[dim])).materialize();
                         });
-                        return tensor::ExtractOp::create(rewriter, loc, op.getInput(), located);
+                        return rewriter.create<tensor::ExtractOp>(loc, op.getInput(), located);
                       });
   }
   rewriter.replaceOp(op, castTensor(rewriter, loc, result, op.getType()));
@@ -135,20 +135,20 @@ linalg::GenericOp lowerEinsum(RewriterBase &rewriter, EinsumOp op) {
   Type element = type.getElementType();
   SmallVector<AffineMap> maps = op.getIndexingMaps();
 
-  Value empty = tensor::EmptyOp::create(rewriter, loc, getEinsumSizes(rewriter, op), element);
+  Value empty = rewriter.create<tensor::EmptyOp>(loc, getEinsumSizes(rewriter, op), element);
   Value zeros =
-      linalg::FillOp::create(rewriter, loc, createZero(rewriter, loc, element), empty).getResult(0);
+      rewriter.create<linalg::FillOp>(loc, createZero(rewriter, loc, element), empty).getResult(0);
   SmallVector<utils::IteratorType> iterators(type.getRank(), utils::IteratorType::parallel);
   iterators.resize(maps.front().getNumDims(), utils::IteratorType::reduction);
-  auto generic = linalg::GenericOp::create(
-      rewriter, loc, type, op.getInputs(), zeros, maps, iterators,
+  auto generic = rewriter.create<linalg::GenericOp>(
+      loc, type, op.getInputs(), zeros, maps, iterators,
       [&](OpBuilder &builder, Location, ValueRange arguments) {
         Value product = widen(builder, loc, arguments.front(), element);
         for (Value factor : arguments.drop_front().drop_back())
           product =
               combine(builder, loc, Combiner::Prod, product, widen(builder, loc, factor, element));
-        linalg::YieldOp::create(builder, loc,
-                                combine(builder, loc, Combiner::Sum, arguments.back(), product));
+        builder.create<linalg::YieldOp>(
+            loc, combine(builder, loc, Combiner::Sum, arguments.back(), product));
       });
   inheritAttributes(op, generic);
   rewriter.replaceOp(op, generic);

@@ -49,7 +49,7 @@ IndexValue IndexValue::apply(IndexValue a, IndexValue b, Fold fold) {
     return result;
   }
   Value lhs = result.materialize();
-  result.value = Op::create(*result.builder, result.loc, lhs, b.sitedLike(a).materialize());
+  result.value = result.builder->create<Op>(result.loc, lhs, b.sitedLike(a).materialize());
   return result;
 }
 
@@ -96,18 +96,18 @@ IndexValue ifWithin(IndexValue value, IndexValue bound, IndexValue inside, Index
         .sitedLike(site);
   // Compared as unsigned, a negative value is beyond any bound.
   Value index = site.materialize();
-  Value within = arith::CmpIOp::create(*site.builder, site.loc, arith::CmpIPredicate::ult, index,
-                                       bound.sitedLike(site).materialize());
+  Value within = site.builder->create<arith::CmpIOp>(site.loc, arith::CmpIPredicate::ult, index,
+                                                     bound.sitedLike(site).materialize());
   Value whenInside = inside.sitedLike(site).materialize();
-  site.value = arith::SelectOp::create(*site.builder, site.loc, within, whenInside,
-                                       outside.sitedLike(site).materialize());
+  site.value = site.builder->create<arith::SelectOp>(site.loc, within, whenInside,
+                                                     outside.sitedLike(site).materialize());
   return site;
 }
 
 IndexValue RankIndexing::coordinate(const SubAxis &axis) const {
   SubAxis whole = mesh.axis(axis.axis);
-  Value index = AxisIndexOp::create(builder, loc, builder.getIndexType(), meshName,
-                                    builder.getStringAttr(mesh.names[axis.axis]));
+  Value index = builder.create<AxisIndexOp>(loc, builder.getIndexType(), meshName,
+                                            builder.getStringAttr(mesh.names[axis.axis]));
   IndexValue digits = at(index) / IndexValue(axis.stride / whole.stride);
   return axis.span() == whole.span() ? digits : digits % IndexValue(axis.size);
 }
@@ -118,7 +118,7 @@ Value RankIndexing::isFirst(const Axes &axes) const {
   for (const SubAxis &axis : axes)
     sum = sum + coordinate(axis);
   Value total = sum.materialize();
-  return arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::eq, total, zero.materialize());
+  return builder.create<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, total, zero.materialize());
 }
 
 namespace {

@@ -119,7 +119,7 @@ static LogicalResult applyMesh(ModuleOp module, StringRef text) {
     return emitError(loc, "the module has several meshes, so it is not clear which to replace");
   OpBuilder builder(module.getContext());
   auto mesh =
-      MeshOp::create(builder, loc, meshes.empty() ? "mesh" : meshes.front().getSymName(), *axes);
+      builder.create<MeshOp>(loc, meshes.empty() ? "mesh" : meshes.front().getSymName(), *axes);
   if (!meshes.empty())
     meshes.front().erase();
   SymbolTable(module).insert(mesh, module.getBody()->begin());

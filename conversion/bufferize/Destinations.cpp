@@ -62,9 +62,8 @@ View Destinations::slotOf(OpOperand &operand, ArrayRef<OpFoldResult> sizes) {
     Value wanted = host::toValue(builder, location, size);
     Value fits = builder.create<arith::CmpIOp>(arith::CmpIPredicate::eq, wanted,
                                                host::toValue(builder, location, room));
-    cf::AssertOp::create(
-        builder, location, fits,
-        "a tensor that is carried by a loop or updated in place changed its shape");
+    builder.create<cf::AssertOp>(
+        location, fits, "a tensor that is carried by a loop or updated in place changed its shape");
   }
   return *slot.view;
 }

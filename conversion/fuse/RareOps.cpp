@@ -31,7 +31,7 @@ struct Coordinates {
     SmallVector<Value> at(batch);
     at.push_back(builder.create<arith::ConstantIndexOp>(loc, found - dims.begin()));
     return getValueOrCreateCastToIndexLike(builder, loc, builder.getIndexType(),
-                                           tensor::ExtractOp::create(builder, loc, indices, at));
+                                           builder.create<tensor::ExtractOp>(loc, indices, at));
   }
 };
 
@@ -51,7 +51,7 @@ void expand(RewriterBase &rewriter, tensor::GatherOp op) {
   auto body = [&](OpBuilder &builder, Location loc, ValueRange) {
     SmallVector<Value> loops;
     for (int64_t loop : llvm::seq(type.getRank()))
-      loops.push_back(linalg::IndexOp::create(builder, loc, loop));
+      loops.push_back(builder.create<linalg::IndexOp>(loc, loop));
     int64_t next = coordinates.batchRank();
     ValueRange batch = ValueRange(loops).take_front(next);
     SmallVector<Value> at;
@@ -60,10 +60,10 @@ void expand(RewriterBase &rewriter, tensor::GatherOp op) {
       at.push_back(given ? given : loops[next]);
       next += !given || keepsUnits ? 1 : 0;
     }
-    Value element = tensor::ExtractOp::create(builder, loc, op.getSource(), at);
-    linalg::YieldOp::create(builder, loc, element);
+    Value element = builder.create<tensor::ExtractOp>(loc, op.getSource(), at);
+    builder.create<linalg::YieldOp>(loc, element);
   };
-  Value empty = tensor::EmptyOp::create(rewriter, op.getLoc(), sizes, type.getElementType());
+  Value empty = rewriter.create<tensor::EmptyOp>(op.getLoc(), sizes, type.getElementType());
   rewriter.replaceOpWithNewOp<linalg::GenericOp>(
       op, TypeRange(type), ValueRange(), ValueRange(empty),
       ArrayRef(rewriter.getMultiDimIdentityMap(type.getRank())),
@@ -80,9 +80,8 @@ void expand(RewriterBase &rewriter, tensor::ScatterOp op) {
     from.resize(op.getSourceType().getRank(), zero);
     Mixed taken = tensor::getMixedSizes(builder, loc, op.getSource());
     llvm::fill(MutableArrayRef(taken).take_front(batch.size()), one);
-    Value tile = tensor::ExtractSliceOp::create(
-        builder, loc,
-        op.getSourceType().clone(op.getSourceType().getShape().drop_front(batch.size())),
+    Value tile = builder.create<tensor::ExtractSliceOp>(
+        loc, op.getSourceType().clone(op.getSourceType().getShape().drop_front(batch.size())),
         op.getSource(), from, taken, Mixed(from.size(), one));
     Mixed to;
     Mixed sizes = tensor::getMixedSizes(builder, loc, op.getDest());
@@ -91,8 +90,8 @@ void expand(RewriterBase &rewriter, tensor::ScatterOp op) {
       to.push_back(given ? OpFoldResult(given) : zero);
       sizes[dim] = given ? one : sizes[dim];
     }
-    return {tensor::InsertSliceOp::create(builder, loc, tile, dest[0], to, sizes,
-                                          Mixed(to.size(), one))};
+    return {builder.create<tensor::InsertSliceOp>(loc, tile, dest[0], to, sizes,
+                                                  Mixed(to.size(), one))};
   };
   auto values = [&](ArrayRef<OpFoldResult> mixed) {
     return getValueOrCreateConstantIndexOp(rewriter, op.getLoc(), mixed);
@@ -126,13 +125,14 @@ void expand(RewriterBase &rewriter, scf::IndexSwitchOp op) {
     Region rest;
     rest.takeBody(otherwise);
     rewriter.createBlock(&otherwise);
-    Value isCase = arith::CmpIOp::create(rewriter, loc, arith::CmpIPredicate::eq, op.getArg(),
-                                         rewriter.create<arith::ConstantIndexOp>(loc, number));
-    auto branch = scf::IfOp::create(rewriter, loc, op.getResultTypes(), isCase,
-                                    /*addThenBlock=*/false, /*addElseBlock=*/false);
+    Value isCase =
+        rewriter.create<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, op.getArg(),
+                                       rewriter.create<arith::ConstantIndexOp>(loc, number));
+    auto branch = rewriter.create<scf::IfOp>(loc, op.getResultTypes(), isCase,
+                                             /*addThenBlock=*/false, /*addElseBlock=*/false);
     branch.getThenRegion().takeBody(region);
     branch.getElseRegion().takeBody(rest);
-    scf::YieldOp::create(rewriter, loc, branch.getResults());
+    rewriter.create<scf::YieldOp>(loc, branch.getResults());
   }
   replaceWithBlock(rewriter, op, otherwise.front());
 }
@@ -148,9 +148,9 @@ void expand(RewriterBase &rewriter, scf::ForallOp op) {
     for (Operation &yielding : op.getTerminator().getYieldingOps()) {
       auto insert = cast<tensor::ParallelInsertSliceOp>(builder.clone(yielding, mapping));
       mapping.map(cast<tensor::ParallelInsertSliceOp>(yielding).getDest(),
-                  tensor::InsertSliceOp::create(builder, loc, insert.getSource(), insert.getDest(),
-                                                insert.getMixedOffsets(), insert.getMixedSizes(),
-                                                insert.getMixedStrides()));
+                  builder.create<tensor::InsertSliceOp>(
+                      loc, insert.getSource(), insert.getDest(), insert.getMixedOffsets(),
+                      insert.getMixedSizes(), insert.getMixedStrides()));
       insert.erase();
     }
     scf::ValueVector results;

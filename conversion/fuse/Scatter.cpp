@@ -98,8 +98,8 @@ private:
         continue;
       Value element = input->get();
       if (isa<TensorType>(element.getType()))
-        element = tensor::ExtractOp::create(
-            b, loc, element,
+        element = b.create<tensor::ExtractOp>(
+            loc, element,
             affine::expandAffineMap(b, loc, op.getMatchingIndexingMap(input), starts).value());
       scalars.map(argument, element);
     }
@@ -125,7 +125,7 @@ private:
       }
     }
     SmallVector<OpFoldResult> strides(map.getNumResults(), b.getIndexAttr(1));
-    return tensor::ExtractSliceOp::create(b, loc, tensor, offsets, shape, strides);
+    return b.create<tensor::ExtractSliceOp>(loc, tensor, offsets, shape, strides);
   }
 
   /// Runs the op on the one slice that may be hit. A position outside the table is moved into it,
@@ -142,7 +142,7 @@ private:
       Value size = getValueOrCreateConstantIndexOp(b, loc, sizes[loop]);
       Value extent = b.createOrFold<arith::MinSIOp>(loc, size, constant(1));
       Value last = b.createOrFold<arith::SubIOp>(loc, size, extent);
-      starts[loop] = arith::MinUIOp::create(b, loc, scalars.lookupOrDefault(position->get()), last);
+      starts[loop] = b.create<arith::MinUIOp>(loc, scalars.lookupOrDefault(position->get()), last);
       extents[loop] = getAsOpFoldResult(extent);
     }
 
@@ -155,7 +155,7 @@ private:
     part->setOperands(operands);
     for (auto index : llvm::to_vector(part.getBody()->getOps<linalg::IndexOp>())) {
       OpBuilder inner(index->getNextNode());
-      auto whole = arith::AddIOp::create(inner, loc, index, starts[index.getDim()]);
+      auto whole = inner.create<arith::AddIOp>(loc, index, starts[index.getDim()]);
       index.getResult().replaceAllUsesExcept(whole, whole);
     }
 
@@ -163,9 +163,9 @@ private:
     for (auto [result, init, table] : llvm::zip(part.getResults(), part.getOutputs(), tables)) {
       result.setType(init.getType());
       auto place = init.getDefiningOp<tensor::ExtractSliceOp>();
-      results.push_back(
-          tensor::InsertSliceOp::create(b, loc, result, table, place.getMixedOffsets(),
-                                        place.getMixedSizes(), place.getMixedStrides()));
+      results.push_back(b.create<tensor::InsertSliceOp>(loc, result, table, place.getMixedOffsets(),
+                                                        place.getMixedSizes(),
+                                                        place.getMixedStrides()));
     }
     return results;
   }

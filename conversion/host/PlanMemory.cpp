@@ -344,8 +344,8 @@ void plan(host::EntryOp entry, int64_t alignment) {
   for (auto [buffer, offset] : llvm::zip_equal(planned, offsets)) {
     Location location = buffer->op.getLoc();
     builder.setInsertionPoint(buffer->op);
-    buffer->op.replaceAllUsesWith(Value(host::AdvanceOp::create(
-        builder, location, workspace, host::toValue(builder, location, offset))));
+    buffer->op.replaceAllUsesWith(Value(builder.create<host::AdvanceOp>(
+        location, workspace, host::toValue(builder, location, offset))));
     buffer->op.erase();
   }
 }

@@ -59,7 +59,7 @@ static void lowerRelu(ReluOp op) {
   Type element = getElementTypeOrSelf(input);
   auto relu = [&](ValueRange elements, ValueRange) -> Value {
     Value zero = mlir::strew::createZero(rewriter, loc, element);
-    return arith::MaximumFOp::create(rewriter, loc, elements[0], zero);
+    return rewriter.create<arith::MaximumFOp>(loc, elements[0], zero);
   };
   rewriter.replaceOp(op, mlir::strew::generate(rewriter, loc,
                                                tensor::getMixedSizes(rewriter, loc, input), element,

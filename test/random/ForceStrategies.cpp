@@ -144,8 +144,8 @@ static Value makePartial(OpBuilder &b, const Graph &graph, Value input, const Sh
   Value isFirst =
       generate(b, loc, {b.getIndexAttr(groupSize(sharding.partialAxes()))}, b.getI1Type(), {},
                [&](ValueRange, ValueRange index) -> Value {
-                 return arith::CmpIOp::create(b, loc, arith::CmpIPredicate::eq, index[0],
-                                              b.create<arith::ConstantIndexOp>(loc, 0));
+                 return b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, index[0],
+                                                b.create<arith::ConstantIndexOp>(loc, 0));
                });
   Value init = generate(b, loc, sizes, element, {}, [&](ValueRange, ValueRange) {
     return createIdentity(b, loc, element, combiner);
@@ -153,14 +153,14 @@ static Value makePartial(OpBuilder &b, const Graph &graph, Value input, const Sh
   AffineMap loops = b.getMultiDimIdentityMap(rank + 1);
   SmallVector<utils::IteratorType> iterators(rank, utils::IteratorType::parallel);
   iterators.push_back(utils::IteratorType::reduction);
-  auto op = linalg::GenericOp::create(
-      b, loc, init.getType(), ValueRange{input, isFirst}, init,
+  auto op = b.create<linalg::GenericOp>(
+      loc, init.getType(), ValueRange{input, isFirst}, init,
       {loops.dropResult(rank), loops.getMinorSubMap(1), loops.dropResult(rank)}, iterators,
       [&](OpBuilder &, Location, ValueRange in) {
         Value square = combine(b, loc, Combiner::Prod, in[0], in[0]);
-        Value term = arith::SelectOp::create(b, loc, in[1],
-                                             combine(b, loc, Combiner::Prod, square, in[0]), in[0]);
-        linalg::YieldOp::create(b, loc, combine(b, loc, combiner, in[2], term));
+        Value term = b.create<arith::SelectOp>(
+            loc, in[1], combine(b, loc, Combiner::Prod, square, in[0]), in[0]);
+        b.create<linalg::YieldOp>(loc, combine(b, loc, combiner, in[2], term));
       });
   Roles roles = sharding;
   for (Placement &role : roles.placements)

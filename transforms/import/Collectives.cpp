@@ -136,10 +136,10 @@ template <typename Op, typename... Rest>
 static Op createAs(OpBuilder &b, Location loc, MeshOp mesh, const Transfer &transfer, Value input,
                    Rest... rest) {
   Type type = cast<RankedTensorType>(input.getType()).clone(commonTargetShape(transfer));
-  return Op::create(b, loc, type, input, ValueRange(),
-                    getAxisNames(b.getContext(), mesh.getMesh(), spanningAxes(transfer.axes)),
-                    toAttr(mesh, transfer.from), toAttr(mesh, transfer.to),
-                    b.getDenseI64ArrayAttr(transfer.shape), rest...);
+  return b.create<Op>(loc, type, input, ValueRange(),
+                      getAxisNames(b.getContext(), mesh.getMesh(), spanningAxes(transfer.axes)),
+                      toAttr(mesh, transfer.from), toAttr(mesh, transfer.to),
+                      b.getDenseI64ArrayAttr(transfer.shape), rest...);
 }
 
 static Value createCollective(OpBuilder &b, Location loc, MeshOp mesh, const Transfer &transfer,
@@ -252,7 +252,7 @@ LogicalResult importPartitionId(RewriterBase &rewriter, Operation *op) {
   Location loc = op->getLoc();
   Axes axes = axesWhere(mesh.getMesh(), [](const SubAxis &axis) { return axis.size > 1; });
   Value rank =
-      arith::IndexCastOp::create(rewriter, loc, element, createPosition(rewriter, loc, mesh, axes));
+      rewriter.create<arith::IndexCastOp>(loc, element, createPosition(rewriter, loc, mesh, axes));
   replaceCastingSigns(
       rewriter, op,
       generate(rewriter, loc, {}, element, {}, [&](ValueRange, ValueRange) { return rank; }));
@@ -267,7 +267,7 @@ static Value rotate(OpBuilder &b, Location loc, MeshOp mesh, const Axes &axes, V
   auto type = cast<RankedTensorType>(piece.getType());
   Shape shape = type.getShape().vec();
   shape.insert(shape.begin(), 1);
-  Value row = ViewOp::create(b, loc, type.clone(shape), piece, ValueRange());
+  Value row = b.create<ViewOp>(loc, type.clone(shape), piece, ValueRange());
   shape[0] = groupSize(axes);
   Sharding rows;
   cutInOrder(rows, 0, axes);
@@ -280,7 +280,7 @@ static Value rotate(OpBuilder &b, Location loc, MeshOp mesh, const Axes &axes, V
   exchange.getInputsMutable().append(row);
   exchange.setSourceShapes(llvm::to_vector(llvm::concat<int64_t>(shape, shape)));
   exchange.setSourceOrigins(origins);
-  return ViewOp::create(b, loc, type, exchange.getResult(), ValueRange());
+  return b.create<ViewOp>(loc, type, exchange.getResult(), ValueRange());
 }
 
 /// One rotation for each distance over which some rank sends. A rank that gets nothing has zeros.
@@ -328,15 +328,16 @@ LogicalResult importPermute(RewriterBase &rewriter, Operation *op) {
       if (own == distance)
         receivers.insert(positionOf(static_cast<int64_t>(rank), deciding));
     for (int64_t receiver : receivers) {
-      Value isThis = arith::CmpIOp::create(rewriter, loc, arith::CmpIPredicate::eq, position,
-                                           rewriter.create<arith::ConstantIndexOp>(loc, receiver));
+      Value isThis =
+          rewriter.create<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, position,
+                                         rewriter.create<arith::ConstantIndexOp>(loc, receiver));
       isOwn = rewriter.createOrFold<arith::OrIOp>(loc, isThis, isOwn);
     }
   }
   auto choose = [&](ValueRange elements, ValueRange) {
     Value chosen = createZero(rewriter, loc, type.getElementType());
     for (auto [isOwn, element] : llvm::zip(applies, elements))
-      chosen = arith::SelectOp::create(rewriter, loc, isOwn, element, chosen);
+      chosen = rewriter.create<arith::SelectOp>(loc, isOwn, element, chosen);
     return chosen;
   };
   replaceCastingSigns(rewriter, op,

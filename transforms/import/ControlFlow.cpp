@@ -113,8 +113,8 @@ public:
     auto setCounter = [&](SmallVector<Value> values, Value index) {
       Type element = cast<ShapedType>(values[counter.position].getType()).getElementType();
       Value scalar = rewriter.createOrFold<arith::IndexCastOp>(loc, element, index);
-      Value empty = tensor::EmptyOp::create(rewriter, loc, ArrayRef<int64_t>(), element);
-      values[counter.position] = linalg::FillOp::create(rewriter, loc, scalar, empty).getResult(0);
+      Value empty = rewriter.create<tensor::EmptyOp>(loc, ArrayRef<int64_t>(), element);
+      values[counter.position] = rewriter.create<linalg::FillOp>(loc, scalar, empty).getResult(0);
       return values;
     };
     Value first = constant(counter.first);
@@ -126,7 +126,7 @@ public:
     SmallVector<Value> next =
         moveBody(rewriter, op->getRegion(1), loop.getBody(),
                  setCounter(all(loop.getRegionIterArgs()), loop.getInductionVar()));
-    scf::YieldOp::create(rewriter, loc, carried(next));
+    rewriter.create<scf::YieldOp>(loc, carried(next));
     rewriter.setInsertionPoint(op);
     rewriter.replaceOp(op, setCounter(all(loop.getResults()), last));
   }
@@ -139,12 +139,12 @@ public:
     Value holds =
         moveBody(rewriter, op->getRegion(0), loop.getBeforeBody(), all(loop.getBeforeArguments()))
             .front();
-    scf::ConditionOp::create(rewriter, loc,
-                             tensor::ExtractOp::create(rewriter, loc, holds, ValueRange()),
-                             loop.getBeforeArguments());
+    rewriter.create<scf::ConditionOp>(loc,
+                                      rewriter.create<tensor::ExtractOp>(loc, holds, ValueRange()),
+                                      loop.getBeforeArguments());
     SmallVector<Value> next =
         moveBody(rewriter, op->getRegion(1), loop.getAfterBody(), all(loop.getAfterArguments()));
-    scf::YieldOp::create(rewriter, loc, carried(next));
+    rewriter.create<scf::YieldOp>(loc, carried(next));
     rewriter.replaceOp(op, all(loop.getResults()));
   }
 
@@ -192,20 +192,20 @@ LogicalResult importCase(RewriterBase &rewriter, Operation *op) {
       }))
     return reportMalformed(op);
   Location loc = op->getLoc();
-  Value index = tensor::ExtractOp::create(rewriter, loc, op->getOperand(0), ValueRange());
+  Value index = rewriter.create<tensor::ExtractOp>(loc, op->getOperand(0), ValueRange());
   Block &fallback = op->getRegions().back().front();
   for (Region &region : llvm::reverse(op->getRegions().drop_back())) {
     Block chain;
     rewriter.setInsertionPointToEnd(&chain);
     Value matches = index;
     if (!index.getType().isInteger(1))
-      matches = arith::CmpIOp::create(
-          rewriter, loc, arith::CmpIPredicate::eq, index,
+      matches = rewriter.create<arith::CmpIOp>(
+          loc, arith::CmpIPredicate::eq, index,
           rewriter.create<arith::ConstantIntOp>(loc, index.getType(), region.getRegionNumber()));
     auto branch = rewriter.create<scf::IfOp>(loc, op->getResultTypes(), matches,
                                              /*addThenBlock=*/true, /*addElseBlock=*/true);
-    scf::YieldOp::create(rewriter, loc, branch.getResults());
-    scf::YieldOp::create(rewriter, loc, moveBody(rewriter, region, branch.thenBlock(), {}));
+    rewriter.create<scf::YieldOp>(loc, branch.getResults());
+    rewriter.create<scf::YieldOp>(loc, moveBody(rewriter, region, branch.thenBlock(), {}));
     branch.elseBlock()->getOperations().splice(branch.elseBlock()->end(), fallback.getOperations());
     Operation *last = &branch.elseBlock()->back();
     rewriter.setInsertionPoint(last);

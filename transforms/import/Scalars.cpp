@@ -24,7 +24,7 @@ Type toSignless(Type type) {
 }
 
 static Value castSign(OpBuilder &builder, Location loc, Value tensor, Type type) {
-  return tensor.getType() == type ? tensor : tensor::BitcastOp::create(builder, loc, type, tensor);
+  return tensor.getType() == type ? tensor : builder.create<tensor::BitcastOp>(loc, type, tensor);
 }
 
 SmallVector<Value> castToSignless(OpBuilder &builder, Location loc, ValueRange tensors) {
@@ -49,7 +49,7 @@ LogicalResult scalarize(OpBuilder &builder, Block &block, IRMapping &scalars) {
   auto scalarOf = [&](Value value) -> Value {
     if (scalars.contains(value) || !isScalarTensor(value.getType()))
       return scalars.lookupOrDefault(value);
-    return tensor::ExtractOp::create(builder, value.getLoc(), value, ValueRange());
+    return builder.create<tensor::ExtractOp>(value.getLoc(), value, ValueRange());
   };
   for (Operation &op : block.without_terminator()) {
     auto structured = dyn_cast<linalg::LinalgOp>(op);
@@ -72,8 +72,8 @@ LogicalResult scalarize(OpBuilder &builder, Block &block, IRMapping &scalars) {
     } else if (elements && isScalarTensor(elements.getType()) &&
                elements.getElementType().isSignlessIntOrFloat()) {
       scalars.map(constant.getResult(),
-                  arith::ConstantOp::create(builder, op.getLoc(),
-                                            cast<TypedAttr>(elements.getSplatValue<Attribute>())));
+                  builder.create<arith::ConstantOp>(
+                      op.getLoc(), cast<TypedAttr>(elements.getSplatValue<Attribute>())));
     } else if (isa<tensor::EmptyOp>(op)) {
       builder.clone(op, scalars);
       if (isScalarTensor(op.getResult(0).getType()))

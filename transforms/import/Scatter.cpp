@@ -120,21 +120,21 @@ private:
   Value constant(int64_t number) { return b.create<arith::ConstantIndexOp>(loc, number); }
 
   Value both(Value first, Value second) {
-    return first ? arith::AndIOp::create(b, loc, first, second) : second;
+    return first ? b.create<arith::AndIOp>(loc, first, second) : second;
   }
 
   Value toStart(Value component, int64_t dim) {
     if (indices.getElementType().isUnsignedInteger())
-      return arith::IndexCastUIOp::create(b, loc, b.getIndexType(), component);
+      return b.create<arith::IndexCastUIOp>(loc, b.getIndexType(), component);
     if (!component.getType().isIndex())
-      component = arith::IndexCastOp::create(b, loc, b.getIndexType(), component);
+      component = b.create<arith::IndexCastOp>(loc, b.getIndexType(), component);
     if (!isTorch)
       return component;
     // torch-mlir passes on PyTorch's indices from the end.
     Value isNegative =
-        arith::CmpIOp::create(b, loc, arith::CmpIPredicate::slt, component, constant(0));
-    Value wrapped = arith::AddIOp::create(b, loc, component, constant(table.getDimSize(dim)));
-    return arith::SelectOp::create(b, loc, isNegative, wrapped, component);
+        b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::slt, component, constant(0));
+    Value wrapped = b.create<arith::AddIOp>(loc, component, constant(table.getDimSize(dim)));
+    return b.create<arith::SelectOp>(loc, isNegative, wrapped, component);
   }
 
   /// Whether this update goes to this element. As in XLA, a window that sticks out is dropped.
@@ -145,16 +145,16 @@ private:
       starts[dim] = toStart(component, dim);
       if (windowSizes[dim] != 1 || !llvm::is_contained(located, dim))
         fits =
-            both(fits, arith::CmpIOp::create(b, loc, arith::CmpIPredicate::ule, starts[dim],
-                                             constant(table.getDimSize(dim) - windowSizes[dim])));
+            both(fits, b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::ule, starts[dim],
+                                               constant(table.getDimSize(dim) - windowSizes[dim])));
     }
     Value hit = fits;
     for (int64_t dim : located) {
       Value position = starts[dim] ? starts[dim] : constant(0);
       if (std::optional<int64_t> loop = windowLoops[dim])
-        position = arith::AddIOp::create(b, loc, position, b.create<linalg::IndexOp>(loc, *loop));
-      hit = both(hit, arith::CmpIOp::create(b, loc, arith::CmpIPredicate::eq, position,
-                                            b.create<linalg::IndexOp>(loc, dim)));
+        position = b.create<arith::AddIOp>(loc, position, b.create<linalg::IndexOp>(loc, *loop));
+      hit = both(hit, b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, position,
+                                              b.create<linalg::IndexOp>(loc, dim)));
     }
     return hit;
   }
@@ -172,9 +172,9 @@ private:
     SmallVector<Value> results;
     for (auto [combined, old] : llvm::zip(combiner.back().getOperands(), olds)) {
       Value next = scalars.lookup(combined);
-      results.push_back(hit ? arith::SelectOp::create(b, loc, hit, next, old) : next);
+      results.push_back(hit ? b.create<arith::SelectOp>(loc, hit, next, old) : next);
     }
-    linalg::YieldOp::create(b, loc, results);
+    b.create<linalg::YieldOp>(loc, results);
     return success();
   }
 

@@ -64,7 +64,7 @@ private:
     if (mesh || names.empty())
       return success();
     OpBuilder builder(module.getContext());
-    mesh = MeshOp::create(builder, loc, builder.getStringAttr(name), names, sizes);
+    mesh = builder.create<MeshOp>(loc, builder.getStringAttr(name), names, sizes);
     SymbolTable(module).insert(mesh, module.getBody()->begin());
     return mesh.verifyInvariants();
   }
@@ -166,7 +166,7 @@ private:
 
   Value place(Value value, Attribute given, Location loc) {
     ShardingAttr sharding = convert(given, value.getType(), loc);
-    return sharding ? RedistributeOp::create(rewriter, loc, value, sharding) : value;
+    return sharding ? rewriter.create<RedistributeOp>(loc, value, sharding) : value;
   }
 
   void importSignature(func::FuncOp function) {
@@ -239,8 +239,8 @@ private:
     rewriter.setInsertionPoint(last);
     rewriter.replaceOpWithNewOp<PerRankYieldOp>(last, last->getOperands());
     rewriter.setInsertionPoint(op);
-    auto region = PerRankOp::create(rewriter, op->getLoc(), op->getResultTypes(), op->getOperands(),
-                                    from, to);
+    auto region =
+        rewriter.create<PerRankOp>(op->getLoc(), op->getResultTypes(), op->getOperands(), from, to);
     region.getBodyRegion().takeBody(op->getRegion(0));
     rewriter.replaceOp(op, region);
   }

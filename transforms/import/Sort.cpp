@@ -34,14 +34,14 @@ public:
     llvm::append_range(inits, castToSignless(b, loc, op->getOperands()));
     inits.push_back(
         generate(b, loc, sizes, b.getI64Type(), {}, [&](ValueRange, ValueRange indices) {
-          return arith::IndexCastOp::create(b, loc, b.getI64Type(), indices[dim]);
+          return b.create<arith::IndexCastOp>(loc, b.getI64Type(), indices[dim]);
         }));
     int64_t stages = shape[dim] > 1 ? llvm::Log2_64_Ceil(shape[dim]) : 0;
     Value zero = constant(0);
     Value rounds = constant(stages * (stages + 1) / 2);
     auto loop = b.create<scf::ForOp>(loc, zero, rounds, constant(1), inits,
                                      [&](OpBuilder &, Location, Value, ValueRange carried) {
-                                       scf::YieldOp::create(b, loc, buildRound(carried));
+                                       b.create<scf::YieldOp>(loc, buildRound(carried));
                                      });
     if (failed(status))
       return failure();
@@ -52,37 +52,37 @@ public:
 private:
   Value constant(int64_t number) { return b.create<arith::ConstantIndexOp>(loc, number); }
   Value select(Value condition, Value yes, Value no) {
-    return arith::SelectOp::create(b, loc, condition, yes, no);
+    return b.create<arith::SelectOp>(loc, condition, yes, no);
   }
   Value isLess(Value x, Value y) {
-    return arith::CmpIOp::create(b, loc, arith::CmpIPredicate::slt, x, y);
+    return b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::slt, x, y);
   }
   Value isEqual(Value x, Value y) {
-    return arith::CmpIOp::create(b, loc, arith::CmpIPredicate::eq, x, y);
+    return b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, x, y);
   }
 
   SmallVector<Value> buildRound(ValueRange carried) {
     Value run = carried[0];
     Value distance = carried[1];
     Value one = constant(1);
-    Value merged = arith::AddIOp::create(b, loc, run, run);
+    Value merged = b.create<arith::AddIOp>(loc, run, run);
     // A merge starts by mirroring its second run.
-    Value mirror = arith::SubIOp::create(b, loc, merged, one);
+    Value mirror = b.create<arith::SubIOp>(loc, merged, one);
     Value mask = select(isEqual(distance, run), mirror, distance);
     Value isLast = isEqual(distance, one);
-    Value half = arith::ShRUIOp::create(b, loc, distance, one);
+    Value half = b.create<arith::ShRUIOp>(loc, distance, one);
     SmallVector<Value> next{select(isLast, merged, run), select(isLast, merged, half)};
 
     ValueRange tensors = carried.drop_front(2);
     auto empties = llvm::map_to_vector(tensors, [&](Value tensor) -> Value {
-      return tensor::EmptyOp::create(b, loc, sizes, getElementTypeOrSelf(tensor));
+      return b.create<tensor::EmptyOp>(loc, sizes, getElementTypeOrSelf(tensor));
     });
     SmallVector<AffineMap> maps(2 * tensors.size(), b.getMultiDimIdentityMap(shape.size()));
     SmallVector<utils::IteratorType> iterators(shape.size(), utils::IteratorType::parallel);
     auto step = b.create<linalg::GenericOp>(
         loc, tensors.getTypes(), tensors, empties, maps, iterators,
         [&](OpBuilder &, Location, ValueRange elements) {
-          linalg::YieldOp::create(b, loc, meet(tensors, elements.take_front(tensors.size()), mask));
+          b.create<linalg::YieldOp>(loc, meet(tensors, elements.take_front(tensors.size()), mask));
         });
     llvm::append_range(next, step.getResults());
     return next;
@@ -91,13 +91,13 @@ private:
   /// What takes the place of `own`: it or its partner.
   SmallVector<Value> meet(ValueRange tensors, ValueRange own, Value mask) {
     auto indices = llvm::map_to_vector(llvm::seq(shape.size()), [&](size_t loop) -> Value {
-      return linalg::IndexOp::create(b, loc, loop);
+      return b.create<linalg::IndexOp>(loc, loop);
     });
     Value here = indices[dim];
-    Value there = arith::XOrIOp::create(b, loc, here, mask);
+    Value there = b.create<arith::XOrIOp>(loc, here, mask);
     indices[dim] = select(isLess(there, constant(shape[dim])), there, here);
     auto other = llvm::map_to_vector(tensors, [&](Value tensor) -> Value {
-      return tensor::ExtractOp::create(b, loc, tensor, indices);
+      return b.create<tensor::ExtractOp>(loc, tensor, indices);
     });
     auto pick = [&](Value condition, ValueRange yes, ValueRange no) {
       return llvm::map_to_vector(llvm::seq(yes.size()),
@@ -135,8 +135,8 @@ private:
     if (!compare || !llvm::is_contained({Predicate::OLE, Predicate::OGE}, compare.getPredicate()))
       return answer;
     Value larger = compare.getPredicate() == Predicate::OGE ? compare.getLhs() : compare.getRhs();
-    return arith::OrIOp::create(b, loc, answer,
-                                arith::CmpFOp::create(b, loc, Predicate::UNO, larger, larger));
+    return b.create<arith::OrIOp>(loc, answer,
+                                  b.create<arith::CmpFOp>(loc, Predicate::UNO, larger, larger));
   }
 
   RewriterBase &b;

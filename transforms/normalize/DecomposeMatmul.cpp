@@ -57,7 +57,7 @@ void decomposeMatmul(RewriterBase &rewriter, MatmulOp op) {
     maps.push_back(AffineMap::getMultiDimMapWithTargets(rank + 1, loops, op.getContext()));
   }
   maps.push_back(rewriter.getMultiDimIdentityMap(rank + 1).dropResult(rank));
-  auto einsum = EinsumOp::create(rewriter, loc, type, inputs, maps);
+  auto einsum = rewriter.create<EinsumOp>(loc, type, inputs, maps);
   if (Attribute sharding = op->getAttr(kShardingAttr))
     einsum->setAttr(kShardingAttr, sharding);
   replaceKeepingAttributes(rewriter, op, einsum);

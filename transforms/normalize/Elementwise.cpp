@@ -84,21 +84,21 @@ void normalizeOp(RewriterBase &rewriter, tensor::ExtractOp op) {
       op->getParentOfType<linalg::LinalgOp>() || op->getParentOfType<tensor::GenerateOp>())
     return;
   SmallVector<OpFoldResult> ones(type.getRank(), rewriter.getIndexAttr(1));
-  Value element = tensor::ExtractSliceOp::create(rewriter, op.getLoc(),
-                                                 type.clone(ArrayRef<int64_t>()), op.getTensor(),
-                                                 getAsOpFoldResult(op.getIndices()), ones, ones);
+  Value element = rewriter.create<tensor::ExtractSliceOp>(
+      op.getLoc(), type.clone(ArrayRef<int64_t>()), op.getTensor(),
+      getAsOpFoldResult(op.getIndices()), ones, ones);
   op->setOperands(element);
 }
 
 void normalizeOp(RewriterBase &rewriter, tensor::InsertOp op) {
   SmallVector<OpFoldResult> ones(op.getIndices().size(), rewriter.getIndexAttr(1));
   Value empty =
-      tensor::EmptyOp::create(rewriter, op.getLoc(), ArrayRef<int64_t>(), op.getScalar().getType());
-  Value element = linalg::FillOp::create(rewriter, op.getLoc(), op.getScalar(), empty).getResult(0);
+      rewriter.create<tensor::EmptyOp>(op.getLoc(), ArrayRef<int64_t>(), op.getScalar().getType());
+  Value element = rewriter.create<linalg::FillOp>(op.getLoc(), op.getScalar(), empty).getResult(0);
   replaceKeepingAttributes(
       rewriter, op,
-      tensor::InsertSliceOp::create(rewriter, op.getLoc(), element, op.getDest(),
-                                    getAsOpFoldResult(op.getIndices()), ones, ones));
+      rewriter.create<tensor::InsertSliceOp>(op.getLoc(), element, op.getDest(),
+                                             getAsOpFoldResult(op.getIndices()), ones, ones));
 }
 
 } // namespace mlir::strew

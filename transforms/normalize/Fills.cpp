@@ -13,9 +13,9 @@ namespace mlir::strew {
 static void replaceWithFill(RewriterBase &rewriter, Operation *op, Value scalar,
                             ValueRange dynamicSizes) {
   Value empty =
-      tensor::EmptyOp::create(rewriter, op->getLoc(), op->getResult(0).getType(), dynamicSizes);
+      rewriter.create<tensor::EmptyOp>(op->getLoc(), op->getResult(0).getType(), dynamicSizes);
   replaceKeepingAttributes(
-      rewriter, op, linalg::FillOp::create(rewriter, op->getLoc(), scalar, empty).getResult(0));
+      rewriter, op, rewriter.create<linalg::FillOp>(op->getLoc(), scalar, empty).getResult(0));
 }
 
 void normalizeOp(RewriterBase &rewriter, tensor::SplatOp op) {
@@ -30,9 +30,9 @@ static void replaceSplat(RewriterBase &rewriter, arith::ConstantOp op) {
   auto value = splat.getSplatValue<Attribute>();
   Value scalar;
   if (auto parts = dyn_cast<ArrayAttr>(value))
-    scalar = complex::ConstantOp::create(rewriter, op.getLoc(), splat.getElementType(), parts);
+    scalar = rewriter.create<complex::ConstantOp>(op.getLoc(), splat.getElementType(), parts);
   else
-    scalar = arith::ConstantOp::create(rewriter, op.getLoc(), cast<TypedAttr>(value));
+    scalar = rewriter.create<arith::ConstantOp>(op.getLoc(), cast<TypedAttr>(value));
   replaceWithFill(rewriter, op, scalar, {});
 }
 

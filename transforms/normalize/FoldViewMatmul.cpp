@@ -67,7 +67,7 @@ static void replaceProduct(RewriterBase &rewriter, Operation *op, SmallVector<Va
   rewriter.setInsertionPoint(op);
   for (auto [input, map] : llvm::zip(inputs, maps))
     input = squeeze(rewriter, input, map);
-  Value result = EinsumOp::create(rewriter, loc, op->getResult(0).getType(), inputs, maps);
+  Value result = rewriter.create<EinsumOp>(loc, op->getResult(0).getType(), inputs, maps);
   inheritAttributes(op, result.getDefiningOp());
   if (!isa<EinsumOp>(op) && !isZeros(op->getOperand(2)))
     result = generate(rewriter, loc, tensor::getMixedSizes(rewriter, loc, result),

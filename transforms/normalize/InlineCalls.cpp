@@ -78,7 +78,7 @@ private:
   static void inlineCall(func::CallOp call, func::FuncOp callee) {
     OpBuilder builder(call);
     auto placed = [&](Value value, ShardingAttr sharding) -> Value {
-      return sharding ? RedistributeOp::create(builder, call.getLoc(), value, sharding) : value;
+      return sharding ? builder.create<RedistributeOp>(call.getLoc(), value, sharding) : value;
     };
     IRMapping mapping;
     for (auto [index, operand] : llvm::enumerate(call.getOperands()))

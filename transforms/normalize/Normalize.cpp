@@ -90,7 +90,7 @@ private:
     OpBuilder::InsertionGuard guard(rewriter);
     rewriter.setInsertionPointAfter(op);
     op->removeAttr(kShardingAttr);
-    auto placed = RedistributeOp::create(rewriter, op->getLoc(), op->getResult(0), sharding);
+    auto placed = rewriter.create<RedistributeOp>(op->getLoc(), op->getResult(0), sharding);
     rewriter.replaceAllUsesExcept(op->getResult(0), placed, placed);
   }
 
@@ -134,9 +134,9 @@ private:
     for (OpOperand &init : op.getDpsInitsMutable())
       if (!init.get().getDefiningOp<tensor::EmptyOp>() && !op.payloadUsesValueFromOperand(&init) &&
           overwritesInit(op, init))
-        init.set(tensor::EmptyOp::create(rewriter, op.getLoc(),
-                                         tensor::getMixedSizes(rewriter, op.getLoc(), init.get()),
-                                         getElementTypeOrSelf(init.get())));
+        init.set(rewriter.create<tensor::EmptyOp>(
+            op.getLoc(), tensor::getMixedSizes(rewriter, op.getLoc(), init.get()),
+            getElementTypeOrSelf(init.get())));
   }
 
   void eraseDeadResults(Operation *op) {

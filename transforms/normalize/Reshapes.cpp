@@ -22,7 +22,7 @@ void normalizeOp(RewriterBase &rewriter, CatOp op) {
   if (inputs.empty())
     return rewriter.replaceOp(op, op.getInputs().front());
   replaceKeepingAttributes(
-      rewriter, op, tensor::ConcatOp::create(rewriter, op.getLoc(), op.getJoinedDim(), inputs));
+      rewriter, op, rewriter.create<tensor::ConcatOp>(op.getLoc(), op.getJoinedDim(), inputs));
 }
 
 /// Drops empty operands, and takes in concatenations that only it uses.
@@ -66,8 +66,8 @@ void normalizeOp(RewriterBase &rewriter, RepeatOp op) {
   }
   Value input = createView(rewriter, loc, op.getInput(), kept);
   if (!repeated.empty()) {
-    Value empty = tensor::EmptyOp::create(rewriter, loc, wide, op.getType().getElementType());
-    input = linalg::BroadcastOp::create(rewriter, loc, input, empty, repeated)->getResult(0);
+    Value empty = rewriter.create<tensor::EmptyOp>(loc, wide, op.getType().getElementType());
+    input = rewriter.create<linalg::BroadcastOp>(loc, input, empty, repeated)->getResult(0);
   }
   replaceKeepingAttributes(rewriter, op, createView(rewriter, loc, input, flat));
 }
@@ -201,7 +201,7 @@ void splitViews(RewriterBase &rewriter, func::FuncOp function) {
     Type type = op.getType().clone(shape);
     Value &half = earlierView(op, type);
     if (!half)
-      half = ViewOp::create(rewriter, op.getLoc(), type, op.getInput(), sizes);
+      half = rewriter.create<ViewOp>(op.getLoc(), type, op.getInput(), sizes);
     op.getInputMutable().assign(half);
   });
   if (hasSizes)

@@ -50,7 +50,7 @@ Value createView(OpBuilder &builder, Location loc, Value input, ArrayRef<OpFoldR
   auto earlier = input.getDefiningOp<ViewOp>();
   if (!fits(input) && earlier && !earlier->hasAttr(kResultShardingsAttr))
     input = earlier.getInput();
-  return fits(input) ? input : ViewOp::create(builder, loc, type, input, dynamicSizes);
+  return fits(input) ? input : builder.create<ViewOp>(loc, type, input, dynamicSizes);
 }
 
 Value createLikelyView(OpBuilder &builder, Location loc, Value input,

@@ -193,9 +193,9 @@ private:
   Value reshape(Value value, ArrayRef<OpFoldResult> sizes, Location loc) {
     if (!isFactory(value.getDefiningOp()))
       return createLikelyView(rewriter, loc, value, sizes);
-    Value empty = tensor::EmptyOp::create(rewriter, loc, sizes, getElementTypeOrSelf(value));
+    Value empty = rewriter.create<tensor::EmptyOp>(loc, sizes, getElementTypeOrSelf(value));
     auto fill = value.getDefiningOp<linalg::FillOp>();
-    return fill ? linalg::FillOp::create(rewriter, loc, fill.value(), empty).getResult(0) : empty;
+    return fill ? rewriter.create<linalg::FillOp>(loc, fill.value(), empty).getResult(0) : empty;
   }
 
   Operation *unflatten(const Nest &nest) {
@@ -239,7 +239,7 @@ private:
       maps.push_back(AffineMap::get(starts.back(), 0, exprs, op->getContext()));
       if (index == op->getNumOperands()) {
         Type type = typeOf(op->getResult(0)).clone(decomposeMixedValues(sizes).first);
-        return replace(op, EinsumOp::create(rewriter, loc, type, operands, maps));
+        return replace(op, rewriter.create<EinsumOp>(loc, type, operands, maps));
       }
       Value operand = op->getOperand(index);
       operands.push_back(sizes.size() == map.getNumResults() ? operand
@@ -250,9 +250,9 @@ private:
     for (auto [loop, iterator] : llvm::enumerate(structured.getIteratorTypesArray()))
       iterators.resize(starts[loop + 1], iterator);
     ValueRange inits = ValueRange(operands).take_back(op->getNumResults());
-    auto generic = linalg::GenericOp::create(rewriter, loc, inits.getTypes(),
-                                             ValueRange(operands).drop_back(inits.size()), inits,
-                                             maps, iterators);
+    auto generic = rewriter.create<linalg::GenericOp>(loc, inits.getTypes(),
+                                                      ValueRange(operands).drop_back(inits.size()),
+                                                      inits, maps, iterators);
     generic.getRegion().takeBody(op->getRegion(0));
     generic.walk([&](linalg::IndexOp index) {
       if (index->getParentOfType<linalg::LinalgOp>() == generic)

@@ -67,7 +67,7 @@ public:
                         [&](Operation *op) { return elementOf(op->getOperand(0), at); })
                     .Default([](Operation *) { return nullptr; });
     if (!element)
-      element = tensor::ExtractOp::create(b, loc, whole(tensor), at);
+      element = b.create<tensor::ExtractOp>(loc, whole(tensor), at);
     known.push_back({tensor, at, element});
     return element;
   }
@@ -131,18 +131,19 @@ private:
     Value isInside = b.create<arith::ConstantIntOp>(loc, 1, 1);
     for (unsigned dim : dims.set_bits()) {
       Value size = b.at(sizes.of(part)[dim]).materialize();
-      Value isWithin = arith::CmpIOp::create(b, loc, arith::CmpIPredicate::ult, at[dim], size);
+      Value isWithin = b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::ult, at[dim], size);
       isInside = b.createOrFold<arith::AndIOp>(loc, isWithin, isInside);
     }
     auto yield = [&](function_ref<Value()> element) {
       size_t visible = known.size();
-      scf::YieldOp::create(b, loc, element());
+      b.create<scf::YieldOp>(loc, element());
       known.resize(visible);
     };
-    return scf::IfOp::create(
-               b, loc, isInside,
-               [&](OpBuilder &, Location) { yield([&] { return elementOf(part, at); }); },
-               [&](OpBuilder &, Location) { yield(other); })
+    return b
+        .create<scf::IfOp>(
+            loc, isInside,
+            [&](OpBuilder &, Location) { yield([&] { return elementOf(part, at); }); },
+            [&](OpBuilder &, Location) { yield(other); })
         .getResult(0);
   }
 

@@ -74,9 +74,9 @@ void GlobalSizes::assertEqual(OpFoldResult first, OpFoldResult second, const Twi
            .second)
     return;
   Value expected = b.at(first).materialize();
-  Value agree = arith::CmpIOp::create(b, b.loc, arith::CmpIPredicate::eq, expected,
-                                      b.at(second).materialize());
-  cf::AssertOp::create(b, b.loc, agree, what.str());
+  Value agree = b.create<arith::CmpIOp>(b.loc, arith::CmpIPredicate::eq, expected,
+                                        b.at(second).materialize());
+  b.create<cf::AssertOp>(b.loc, agree, what.str());
 }
 
 void GlobalSizes::checkView(ViewOp op) {
@@ -100,9 +100,9 @@ void GlobalSizes::checkParts(Operation *op) {
       if (getConstantIntValue(given).value_or(-1) >= 0)
         continue;
       Value zero = b.at(b.getIndexAttr(0)).materialize();
-      Value holds = arith::CmpIOp::create(b, b.loc, arith::CmpIPredicate::sge,
-                                          b.at(given).materialize(), zero);
-      cf::AssertOp::create(b, b.loc, holds, "the amounts of tensor.pad must not be negative");
+      Value holds = b.create<arith::CmpIOp>(b.loc, arith::CmpIPredicate::sge,
+                                            b.at(given).materialize(), zero);
+      b.create<cf::AssertOp>(b.loc, holds, "the amounts of tensor.pad must not be negative");
     }
   }
   for (auto [dim, size] : llvm::enumerate(typeOf(op->getResult(0)).getShape()))
@@ -156,7 +156,7 @@ void GlobalSizes::complete(Value tensor, Value local) {
   if (auto found = known.find(tensor); found != known.end())
     for (auto [dim, size] : llvm::enumerate(found->second))
       if (!size)
-        size = tensor::DimOp::create(b, b.loc, local, static_cast<int64_t>(dim)).getResult();
+        size = b.create<tensor::DimOp>(b.loc, local, static_cast<int64_t>(dim)).getResult();
 }
 
 Value GlobalSizes::sizeAt(Value tensor, Value index) {

@@ -80,37 +80,37 @@ public:
 
 private:
   Value select(Value condition, Value yes, Value no) {
-    return arith::SelectOp::create(b, loc, condition, yes, no);
+    return b.create<arith::SelectOp>(loc, condition, yes, no);
   }
-  Value isNan(Value x) { return arith::CmpFOp::create(b, loc, arith::CmpFPredicate::UNO, x, x); }
+  Value isNan(Value x) { return b.create<arith::CmpFOp>(loc, arith::CmpFPredicate::UNO, x, x); }
   Value compare(arith::CmpIPredicate predicate, Value x, Value y) {
-    return arith::CmpIOp::create(b, loc, predicate, x, y);
+    return b.create<arith::CmpIOp>(loc, predicate, x, y);
   }
   Value isEqual(Value x, Value y) {
     if (isa<FloatType>(x.getType()))
-      return arith::CmpFOp::create(b, loc, arith::CmpFPredicate::OEQ, x, y);
+      return b.create<arith::CmpFOp>(loc, arith::CmpFPredicate::OEQ, x, y);
     return compare(arith::CmpIPredicate::eq, x, y);
   }
   Value constant(int64_t number) {
-    return arith::ConstantOp::create(b, loc, b.getIntegerAttr(word, number));
+    return b.create<arith::ConstantOp>(loc, b.getIntegerAttr(word, number));
   }
   Value nan() {
-    return arith::ConstantOp::create(
-        b, loc, b.getFloatAttr(element, std::numeric_limits<double>::quiet_NaN()));
+    return b.create<arith::ConstantOp>(
+        loc, b.getFloatAttr(element, std::numeric_limits<double>::quiet_NaN()));
   }
-  Value complement(Value x) { return arith::XOrIOp::create(b, loc, x, constant(-1)); }
+  Value complement(Value x) { return b.create<arith::XOrIOp>(loc, x, constant(-1)); }
   Value resize(Value x, Type type) {
     return isa<FloatType>(type) ? convertScalarToDtype(b, loc, x, type, /*isUnsignedCast=*/false)
                                 : getValueOrCreateCastToIndexLike(b, loc, type, x);
   }
   Value bitcast(Value x, Type type) {
-    return x.getType() == type ? x : arith::BitcastOp::create(b, loc, type, x);
+    return x.getType() == type ? x : b.create<arith::BitcastOp>(loc, type, x);
   }
   /// Unsigned numbers are searched as signed ones with the top bit flipped. It is its own inverse.
   Value reorder(Value x) {
     if (!policy.isUnsigned)
       return x;
-    return arith::XOrIOp::create(b, loc, x, createIdentity(b, loc, element, Combiner::Max));
+    return b.create<arith::XOrIOp>(loc, x, createIdentity(b, loc, element, Combiner::Max));
   }
   Value reorderAll(Value rows) {
     if (!policy.isUnsigned)
@@ -125,8 +125,8 @@ private:
     return word.isInteger(32) ? b.getF32Type() : b.getF64Type();
   }
   Value fill(Value scalar) {
-    Value empty = tensor::EmptyOp::create(b, loc, rowSizes, scalar.getType());
-    return linalg::FillOp::create(b, loc, scalar, empty).getResult(0);
+    Value empty = b.create<tensor::EmptyOp>(loc, rowSizes, scalar.getType());
+    return b.create<linalg::FillOp>(loc, scalar, empty).getResult(0);
   }
 
   /// Folds `term(candidate, the elements of rows)` into `init`.
@@ -136,13 +136,14 @@ private:
     llvm::append_range(inputs, rows);
     SmallVector<AffineMap> maps = nest.maps;
     maps.resize(inputs.size() + 1, nest.maps.back());
-    return linalg::GenericOp::create(
-               b, loc, init.getType(), inputs, init, maps, nest.iterators,
-               [&](OpBuilder &, Location, ValueRange arguments) {
-                 Value next = term(nest.read(arguments),
-                                   arguments.drop_front(nest.inputs.size()).drop_back());
-                 linalg::YieldOp::create(b, loc, combine(b, loc, combiner, arguments.back(), next));
-               })
+    return b
+        .create<linalg::GenericOp>(
+            loc, init.getType(), inputs, init, maps, nest.iterators,
+            [&](OpBuilder &, Location, ValueRange arguments) {
+              Value next =
+                  term(nest.read(arguments), arguments.drop_front(nest.inputs.size()).drop_back());
+              b.create<linalg::YieldOp>(loc, combine(b, loc, combiner, arguments.back(), next));
+            })
         .getResult(0);
   }
 
@@ -163,7 +164,7 @@ private:
     Value found =
         reduce(nest, tie, fill(absent), {end, best}, [&](const Candidate &next, ValueRange rows) {
           Value counts = isBefore(next, rows[0]);
-          return select(arith::AndIOp::create(b, loc, counts, isEqual(next.element, rows[1])),
+          return select(b.create<arith::AndIOp>(loc, counts, isEqual(next.element, rows[1])),
                         next.position, absent);
         });
     return {end, best, found};
@@ -172,7 +173,7 @@ private:
   /// Positions are within the piece.
   Findings searchPiece() {
     auto read = [&](ValueRange arguments) -> Candidate {
-      Value position = resize(linalg::IndexOp::create(b, loc, search.loop), word);
+      Value position = resize(b.create<linalg::IndexOp>(loc, search.loop), word);
       return {reorder(arguments[0]), position,
               policy.nans == NanRule::Skipped ? noNan
                                               : select(isNan(arguments[0]), position, noNan)};
@@ -216,18 +217,18 @@ private:
     SmallVector<OpFoldResult> sizes{b.getIndexAttr(1)};
     llvm::append_range(sizes, rowSizes);
     sizes.push_back(b.getIndexAttr(2));
-    Value empty = tensor::EmptyOp::create(b, loc, sizes, word);
+    Value empty = b.create<tensor::EmptyOp>(loc, sizes, word);
     AffineMap all = b.getMultiDimIdentityMap(sizes.size());
     SmallVector<AffineMap> maps(3, all.getSliceMap(1, rowSizes.size()));
     maps.push_back(all);
     SmallVector<utils::IteratorType> iterators(sizes.size(), utils::IteratorType::parallel);
-    auto generic = linalg::GenericOp::create(
-        b, loc, empty.getType(), ValueRange{own.end, own.best, own.found}, empty, maps, iterators,
+    auto generic = b.create<linalg::GenericOp>(
+        loc, empty.getType(), ValueRange{own.end, own.best, own.found}, empty, maps, iterators,
         [&](OpBuilder &, Location, ValueRange row) {
           auto [value, position] = pairOf(row[0], row[1], row[2]);
           Value bits = bitcast(resize(value, wideElement()), word);
-          Value half = resize(linalg::IndexOp::create(b, loc, sizes.size() - 1), word);
-          linalg::YieldOp::create(b, loc, select(isEqual(half, constant(0)), bits, position));
+          Value half = resize(b.create<linalg::IndexOp>(loc, sizes.size() - 1), word);
+          b.create<linalg::YieldOp>(loc, select(isEqual(half, constant(0)), bits, position));
         });
     hoistInvariantIndices(generic);
     return generic.getResult(0);
@@ -239,7 +240,7 @@ private:
     Value position = select(precedesNan, complement(code), code);
     Value nanPosition = noNan;
     if (policy.nans != NanRule::Skipped) {
-      Value next = arith::AddIOp::create(b, loc, position, constant(1));
+      Value next = b.create<arith::AddIOp>(loc, position, constant(1));
       nanPosition = select(precedesNan, next, noNan);
       nanPosition = select(isNan(value), position, nanPosition);
     }
@@ -277,8 +278,7 @@ private:
                     [&](ValueRange row, ValueRange) {
                       Value keepsInit = isEqual(row[0], absent);
                       if (!policy.lastWinsTies)
-                        keepsInit =
-                            arith::OrIOp::create(b, loc, keepsInit, isEqual(row[2], row[3]));
+                        keepsInit = b.create<arith::OrIOp>(loc, keepsInit, isEqual(row[2], row[3]));
                       Value chosen = select(keepsInit, row[4], resize(row[0], type));
                       if (policy.nans != NanRule::Wins)
                         return chosen;

@@ -30,7 +30,7 @@ RankedTensorType LocalBuilder::localType(RankedTensorType global, const Sharding
 
 Value LocalBuilder::createEmpty(RankedTensorType global, const Sharding &sharding,
                                 const Sizes &sizes) {
-  return tensor::EmptyOp::create(*this, loc, indexing().localShape(sharding, sizes),
+  return create<tensor::EmptyOp>(loc, indexing().localShape(sharding, sizes),
                                  model.localElement(global.getElementType(), sharding));
 }
 
@@ -68,7 +68,7 @@ Value LocalBuilder::createTransfer(const Transfer &transfer, ValueRange inputs,
   DenseI64ArrayAttr shape = getDenseI64ArrayAttr(transfer.shape);
   if (transfer.axes.empty()) {
     if (transfer.isRedistribution())
-      return LocalSliceOp::create(*this, loc, type, inputs[0], dynamic, from, to, shape);
+      return create<LocalSliceOp>(loc, type, inputs[0], dynamic, from, to, shape);
     // Windows that tile the pieces exactly, as those of a pooling often do.
     if (inputs.size() == 1 && inputs[0].getType() == type && type.hasStaticShape() &&
         coversTarget(transfer))
@@ -77,18 +77,18 @@ Value LocalBuilder::createTransfer(const Transfer &transfer, ValueRange inputs,
   ArrayAttr axes = getAxisNames(context, model.mesh, transfer.axes);
   switch (transfer.kind) {
   case CollectiveKind::AllReduce:
-    return AllReduceOp::create(*this, loc, type, inputs[0], dynamic, axes, from, to, shape);
+    return create<AllReduceOp>(loc, type, inputs[0], dynamic, axes, from, to, shape);
   case CollectiveKind::AllGather:
-    return AllGatherOp::create(*this, loc, type, inputs[0], dynamic, axes, from, to, shape);
+    return create<AllGatherOp>(loc, type, inputs[0], dynamic, axes, from, to, shape);
   case CollectiveKind::ReduceScatter:
-    return ReduceScatterOp::create(*this, loc, type, inputs[0], dynamic, axes, from, to, shape);
+    return create<ReduceScatterOp>(loc, type, inputs[0], dynamic, axes, from, to, shape);
   case CollectiveKind::AllToAll:
-    return AllToAllOp::create(*this, loc, type, inputs[0], dynamic, axes, from, to, shape);
+    return create<AllToAllOp>(loc, type, inputs[0], dynamic, axes, from, to, shape);
   case CollectiveKind::Exchange:
     break;
   }
-  auto exchange = ExchangeOp::create(*this, loc, type, inputs, dynamic, axes, from, to, shape,
-                                     nullptr, nullptr, nullptr, nullptr);
+  auto exchange = create<ExchangeOp>(loc, type, inputs, dynamic, axes, from, to, shape, nullptr,
+                                     nullptr, nullptr, nullptr);
   if (!transfer.isRedistribution())
     describeShift(exchange, transfer);
   return exchange;
@@ -98,28 +98,27 @@ Value LocalBuilder::keepOnFirst(Value scalar, const Axes &axes, Combiner combine
   if (axes.empty() || combiner == Combiner::Max || combiner == Combiner::Min)
     return scalar;
   Value isFirst = indexing().isFirst(axes);
-  return arith::SelectOp::create(*this, loc, isFirst, scalar,
+  return create<arith::SelectOp>(loc, isFirst, scalar,
                                  createIdentity(*this, loc, scalar.getType(), combiner));
 }
 
 Value LocalBuilder::extractOrIdentity(Value tensor, ValueRange indices, ValueRange mayMiss,
                                       Combiner combiner) {
   if (mayMiss.empty())
-    return tensor::ExtractOp::create(*this, loc, tensor, indices);
+    return create<tensor::ExtractOp>(loc, tensor, indices);
   IndexValue least = at(mayMiss.front());
   for (Value index : mayMiss.drop_front())
     least = minOf(least, at(index));
   Value zero = create<arith::ConstantIndexOp>(loc, 0);
-  Value isHeld =
-      arith::CmpIOp::create(*this, loc, arith::CmpIPredicate::sge, least.materialize(), zero);
+  Value isHeld = create<arith::CmpIOp>(loc, arith::CmpIPredicate::sge, least.materialize(), zero);
   Value identity = createIdentity(*this, loc, getElementTypeOrSelf(tensor), combiner);
-  auto choice = scf::IfOp::create(
-      *this, loc, isHeld,
+  auto choice = create<scf::IfOp>(
+      loc, isHeld,
       [&](OpBuilder &held, Location) {
-        Value element = tensor::ExtractOp::create(held, loc, tensor, indices);
-        scf::YieldOp::create(held, loc, element);
+        Value element = held.create<tensor::ExtractOp>(loc, tensor, indices);
+        held.create<scf::YieldOp>(loc, element);
       },
-      [&](OpBuilder &missed, Location) { scf::YieldOp::create(missed, loc, identity); });
+      [&](OpBuilder &missed, Location) { missed.create<scf::YieldOp>(loc, identity); });
   return choice.getResult(0);
 }
 

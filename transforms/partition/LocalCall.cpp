@@ -31,9 +31,9 @@ SmallVector<Value> localizeCall(LocalBuilder &builder, const LocalOp &local) {
         dynamicSizes.push_back(builder.at(size).materialize());
   }
   auto external =
-      ExternalOp::create(builder, builder.loc, ArrayRef(pieces).drop_front(local.rule.operandCount),
-                         call.getCalleeAttr().getAttr(), call.getOperands(), dynamicSizes,
-                         builder.getTypeArrayAttr(wholes), builder.getArrayAttr(shardings));
+      builder.create<ExternalOp>(builder.loc, ArrayRef(pieces).drop_front(local.rule.operandCount),
+                                 call.getCalleeAttr().getAttr(), call.getOperands(), dynamicSizes,
+                                 builder.getTypeArrayAttr(wholes), builder.getArrayAttr(shardings));
   inheritAttributes(call, external);
   call.erase();
   return external.getResults();

@@ -26,7 +26,7 @@ Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local) {
   auto view = [&](Value piece, RankedTensorType type, const Sharding &sharding,
                   const Sizes &sizes) -> Value {
     auto [shape, dynamic] = decomposeMixedValues(builder.indexing().localShape(sharding, sizes));
-    return castTensor(builder, loc, ViewOp::create(builder, loc, type.clone(shape), piece, dynamic),
+    return castTensor(builder, loc, builder.create<ViewOp>(loc, type.clone(shape), piece, dynamic),
                       type);
   };
 
@@ -37,8 +37,8 @@ Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local) {
     std::erase_if(gathered[0].placements, [&](const Placement &p) { return p.cuts(from); });
     std::erase_if(gathered[1].placements, [&](const Placement &p) { return p.cuts(to); });
     Value before = builder.at(local.sizes[0][from]).materialize();
-    Value agree = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::eq, before,
-                                        builder.at(local.sizes[1][to]).materialize());
+    Value agree = builder.create<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, before,
+                                                builder.at(local.sizes[1][to]).materialize());
     isKept = builder.createOrFold<arith::AndIOp>(loc, agree, isKept);
   }
   if (gathered[0] == held[0])
@@ -49,7 +49,7 @@ Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local) {
   Value zero = builder.create<arith::ConstantIndexOp>(loc, 0);
   for (auto [from, to] : dims)
     for (OpFoldResult *size : {&sizes[0][from], &sizes[1][to]})
-      *size = arith::SelectOp::create(builder, loc, isKept, zero, builder.at(*size).materialize())
+      *size = builder.create<arith::SelectOp>(loc, isKept, zero, builder.at(*size).materialize())
                   .getResult();
   auto typeAt = [&](int side) {
     SmallVector<int64_t> shape(tensors[side].type.getShape());
@@ -63,14 +63,14 @@ Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local) {
   branch->setDiscardableAttr(kLikelyAttr, builder.getUnitAttr());
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToEnd(branch.thenBlock());
-  scf::YieldOp::create(builder, loc, view(input, pieceType, held[1], local.sizes[1]));
+  builder.create<scf::YieldOp>(loc, view(input, pieceType, held[1], local.sizes[1]));
   builder.setInsertionPointToEnd(branch.elseBlock());
   Redistributor pieces(builder);
   Value piece = castTensor(builder, loc, input, builder.localType(typeAt(0), held[0]));
   Value whole = pieces.convert(piece, typeAt(0), held[0], gathered[0], sizes[0]);
   whole = view(whole, builder.localType(typeAt(1), gathered[1]), gathered[1], sizes[1]);
   piece = pieces.convert(whole, typeAt(1), gathered[1], held[1], sizes[1]);
-  scf::YieldOp::create(builder, loc, castTensor(builder, loc, piece, pieceType));
+  builder.create<scf::YieldOp>(loc, castTensor(builder, loc, piece, pieceType));
   return branch.getResult(0);
 }
 

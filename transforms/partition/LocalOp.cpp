@@ -46,7 +46,7 @@ public:
 
   Value localize(tensor::ConcatOp op) {
     if (!shift)
-      return tensor::ConcatOp::create(b, loc, op.getDim(), op.getInputs());
+      return b.create<tensor::ConcatOp>(loc, op.getDim(), op.getInputs());
     IndexValue end(0);
     return local.shifter.emit(local, local.resultIndex(), *shift, op.getInputs(),
                               [&](int operand, int dim) {
@@ -147,8 +147,8 @@ public:
       }
       update = slice(update, part, part.sizes);
     }
-    return tensor::InsertSliceOp::create(b, loc, update, op.getDest(), box.offsets, box.sizes,
-                                         box.strides);
+    return b.create<tensor::InsertSliceOp>(loc, update, op.getDest(), box.offsets, box.sizes,
+                                           box.strides);
   }
 
   Value localize(tensor::PadOp op) {
@@ -169,7 +169,7 @@ public:
     }
     Value value = op.getSource();
     if (!areAllConstantIntValue(low, 0) || !areAllConstantIntValue(high, 0))
-      value = tensor::PadOp::create(b, loc, Type(), value, low, high, padding);
+      value = b.create<tensor::PadOp>(loc, Type(), value, low, high, padding);
     if (!shift)
       return value;
     return local.shifter.emit(
@@ -200,10 +200,10 @@ private:
     }
     Value update = op.getSource();
     if (!areAllConstantIntValue(spread.strides, 1)) {
-      Value wide = tensor::EmptyOp::create(b, loc, ranks.localShape(fetch.from, sizes.front()),
-                                           getElementTypeOrSelf(update));
-      update = tensor::InsertSliceOp::create(b, loc, update, wide, spread.offsets, spread.sizes,
-                                             spread.strides);
+      Value wide = b.create<tensor::EmptyOp>(loc, ranks.localShape(fetch.from, sizes.front()),
+                                             getElementTypeOrSelf(update));
+      update = b.create<tensor::InsertSliceOp>(loc, update, wide, spread.offsets, spread.sizes,
+                                               spread.strides);
     }
     LocalOp spreadOut = local;
     spreadOut.sizes = sizes;
@@ -237,7 +237,7 @@ private:
     RankedTensorType type = typeWith(input, sizes);
     if (type == input.getType() && type.hasStaticShape())
       return input;
-    return ViewOp::create(b, loc, type, input, decomposeMixedValues(llvm::to_vector(sizes)).second);
+    return b.create<ViewOp>(loc, type, input, decomposeMixedValues(llvm::to_vector(sizes)).second);
   }
 
   Value slice(Value input, const Box &box, ArrayRef<OpFoldResult> kept) {
@@ -246,8 +246,8 @@ private:
       return input;
     // MLIR refuses even an empty slice of a dimension that is known to be empty.
     if (llvm::is_contained(type.getShape(), 0))
-      return tensor::EmptyOp::create(b, loc, kept, type.getElementType());
-    return tensor::ExtractSliceOp::create(b, loc, type, input, box.offsets, box.sizes, box.strides);
+      return b.create<tensor::EmptyOp>(loc, kept, type.getElementType());
+    return b.create<tensor::ExtractSliceOp>(loc, type, input, box.offsets, box.sizes, box.strides);
   }
 
   /// A slice at a place that is known only at run time, or that drops a divided dimension.

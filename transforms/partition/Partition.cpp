@@ -169,7 +169,7 @@ private:
         scalar = createZero(b, b.loc, element);
       else
         scalar = b.keepOnFirst(widen(b, b.loc, scalar, element), sharding.partialAxes(), *combiner);
-      piece = linalg::FillOp::create(b, b.loc, scalar, empty).getResult(0);
+      piece = b.create<linalg::FillOp>(b.loc, scalar, empty).getResult(0);
     } else {
       const Rule &rule = *graph.factories.at(op);
       Sharding cut = sharding.withoutPartials();
@@ -309,7 +309,7 @@ private:
   void emitBarrier(BarrierOp op) {
     auto inputs =
         llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) { return pieceFor(use); });
-    auto local = BarrierOp::create(b, b.loc, ValueRange(inputs).getTypes(), inputs);
+    auto local = b.create<BarrierOp>(b.loc, ValueRange(inputs).getTypes(), inputs);
     inheritAttributes(op, local);
     for (auto [input, result] : llvm::zip(op.getInputs(), op.getResults()))
       sizes.set(result, sizes.dynamicOf(input));

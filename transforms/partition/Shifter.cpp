@@ -150,8 +150,8 @@ Value Shifter::pad(const Shift &shift, Value fetched) {
                         b.at(indices[dim]);
           Value within = (index - b.at(source.origin[dim])).materialize();
           Value size = b.at(source.sizes[dim]).materialize();
-          Value isInside = arith::CmpIOp::create(b, b.loc, arith::CmpIPredicate::ult, within, size);
-          element = arith::SelectOp::create(b, b.loc, isInside, element, shift.padding);
+          Value isInside = b.create<arith::CmpIOp>(b.loc, arith::CmpIPredicate::ult, within, size);
+          element = b.create<arith::SelectOp>(b.loc, isInside, element, shift.padding);
         }
         return element;
       });

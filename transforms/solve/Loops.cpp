@@ -41,7 +41,7 @@ bool unhoistIfNeeded(const Graph &graph, const CostModel &model, int64_t memoryL
     for (Value value : captured) {
       if (!graph.netOf.contains(value))
         continue;
-      auto barrier = BarrierOp::create(builder, body->getLoc(), TypeRange(value.getType()), value);
+      auto barrier = builder.create<BarrierOp>(body->getLoc(), TypeRange(value.getType()), value);
       value.replaceUsesWithIf(barrier.getResult(0), [&](OpOperand &use) {
         return use.getOwner() != barrier && body->isAncestor(use.getOwner()->getParentRegion());
       });
