@@ -1,16 +1,7 @@
 #include "capi/strew_compiler.h"
-#include "conversion/Backend.h"
 #include "dialect/Dialect.h"
-#include "dialect/Limits.h"
-#include "driver/Target.h"
-#include "transforms/Annotate.h"
-#include "transforms/Passes.h"
-#include "transforms/import/Import.h"
-#include "transforms/report/Report.h"
+#include "driver/Driver.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/IR/Diagnostics.h"
-#include "mlir/Pass/PassManager.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -18,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -42,136 +32,66 @@ static std::vector<std::string> toVector(strew_strings strings) {
   return all;
 }
 
-namespace {
-
-class Compiler {
-public:
-  Compiler(const strew_compile_options &options, strew_compilation &result)
-      : options(options), result(result), diagnostics(result.products[STREW_DIAGNOSTICS]) {
-    DialectRegistry registry;
-    registerSourceDialects(registry);
-    registerConversionDialects(registry);
-    registerImportDialects(registry);
-    context.appendDialectRegistry(registry);
-    context.printOpOnDiagnostic(false);
+static std::string describeSignature(func::FuncOp entry) {
+  llvm::json::Array names;
+  for (BlockArgument argument : entry.getArguments()) {
+    auto named = dyn_cast<NameLoc>(argument.getLoc());
+    names.push_back(named ? llvm::json::fixUTF8(named.getName())
+                          : "arg" + std::to_string(argument.getArgNumber()));
   }
+  llvm::json::Array axes;
+  if (auto meshes = entry->getBlock()->getOps<MeshOp>(); !meshes.empty())
+    for (const std::string &name : (*meshes.begin()).getMesh().names)
+      axes.push_back(llvm::json::fixUTF8(name));
+  return llvm::formatv("{0}", llvm::json::Value(llvm::json::Object{
+                                  {"version", 1},
+                                  {"axes", std::move(axes)},
+                                  {"arguments", std::move(names)},
+                              }));
+}
 
-  LogicalResult run(StringRef source) {
-    std::optional<BackendOptions> backend =
-        parseTarget(textOr(options.target, "cpu"), options.allow_tf32 != 0);
-    if (!backend)
-      return error() << "the target must be cpu, cuda or cuda:CHIP";
-    sources.AddNewSourceBuffer(
-        llvm::MemoryBuffer::getMemBufferCopy(source, textOr(options.source_name, "<source>")),
-        SMLoc());
-    if (failed(verifyNesting(sources, context)))
-      return failure();
-    module = readProgram(sources, context);
-    // Arguments are named before shardings can refer to them.
-    std::vector<std::string> entries = toVector(options.entries);
-    if (!module || failed(annotate(*module, {entries})) || failed(nameArguments()) ||
-        failed(annotate(*module, {entries, textOr(options.mesh), toVector(options.arguments),
-                                  toVector(options.results)})))
-      return failure();
-    if (options.emit == STREW_EMIT_SIGNATURE) {
-      result.products[STREW_OUTPUT] = describeSignature();
-      return success();
-    }
-    return success(succeeded(shard(*backend)) && succeeded(emit(*backend)));
-  }
-
-private:
-  InFlightDiagnostic error() { return emitError(UnknownLoc::get(&context)); }
-
-  func::FuncOp firstEntry() {
-    std::vector<std::string> entries = toVector(options.entries);
-    auto functions = module->getOps<func::FuncOp>();
-    return *llvm::find_if(functions, [&](func::FuncOp function) {
-      return entries.empty() ? function.isPublic()
-                             : function.getName() == StringRef(entries[0]).trim().ltrim('@');
-    });
-  }
-
-  LogicalResult nameArguments() {
-    std::vector<std::string> names = toVector(options.argument_names);
-    func::FuncOp entry = firstEntry();
-    if (!names.empty() && names.size() != entry.getNumArguments())
-      return error() << "there are " << names.size() << " names for the " << entry.getNumArguments()
-                     << " arguments of @" << entry.getName();
-    for (auto [name, argument] : llvm::zip(names, entry.getArguments()))
-      argument.setLoc(NameLoc::get(StringAttr::get(&context, name), argument.getLoc()));
+static LogicalResult compile(StringRef source, const strew_compile_options &options,
+                             strew_compilation &result) {
+  llvm::raw_string_ostream diagnostics(result.products[STREW_DIAGNOSTICS]);
+  Driver driver({.target = textOr(options.target, "cpu"),
+                 .allowsTf32 = options.allow_tf32 != 0,
+                 .annotations = {toVector(options.entries), textOr(options.mesh),
+                                 toVector(options.arguments), toVector(options.results)},
+                 .argumentNames = toVector(options.argument_names),
+                 .spmd = {.hardware = textOr(options.hardware),
+                          .widenReductions = options.widen_reductions != 0,
+                          .solves = options.auto_shard != 0,
+                          .memoryLimit = textOr(options.memory_limit)},
+                 .reports = true},
+                diagnostics);
+  if (failed(driver.load(
+          llvm::MemoryBuffer::getMemBufferCopy(source, textOr(options.source_name, "<source>")))))
+    return failure();
+  std::string &output = result.products[STREW_OUTPUT];
+  if (options.emit == STREW_EMIT_SIGNATURE) {
+    output = describeSignature(driver.firstEntry());
     return success();
   }
-
-  std::string describeSignature() {
-    llvm::json::Array names;
-    for (BlockArgument argument : firstEntry().getArguments()) {
-      auto named = dyn_cast<NameLoc>(argument.getLoc());
-      names.push_back(named ? llvm::json::fixUTF8(named.getName())
-                            : "arg" + std::to_string(argument.getArgNumber()));
-    }
-    llvm::json::Array axes;
-    if (auto meshes = module->getOps<MeshOp>(); !meshes.empty())
-      for (const std::string &name : (*meshes.begin()).getMesh().names)
-        axes.push_back(llvm::json::fixUTF8(name));
-    return llvm::formatv("{0}", llvm::json::Value(llvm::json::Object{
-                                    {"version", 1},
-                                    {"axes", std::move(axes)},
-                                    {"arguments", std::move(names)},
-                                }));
+  if (failed(driver.shard()))
+    return failure();
+  if (const Report *report = driver.report()) {
+    result.products[STREW_REPORT_JSON] = toJson(*report);
+    result.products[STREW_REPORT_TABLE] = toTable(*report);
+    result.products[STREW_REPORT_HTML] = toHtml(*report);
   }
-
-  LogicalResult shard(const BackendOptions &backend) {
-    std::string entry = firstEntry().getName().str();
-    std::vector<Report> reports;
-    PassManager manager(&context);
-    buildSpmdPipeline(manager, {.hardware = textOr(options.hardware, defaultHardware(backend)),
-                                .widenReductions = options.widen_reductions != 0,
-                                .solves = options.auto_shard != 0,
-                                .memoryLimit = textOr(options.memory_limit),
-                                .reports = &reports,
-                                .heldBytes = heldBytesOn(backend.target)});
-    if (failed(manager.run(*module)))
-      return failure();
-    for (const Report &report : reports) {
-      if (report.entry != entry)
-        continue;
-      result.products[STREW_REPORT_JSON] = toJson(report);
-      result.products[STREW_REPORT_TABLE] = toTable(report);
-      result.products[STREW_REPORT_HTML] = toHtml(report);
-    }
-    return success();
+  if (options.emit == STREW_EMIT_SPMD || options.emit == STREW_EMIT_LIBRARY) {
+    auto artifact =
+        options.emit == STREW_EMIT_SPMD ? std::nullopt : std::optional(Artifact::Library);
+    output = driver.emit(artifact).value_or("");
+    return success(!output.empty());
   }
+  if (options.emit != STREW_EMIT_CODE)
+    return driver.error() << "`emit` is not a strew_emit";
+  LoadedLibrary loaded = driver.emitToMemory().value_or(LoadedLibrary{});
+  result.code = {loaded.library, loaded.release, loaded.owner};
+  return success(loaded.library != nullptr);
+}
 
-  LogicalResult emit(const BackendOptions &backend) {
-    std::string &output = result.products[STREW_OUTPUT];
-    if (options.emit == STREW_EMIT_SPMD) {
-      llvm::raw_string_ostream stream(output);
-      module->print(stream);
-      return success();
-    }
-    if (options.emit == STREW_EMIT_LIBRARY) {
-      FailureOr<std::string> library = compileToArtifact(*module, backend, Artifact::Library);
-      output = std::move(library).value_or("");
-      return success(!output.empty());
-    }
-    if (options.emit != STREW_EMIT_CODE)
-      return error() << "`emit` is not a strew_emit";
-    LoadedLibrary loaded = compileToMemory(*module, backend).value_or(LoadedLibrary{});
-    result.code = {loaded.library, loaded.release, loaded.owner};
-    return success(loaded.library != nullptr);
-  }
-
-  const strew_compile_options &options;
-  strew_compilation &result;
-  llvm::raw_string_ostream diagnostics;
-  llvm::SourceMgr sources;
-  MLIRContext context{MLIRContext::Threading::DISABLED};
-  SourceMgrDiagnosticHandler handler{sources, &context, diagnostics};
-  OwningOpRef<ModuleOp> module;
-};
-
-} // namespace
 } // namespace mlir::strew
 
 strew_code strew_compile(const char *source, size_t size, const strew_compile_options *options,
@@ -188,7 +108,7 @@ strew_code strew_compile(const char *source, size_t size, const strew_compile_op
   strew_compile_options known{};
   if (options)
     std::memcpy(&known, options, std::min(options->struct_size, sizeof known));
-  return mlir::succeeded(mlir::strew::Compiler(known, **compilation).run({source, size}))
+  return mlir::succeeded(mlir::strew::compile({source, size}, known, **compilation))
              ? STREW_OK
              : STREW_INVALID_ARGUMENT;
 }

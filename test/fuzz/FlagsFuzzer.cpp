@@ -2,7 +2,6 @@
 // the contents of a hardware profile.
 
 #include "dialect/Dialect.h"
-#include "driver/Target.h"
 #include "test/fuzz/Compiler.h"
 #include "transforms/Annotate.h"
 
@@ -52,8 +51,6 @@ extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
       options.memoryLimit = flag;
     else if (flag.consume_front("h"))
       options.hardware = pathOfFileWith(flag);
-    else if (flag.consume_front("t") && !parseTarget(flag, /*allowsTf32=*/false))
-      return 0;
   }
 
   fuzz::Trial trial;

@@ -1,8 +1,6 @@
-#include "conversion/Backend.h"
 #include "support/OutputFile.h"
 #include "tools/mains/Flags.h"
 #include "tools/mains/Tools.h"
-#include "transforms/report/Report.h"
 
 #include "llvm/Support/InitLLVM.h"
 
@@ -67,53 +65,37 @@ static bool isSameFile(StringRef a, StringRef b) {
          resolved(a) == resolved(b);
 }
 
-static LogicalResult verifyFlags(const CompileFlags &flags, Frontend &frontend) {
+static LogicalResult verifyFlags(const CompileFlags &flags, Driver &driver) {
   SmallVector<StringRef> paths{flags.file.getValue(), flags.output.getValue()};
   llvm::append_range(paths, flags.reports);
   for (auto [index, path] : llvm::enumerate(paths))
     for (size_t earlier : llvm::seq(index))
       if (isSameFile(path, paths[earlier]))
-        return frontend.error() << "writing " << path << " would replace "
-                                << (earlier == 0 ? "the input" : "another output");
+        return driver.error() << "writing " << path << " would replace "
+                              << (earlier == 0 ? "the input" : "another output");
   for (StringRef report : flags.reports)
     if (report != "-" && !report.ends_with_insensitive(".json") && !isPage(report))
-      return frontend.error() << "--report=" << report
-                              << ": expected a .json or .html file, or - for a table";
+      return driver.error() << "--report=" << report
+                            << ": expected a .json or .html file, or - for a table";
   if (flags.output.empty() && flags.emit == Emit::Library && flags.reports.empty())
-    return frontend.error()
+    return driver.error()
            << "a library needs a file: give -o, or ask for --emit=spmd or --report=-";
   return success();
 }
 
-/// Of several entries, the first is reported on.
-static void addReports(const CompileFlags &flags, ArrayRef<Report> reports, Outputs &outputs) {
-  const Report *report = llvm::find_if(reports, [&](const Report &made) {
-    return flags.entries.empty() ||
-           made.entry == StringRef(flags.entries.front()).trim().ltrim('@');
-  });
-  for (const std::string &path : flags.reports)
-    outputs.emplace_back(path, path == "-" ? toTable(*report)
-                                           : (isPage(path) ? toHtml(*report) : toJson(*report)));
-}
-
-static FailureOr<std::string> emit(Emit kind, const BackendOptions &backend, ModuleOp module) {
+static std::optional<Artifact> artifactFor(Emit kind) {
   switch (kind) {
   case Emit::Library:
-    return compileToArtifact(module, backend, Artifact::Library);
+    return Artifact::Library;
   case Emit::Gpu:
-    return compileToArtifact(module, backend, Artifact::GpuDialect);
+    return Artifact::GpuDialect;
   case Emit::Llvm:
-    return compileToArtifact(module, backend, Artifact::Llvm);
+    return Artifact::Llvm;
   case Emit::Ptx:
-    return compileToArtifact(module, backend, Artifact::Ptx);
-  case Emit::Plan:
-  case Emit::Spmd:
-    break;
+    return Artifact::Ptx;
+  default:
+    return std::nullopt;
   }
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  module->print(stream, OpPrintingFlags().assumeVerified());
-  return text + (StringRef(text).ends_with("\n") ? "" : "\n");
 }
 
 /// Replaces no file unless it can write all of them.
@@ -141,30 +123,26 @@ static ::strew::FileError writeAll(const Outputs &outputs) {
                : std::nullopt;
 }
 
-static LogicalResult compile(const CompileFlags &flags) {
-  Frontend frontend(flags);
-  if (failed(verifyFlags(flags, frontend)))
-    return failure();
-  OwningOpRef<ModuleOp> module = frontend.load();
-  if (!module)
-    return failure();
-  std::vector<Report> reports;
-  SpmdOptions options = frontend.spmd();
-  options.partitions = flags.emit != Emit::Plan;
-  options.reports = flags.reports.empty() ? nullptr : &reports;
-  if (failed(frontend.shard(*module, options)))
+static LogicalResult compile(CompileFlags &flags) {
+  DriverOptions options = flags.driverOptions();
+  options.spmd.partitions = flags.emit != Emit::Plan;
+  options.reports = !flags.reports.empty();
+  Driver driver(options, llvm::errs());
+  if (failed(verifyFlags(flags, driver)) || failed(flags.load(driver)) || failed(driver.shard()))
     return failure();
   Outputs outputs;
-  addReports(flags, reports, outputs);
+  for (const std::string &path : flags.reports)
+    outputs.emplace_back(
+        path, (path == "-" ? toTable : (isPage(path) ? toHtml : toJson))(*driver.report()));
   if (!flags.output.empty() || flags.emit != Emit::Library) {
-    FailureOr<std::string> contents = emit(flags.emit, frontend.backend(), *module);
+    FailureOr<std::string> contents = driver.emit(artifactFor(flags.emit));
     if (failed(contents))
       return failure();
     outputs.emplace(outputs.begin(), flags.output.empty() ? "-" : flags.output.getValue(),
                     std::move(contents).value());
   }
   if (::strew::FileError error = writeAll(outputs))
-    return frontend.error() << *error;
+    return driver.error() << *error;
   return success();
 }
 

@@ -1,22 +1,14 @@
 #include "tools/mains/Flags.h"
 
-#include "dialect/Limits.h"
-#include "driver/Target.h"
 #include "tools/mains/Tools.h"
-#include "transforms/Annotate.h"
-#include "transforms/Passes.h"
-#include "transforms/import/Import.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/WithColor.h"
 
-#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -51,87 +43,33 @@ void ProgramFlags::parse(int argc, char **argv, const llvm::cl::OptionCategory &
     words.push_back(tidied(word));
   auto pointers = llvm::map_to_vector(words, [](const std::string &word) { return word.c_str(); });
   llvm::cl::ParseCommandLineOptions(argc, pointers.data(), overview);
+  applyDefaultTimingManagerCLOptions(timing);
+  wholeTime = timing.getRootScope();
 }
 
-std::unique_ptr<llvm::MemoryBuffer> withoutByteOrderMark(std::unique_ptr<llvm::MemoryBuffer> file) {
-  if (StringRef text = file->getBuffer(); text.consume_front(kByteOrderMark))
-    return llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
-  return file;
+DriverOptions ProgramFlags::driverOptions() {
+  auto all = [](const List &list) { return std::vector(list.begin(), list.end()); };
+  return {.target = target,
+          .allowsTf32 = tf32,
+          .annotations = {all(entries), mesh, all(arguments), all(results)},
+          .spmd = {.hardware = hardware,
+                   .widenReductions = widenReductions,
+                   .foldViewMatmul = !noFoldViewMatmul,
+                   .solves = solves,
+                   .memoryLimit = memoryLimit,
+                   .noImplicitCollectives = noImplicitCollectives},
+          .instrument = [this](PassManager &manager) {
+            // It fails only on flags that threads rule out, and the driver uses none.
+            (void)applyPassManagerCLOptions(manager);
+            manager.enableTiming(wholeTime);
+          }};
 }
 
-/// Takes the diagnostics that have no place in a file.
-static LogicalResult printUnplaced(Diagnostic &diagnostic) {
-  Location loc = diagnostic.getLocation();
-  if (loc->findInstanceOf<FileLineColLoc>() ||
-      diagnostic.getSeverity() != DiagnosticSeverity::Error)
-    return failure();
-  llvm::raw_ostream &stream = llvm::WithColor::error();
-  if (auto flag = loc->findInstanceOf<NameLoc>())
-    stream << flag.getName().getValue() << ": ";
-  stream << diagnostic << "\n";
-  return success();
-}
-
-Frontend::Frontend(const ProgramFlags &flags) : flags(flags), flagHandler(&context, printUnplaced) {
-  DialectRegistry registry;
-  registerSourceDialects(registry);
-  registerConversionDialects(registry);
-  registerImportDialects(registry);
-  context.appendDialectRegistry(registry);
-  context.printOpOnDiagnostic(false);
-}
-
-LogicalResult Frontend::readTarget() {
-  std::optional<BackendOptions> parsed = parseTarget(flags.target, flags.tf32);
-  if (!parsed)
-    return error() << "--target=" << flags.target.getValue() << ": expected cpu, cuda or cuda:CHIP";
-  backendOptions = *parsed;
-  hardwareName = flags.hardware.empty() ? defaultHardware(*parsed) : flags.hardware.getValue();
-  return success();
-}
-
-OwningOpRef<ModuleOp> Frontend::load() {
-  if (failed(readTarget()))
-    return nullptr;
-  auto file = llvm::MemoryBuffer::getFileOrSTDIN(flags.file);
-  if (!file) {
-    error() << "cannot read " << flags.file.getValue() << ": " << file.getError().message();
-    return nullptr;
-  }
-  if ((*file)->getBuffer().starts_with("\177ELF")) {
-    error() << flags.file.getValue() << " is compiled already; this needs the program's MLIR";
-    return nullptr;
-  }
-  sources.AddNewSourceBuffer(withoutByteOrderMark(std::move(*file)), SMLoc());
-  if (failed(verifyNesting(sources, context)))
-    return nullptr;
-  OwningOpRef<ModuleOp> module = readProgram(sources, context);
-  if (!module)
-    return nullptr;
-  auto all = [](const ProgramFlags::List &list) { return std::vector(list.begin(), list.end()); };
-  if (failed(annotate(*module,
-                      {all(flags.entries), flags.mesh, all(flags.arguments), all(flags.results)})))
-    return nullptr;
-  return module;
-}
-
-SpmdOptions Frontend::spmd() const {
-  return {.hardware = hardwareName,
-          .widenReductions = flags.widenReductions,
-          .foldViewMatmul = !flags.noFoldViewMatmul,
-          .solves = flags.solves,
-          .memoryLimit = flags.memoryLimit,
-          .noImplicitCollectives = flags.noImplicitCollectives,
-          .heldBytes = heldBytesOn(backendOptions.target)};
-}
-
-LogicalResult Frontend::shard(ModuleOp module, const SpmdOptions &options) {
-  PassManager manager(&context);
-  if (failed(applyPassManagerCLOptions(manager)))
-    return failure();
-  applyDefaultTimingPassManagerCLOptions(manager);
-  buildSpmdPipeline(manager, options);
-  return manager.run(module);
+LogicalResult ProgramFlags::load(Driver &driver) const {
+  auto text = llvm::MemoryBuffer::getFileOrSTDIN(file);
+  if (!text)
+    return driver.error() << "cannot read " << file.getValue() << ": " << text.getError().message();
+  return driver.load(std::move(*text));
 }
 
 } // namespace mlir::strew

@@ -1,21 +1,13 @@
-// What strew-compile and strew-run share: their flags, and the way from a file to a local program.
+// What strew-compile and strew-run share: the flags that configure the driver.
 
 #ifndef STREW_TOOLS_MAINS_FLAGS_H
 #define STREW_TOOLS_MAINS_FLAGS_H
 
-#include "conversion/Backend.h"
-#include "transforms/Passes.h"
+#include "driver/Driver.h"
 
-#include "mlir/IR/BuiltinOps.h"
-#include "mlir/IR/Diagnostics.h"
-#include "mlir/IR/MLIRContext.h"
-#include "mlir/IR/OwningOpRef.h"
+#include "mlir/Support/Timing.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/SourceMgr.h"
 
-#include <memory>
-#include <optional>
 #include <string>
 
 namespace mlir::strew {
@@ -63,37 +55,12 @@ struct ProgramFlags {
 
   /// Parses the command line, and exits on `--help`, `--version` or a bad flag.
   void parse(int argc, char **argv, const llvm::cl::OptionCategory &own, StringRef overview);
-};
+  DriverOptions driverOptions();
+  /// Gives the driver the file that the command line names.
+  LogicalResult load(Driver &driver) const;
 
-std::unique_ptr<llvm::MemoryBuffer> withoutByteOrderMark(std::unique_ptr<llvm::MemoryBuffer> file);
-
-/// Prints errors to standard error, at their place in the source or at their flag.
-class Frontend {
-public:
-  explicit Frontend(const ProgramFlags &flags);
-
-  InFlightDiagnostic error() { return emitError(UnknownLoc::get(&context)); }
-
-  /// Reads the file and applies the flags. Null on an error.
-  OwningOpRef<ModuleOp> load();
-
-  LogicalResult shard(ModuleOp module, const SpmdOptions &options);
-
-  /// These hold after `load`.
-  const BackendOptions &backend() const { return backendOptions; }
-  SpmdOptions spmd() const;
-  StringRef source() const { return sources.getMemoryBuffer(sources.getMainFileID())->getBuffer(); }
-
-private:
-  LogicalResult readTarget();
-
-  const ProgramFlags &flags;
-  llvm::SourceMgr sources;
-  MLIRContext context{MLIRContext::Threading::DISABLED};
-  SourceMgrDiagnosticHandler sourceHandler{sources, &context};
-  ScopedDiagnosticHandler flagHandler;
-  BackendOptions backendOptions;
-  std::string hardwareName;
+  DefaultTimingManager timing;
+  TimingScope wholeTime;
 };
 
 } // namespace mlir::strew

@@ -1,9 +1,7 @@
-#include "conversion/Backend.h"
 #include "dialect/Limits.h"
+#include "driver/Driver.h"
 #include "support/OutputFile.h"
-#include "tools/mains/Flags.h"
 #include "tools/mains/Tools.h"
-#include "transforms/Passes.h"
 #include "transforms/import/Import.h"
 
 #include "mlir/IR/Diagnostics.h"
@@ -37,10 +35,9 @@ int optMain(int argc, char **argv) {
   DialectRegistry registry;
   registerAllDialects(registry);
   registerAllExtensions(registry);
-  registerSourceDialects(registry);
-  registerConversionDialects(registry);
-  registerImportDialects(registry);
+  registerDialects(registry);
   registerAllPasses();
+  registerPass(createImportPass);
   registerTransformPasses();
   registerConversionPasses();
   llvm::cl::SetVersionPrinter(printVersion);

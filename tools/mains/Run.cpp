@@ -1,13 +1,9 @@
 #include "tools/run/Run.h"
 
-#include "conversion/Backend.h"
-#include "dialect/Dialect.h"
 #include "runtime/strew.h"
 #include "tools/mains/Flags.h"
 #include "tools/mains/Tools.h"
-#include "transforms/Annotate.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/xxhash.h"
@@ -83,23 +79,20 @@ struct Programs {
 
 } // namespace
 
-static LogicalResult take(function_ref<strew_error *(strew_program **)> load, Frontend &frontend,
+static LogicalResult take(function_ref<strew_error *(strew_program **)> load, Driver &driver,
                           Program &program) {
   strew_program *loaded = nullptr;
   strew_error *error = load(&loaded);
   program.reset(loaded);
   if (!error)
     return success();
-  frontend.error() << std::string(strew_error_message(error));
+  driver.error() << std::string(strew_error_message(error));
   strew_error_destroy(error);
   return failure();
 }
 
-static LogicalResult compile(Frontend &frontend, ModuleOp module, const SpmdOptions &spmd,
-                             const BackendOptions &backend, Program &program) {
-  if (failed(frontend.shard(module, spmd)))
-    return failure();
-  FailureOr<LoadedLibrary> compiled = compileToMemory(module, backend);
+static LogicalResult adopt(const FailureOr<LoadedLibrary> &compiled, Driver &driver,
+                           Program &program) {
   if (failed(compiled))
     return failure();
   const LoadedLibrary &library = compiled.value();
@@ -107,10 +100,10 @@ static LogicalResult compile(Frontend &frontend, ModuleOp module, const SpmdOpti
       [&](strew_program **out) {
         return strew_program_adopt(library.library, library.release, library.owner, out);
       },
-      frontend, program);
+      driver, program);
 }
 
-static LogicalResult loadLibrary(const RunFlags &flags, Frontend &frontend, Program &program) {
+static LogicalResult loadLibrary(const RunFlags &flags, Driver &driver, Program &program) {
   const cl::Option *sourceOnly[] = {&flags.check,
                                     &flags.mesh,
                                     std::addressof(flags.arguments),
@@ -122,21 +115,21 @@ static LogicalResult loadLibrary(const RunFlags &flags, Frontend &frontend, Prog
                                     &flags.noImplicitCollectives};
   for (const cl::Option *flag : sourceOnly)
     if (flag->getNumOccurrences() > 0)
-      return frontend.error() << "--" << flag->ArgStr << " needs the program's MLIR, but "
-                              << flags.file.getValue() << " is compiled";
+      return driver.error() << "--" << flag->ArgStr << " needs the program's MLIR, but "
+                            << flags.file.getValue() << " is compiled";
   // A bare name would be searched for as a system library.
   SmallString<128> path(flags.file.getValue());
   (void)llvm::sys::fs::make_absolute(path);
   if (failed(take([&](strew_program **out) { return strew_program_load(path.c_str(), out); },
-                  frontend, program)))
+                  driver, program)))
     return failure();
   strew_program_info info{sizeof(info)};
   strew_error_destroy(strew_program_describe(program.get(), &info));
   StringRef target = info.target == STREW_CPU ? "cpu" : "cuda";
   if (flags.target.getNumOccurrences() > 0 &&
       !StringRef(flags.target).split(':').first.equals_insensitive(target))
-    return frontend.error() << "--target=" << flags.target.getValue() << ": "
-                            << flags.file.getValue() << " is compiled for " << target;
+    return driver.error() << "--target=" << flags.target.getValue() << ": " << flags.file.getValue()
+                          << " is compiled for " << target;
   return success();
 }
 
@@ -146,33 +139,18 @@ static bool isLibrary(StringRef path) {
          magic == llvm::file_magic::elf_shared_object;
 }
 
-static LogicalResult loadPrograms(const RunFlags &flags, Programs &programs) {
-  Frontend frontend(flags);
+static LogicalResult loadPrograms(RunFlags &flags, Programs &programs) {
+  Driver driver(flags.driverOptions(), llvm::errs());
   if (flags.entries.size() > 1)
-    return frontend.error() << "--entry: strew-run runs one function";
+    return driver.error() << "--entry: strew-run runs one function";
   if (isLibrary(flags.file))
-    return loadLibrary(flags, frontend, programs.sharded);
-  OwningOpRef<ModuleOp> module = frontend.load();
-  if (!module)
+    return loadLibrary(flags, driver, programs.sharded);
+  if (failed(flags.load(driver)) ||
+      (flags.check && failed(adopt(driver.compileUnsharded(), driver, programs.unsharded))) ||
+      failed(driver.shard()))
     return failure();
-  programs.sourceDigest = static_cast<int64_t>(llvm::xxh3_64bits(frontend.source()));
-  OwningOpRef<ModuleOp> whole;
-  if (flags.check) {
-    for (func::FuncOp function : module->getOps<func::FuncOp>())
-      if (function->hasAttr(kPartitionedAttr))
-        return function.emitError("--check needs the program on whole tensors, not the local one");
-    whole = module->clone();
-    eraseShardings(*whole);
-  }
-  if (failed(compile(frontend, *module, frontend.spmd(), frontend.backend(), programs.sharded)))
-    return failure();
-  if (!whole)
-    return success();
-  // Its warnings would repeat the sharded program's.
-  ScopedDiagnosticHandler quiet(whole->getContext(), [](Diagnostic &diagnostic) {
-    return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
-  });
-  return compile(frontend, *whole, {.replicates = true}, {}, programs.unsharded);
+  programs.sourceDigest = static_cast<int64_t>(llvm::xxh3_64bits(driver.source()));
+  return adopt(driver.emitToMemory(), driver, programs.sharded);
 }
 
 int runMain(int argc, char **argv) {

@@ -115,6 +115,8 @@ static LogicalResult importModule(ModuleOp module) {
 static void nameArguments(ModuleOp module, llvm::SourceMgr &sources) {
   StringRef file = sources.getMemoryBuffer(sources.getMainFileID())->getBufferIdentifier();
   for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+    if (function->getNumRegions() != 1)
+      continue;
     for (BlockArgument argument : function.getArguments()) {
       auto place = dyn_cast<FileLineColLoc>(argument.getLoc());
       if (!place || place.getFilename() != file)
@@ -138,7 +140,7 @@ static void insertBuiltDialects(DialectRegistry &registry) {
   registry.insert<StrewDialect, linalg::LinalgDialect, scf::SCFDialect, tensor::TensorDialect>();
 }
 
-OwningOpRef<ModuleOp> readProgram(llvm::SourceMgr &sources, MLIRContext &context) {
+OwningOpRef<ModuleOp> parseProgram(llvm::SourceMgr &sources, MLIRContext &context) {
   DialectRegistry built;
   insertBuiltDialects(built);
   context.appendDialectRegistry(built);
@@ -150,7 +152,7 @@ OwningOpRef<ModuleOp> readProgram(llvm::SourceMgr &sources, MLIRContext &context
   OwningOpRef<ModuleOp> module =
       parseSourceFile<ModuleOp>(sources, ParserConfig(&context, /*verifyAfterParse=*/false));
   auto isUnknown = [&](Operation *op) { return !allowsUnknown && !op->getDialect(); };
-  if (module && (failed(refuseOps(*module, isUnknown)) || failed(importModule(*module))))
+  if (module && failed(refuseOps(*module, isUnknown)))
     module = nullptr;
   context.allowUnregisteredDialects(allowsUnknown);
   if (module)
@@ -158,13 +160,22 @@ OwningOpRef<ModuleOp> readProgram(llvm::SourceMgr &sources, MLIRContext &context
   return module;
 }
 
+OwningOpRef<ModuleOp> readProgram(llvm::SourceMgr &sources, MLIRContext &context) {
+  OwningOpRef<ModuleOp> module = parseProgram(sources, context);
+  return module && succeeded(importModule(*module)) ? std::move(module) : nullptr;
+}
+
 namespace {
 
 /// It holds the passes that follow, since `--pass-pipeline` replaces whatever was added before it.
-struct ImportThenRun : PassWrapper<ImportThenRun, OperationPass<>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ImportThenRun)
+struct ImportPass : PassWrapper<ImportPass, OperationPass<>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ImportPass)
 
-  explicit ImportThenRun(OpPassManager passes) : passes(std::move(passes)) {}
+  explicit ImportPass(OpPassManager passes) : passes(std::move(passes)) {}
+
+  StringRef getName() const override { return "ImportPass"; }
+  StringRef getArgument() const override { return "strew-import"; }
+  StringRef getDescription() const override { return "Imports what JAX and torch-mlir write"; }
 
   void getDependentDialects(DialectRegistry &registry) const override {
     insertBuiltDialects(registry);
@@ -174,7 +185,7 @@ struct ImportThenRun : PassWrapper<ImportThenRun, OperationPass<>> {
   void runOnOperation() override {
     auto module = dyn_cast<ModuleOp>(getOperation());
     if (failed(module ? importModule(module) : verify(getOperation())) ||
-        failed(runPipeline(passes, getOperation())))
+        (!passes.empty() && failed(runPipeline(passes, getOperation()))))
       signalPassFailure();
   }
 
@@ -183,6 +194,8 @@ struct ImportThenRun : PassWrapper<ImportThenRun, OperationPass<>> {
 
 } // namespace
 
+std::unique_ptr<Pass> createImportPass() { return std::make_unique<ImportPass>(OpPassManager()); }
+
 void importFirst(MlirOptMainConfig &config, StringRef text) {
   if (!text.contains("sdy.") && !text.contains("stablehlo.") && !text.contains("tm_tensor.") &&
       !text.contains("linalg.map"))
@@ -190,7 +203,7 @@ void importFirst(MlirOptMainConfig &config, StringRef text) {
   config.setPassPipelineSetupFn([given = config](PassManager &manager) {
     if (failed(given.setupPassPipeline(manager)))
       return failure();
-    auto pass = std::make_unique<ImportThenRun>(manager);
+    auto pass = std::make_unique<ImportPass>(manager);
     manager.clear();
     manager.addPass(std::move(pass));
     return success();

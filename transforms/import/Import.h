@@ -8,7 +8,10 @@
 #include "mlir/IR/OwningOpRef.h"
 #include "llvm/Support/SourceMgr.h"
 
+#include <memory>
+
 namespace mlir {
+class Pass;
 class MlirOptMainConfig;
 } // namespace mlir
 
@@ -18,8 +21,14 @@ namespace mlir::strew {
 /// context with the real dialects.
 void registerImportDialects(DialectRegistry &registry);
 
-/// Parses and imports the main file of `sources`. Null on an error, which an op of an unknown
-/// dialect is.
+/// Parses the main file of `sources`, and leaves verifying it to the import pass. Null on an error,
+/// which an op of an unknown dialect is.
+OwningOpRef<ModuleOp> parseProgram(llvm::SourceMgr &sources, MLIRContext &context);
+
+/// `--strew-import`: replaces the ops of the stand-in dialects, and verifies the module.
+std::unique_ptr<Pass> createImportPass();
+
+/// Parses and imports.
 OwningOpRef<ModuleOp> readProgram(llvm::SourceMgr &sources, MLIRContext &context);
 
 /// Makes an `mlir-opt` import `text` before its own passes, if there may be anything to import.

@@ -1,0 +1,153 @@
+#include "driver/Driver.h"
+
+#include "dialect/Dialect.h"
+#include "dialect/Limits.h"
+#include "transforms/import/Import.h"
+
+#include "llvm/Support/WithColor.h"
+
+#include <utility>
+
+namespace mlir::strew {
+
+void registerDialects(DialectRegistry &registry) {
+  registerSourceDialects(registry);
+  registerConversionDialects(registry);
+  registerImportDialects(registry);
+}
+
+std::unique_ptr<llvm::MemoryBuffer> withoutByteOrderMark(std::unique_ptr<llvm::MemoryBuffer> file) {
+  if (StringRef text = file->getBuffer(); text.consume_front("\xEF\xBB\xBF"))
+    return llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
+  return file;
+}
+
+/// Takes the errors that have no place in a file.
+static LogicalResult printUnplaced(Diagnostic &diagnostic, raw_ostream &stream) {
+  Location loc = diagnostic.getLocation();
+  if (loc->findInstanceOf<FileLineColLoc>() ||
+      diagnostic.getSeverity() != DiagnosticSeverity::Error)
+    return failure();
+  llvm::WithColor::error(stream);
+  if (auto option = loc->findInstanceOf<NameLoc>())
+    stream << option.getName().getValue() << ": ";
+  stream << diagnostic << "\n";
+  return success();
+}
+
+Driver::Driver(DriverOptions given, raw_ostream &diagnostics)
+    : options(std::move(given)), sourceHandler(sources, &context, diagnostics) {
+  context.getDiagEngine().registerHandler(
+      [&diagnostics](Diagnostic &diagnostic) { return printUnplaced(diagnostic, diagnostics); });
+  DialectRegistry registry;
+  registerDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
+}
+
+LogicalResult Driver::readTarget() {
+  std::string lower = StringRef(options.target).trim().lower();
+  auto [device, chip] = StringRef(lower).split(':');
+  if (device == "cuda")
+    backend = {Target::Cuda, chip.str(), options.allowsTf32};
+  else if (lower != "cpu")
+    return error() << "--target=" << options.target << ": expected cpu, cuda or cuda:CHIP";
+  if (options.spmd.hardware.empty())
+    options.spmd.hardware = device == "cpu" ? "cpu" : (chip.starts_with("sm_8") ? "a100" : "h100");
+  options.spmd.heldBytes = heldBytesOn(backend.target);
+  return success();
+}
+
+LogicalResult Driver::run(PassManager &manager, ModuleOp program) const {
+  options.instrument(manager);
+  return manager.run(program);
+}
+
+LogicalResult Driver::load(std::unique_ptr<llvm::MemoryBuffer> file) {
+  if (file->getBuffer().starts_with("\177ELF"))
+    return error() << file->getBufferIdentifier()
+                   << " is compiled already; this needs the program's MLIR";
+  sources.AddNewSourceBuffer(withoutByteOrderMark(std::move(file)), SMLoc());
+  if (failed(readTarget()) || failed(verifyNesting(sources, context)))
+    return failure();
+  module = parseProgram(sources, context);
+  if (!module)
+    return failure();
+  PassManager importing(&context);
+  importing.addPass(createImportPass());
+  // Both passes verify what they make.
+  importing.enableVerifier(false);
+  if (failed(run(importing, *module)) || failed(nameArguments()))
+    return failure();
+  PassManager annotating(&context);
+  auto list = [](ArrayRef<std::string> all) { return SmallVector<std::string>(all); };
+  const auto &[entries, mesh, arguments, results] = options.annotations;
+  annotating.addPass(createAnnotatePass({list(entries), mesh, list(arguments), list(results)}));
+  annotating.enableVerifier(false);
+  return run(annotating, *module);
+}
+
+LogicalResult Driver::nameArguments() {
+  ArrayRef<std::string> names = options.argumentNames;
+  if (names.empty())
+    return success();
+  if (failed(annotate(*module, {options.annotations.entries})))
+    return failure();
+  func::FuncOp entry = firstEntry();
+  if (names.size() != entry.getNumArguments())
+    return error() << "there are " << names.size() << " names for the " << entry.getNumArguments()
+                   << " arguments of @" << entry.getName();
+  for (auto [name, argument] : llvm::zip(names, entry.getArguments()))
+    argument.setLoc(NameLoc::get(StringAttr::get(&context, name), argument.getLoc()));
+  return success();
+}
+
+func::FuncOp Driver::firstEntry() {
+  ArrayRef<std::string> entries = options.annotations.entries;
+  return *llvm::find_if(module->getOps<func::FuncOp>(), [&](func::FuncOp function) {
+    return entries.empty() ? function.isPublic() && !function.isExternal()
+                           : function.getName() == StringRef(entries[0]).trim().ltrim('@');
+  });
+}
+
+LogicalResult Driver::shard() {
+  StringRef entry = firstEntry().getName();
+  std::vector<Report> reports;
+  SpmdOptions spmd = options.spmd;
+  spmd.reports = options.reports ? &reports : nullptr;
+  PassManager manager(&context);
+  buildSpmdPipeline(manager, spmd);
+  if (failed(run(manager, *module)))
+    return failure();
+  for (Report &made : reports)
+    if (made.entry == entry)
+      firstReport = std::move(made);
+  return success();
+}
+
+FailureOr<std::string> Driver::emit(std::optional<Artifact> artifact) {
+  if (artifact)
+    return compileToArtifact(*module, backend, *artifact);
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module->print(stream, OpPrintingFlags().assumeVerified());
+  return text + (StringRef(text).ends_with("\n") ? "" : "\n");
+}
+
+FailureOr<LoadedLibrary> Driver::compileUnsharded() {
+  if (func::FuncOp entry = firstEntry(); entry->hasAttr(kPartitionedAttr))
+    return entry.emitError("--check needs the program on whole tensors, not the local one");
+  OwningOpRef<ModuleOp> whole = module->clone();
+  eraseShardings(*whole);
+  // Its warnings would repeat the sharded program's.
+  ScopedDiagnosticHandler quiet(&context, [](Diagnostic &diagnostic) {
+    return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
+  });
+  PassManager manager(&context);
+  buildSpmdPipeline(manager, {.replicates = true});
+  if (failed(manager.run(*whole)))
+    return failure();
+  return compileToMemory(*whole, {});
+}
+
+} // namespace mlir::strew
