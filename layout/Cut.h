@@ -1,5 +1,13 @@
-// The arithmetic of one shard placement. It is generic in the index type, so that the compiler
-// emits as IR the very formulas that the runtime evaluates.
+// The arithmetic of one cut, which is one shard placement. It is generic in the index type, so that
+// the compiler emits as IR the very formulas that the runtime evaluates.
+//
+// On an axis of two ranks, the rank at coordinate 1 keeps these of a piece of 12 indices:
+//
+//   placement                   chunk()   size()   toParent(0), toParent(1), ...
+//   shard(0)                          6        6   6 7 8 9 10 11
+//   shard(0, unit = 4)                8        4   8 9 10 11
+//   shard(0, groups = 3)              2        6   2 3 6 7 10 11
+//   shard(0, groups = [4, 8])                  6   2 3 8 9 10 11
 
 #ifndef STREW_LAYOUT_CUT_H
 #define STREW_LAYOUT_CUT_H

@@ -1,3 +1,14 @@
+// A mesh arranges the ranks in a grid with named axes. In [dp = 2, tp = 6], rank 9 has the
+// coordinate 1 on dp and 3 on tp, because 9 = 1 * 6 + 3.
+//
+// A sub-axis is a whole axis or one digit of it. If tp is split as 2 x 3, there are these:
+//
+//   name      stride   size   coordinate of rank 9
+//   dp             6      2   1
+//   tp             1      6   3
+//   tp:(1)2        3      2   1
+//   tp:(2)3        1      3   0
+
 #ifndef STREW_LAYOUT_MESH_H
 #define STREW_LAYOUT_MESH_H
 

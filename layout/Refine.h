@@ -1,4 +1,9 @@
 // How two shardings of one tensor relate: which cuts they share, and what takes one to the other.
+//
+// On the mesh [dp = 2, tp = 4], going from [shard(0), shard(1)] to [shard(0), shard(0)] keeps dp's
+// cut, loses tp's cut of the columns and gains one of the rows. So `unsharedCuts` gives tp's cut,
+// and `directTransfer` gives an all-to-all over tp. With nothing gained it would be an all-gather,
+// and with nothing lost each rank would already hold what it needs.
 
 #ifndef STREW_LAYOUT_REFINE_H
 #define STREW_LAYOUT_REFINE_H

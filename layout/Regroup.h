@@ -1,5 +1,10 @@
 // Carries cuts across reshapes, slices and concatenations. Each function gives cuts under which
 // every rank holds the same elements in the same order, or nothing if placements cannot say that.
+//
+// Take a tensor of 3 x 4 under shard(1) on two ranks. Rank 0 has the first two columns, which are
+// the elements 0, 1, 4, 5, 8 and 9 of the flattened tensor. So `flattenCuts` gives
+// shard(0, groups = 3), and the reshape moves no data. Restricted to the elements 4 to 11, that is
+// shard(0, groups = 2).
 
 #ifndef STREW_LAYOUT_REGROUP_H
 #define STREW_LAYOUT_REGROUP_H

@@ -1,3 +1,14 @@
+// A sharding says how a tensor lies on a mesh: it gives a placement to some of the sub-axes.
+//
+// On the mesh [dp = 2, tp = 4], a tensor of 8 x 16 may have these:
+//
+//   as written                   placements   each rank has
+//   [replicate, replicate]       0            the whole tensor
+//   [shard(0), shard(1)]         2            a piece of 4 x 4
+//   [replicate, partial(sum)]    1            8 x 16 terms; the tensor is their sum over tp
+//
+// A shard placement is also called a cut. Cut.h says which indices it keeps.
+
 #ifndef STREW_LAYOUT_SHARDING_H
 #define STREW_LAYOUT_SHARDING_H
 

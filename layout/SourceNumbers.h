@@ -1,7 +1,16 @@
 // The sizes and origins of an exchange's sources that are known only at run time.
 //
-// Where a source's origin is `kDynamic`, it lies in that dimension as the call says, and a dynamic
-// size there is its own instead of the target's.
+// Take `tensor.extract_slice %x[%at] [4] [1]` of a sharded `%x: tensor<?xf32>`. It becomes an
+// exchange whose target is the slice and whose one source is %x:
+//
+//   target   shape = [4]
+//   source   shape = [kDynamic], origin = [kDynamic]
+//
+// The call must fill in those two "source numbers". If %x has 100 elements and %at is 30, it passes
+// 100 and -30, since element 0 of %x lies 30 places before element 0 of the slice.
+//
+// A dynamic size is a source number only where the origin is dynamic too. Elsewhere the source has
+// the target's size, which the call passes first.
 
 #ifndef STREW_LAYOUT_SOURCENUMBERS_H
 #define STREW_LAYOUT_SOURCENUMBERS_H
