@@ -1,6 +1,7 @@
 #include "layout/Ownership.h"
 
 #include "layout/Cut.h"
+#include "layout/Runs.h"
 #include "layout/Sharding.h"
 
 #include <algorithm>
@@ -14,56 +15,12 @@
 
 namespace strew {
 
-static void append(Ranges &ranges, Range range) {
-  if (range.size == 0)
-    return;
-  if (!ranges.empty() && ranges.back().end() == range.start)
-    ranges.back().size += range.size;
-  else
-    ranges.push_back(range);
-}
-
-/// What a cut keeps, as offsets in the piece that it cuts.
-static Ranges keptBy(const Cut<int64_t> &cut) {
-  const Placement &placement = cut.placement;
-  Ranges kept;
-  size_t group = 0;
-  for (int64_t index = 0, size = cut.size(); index < size; ++group) {
-    int64_t run = placement.groupSizes.empty() ? std::min(cut.chunk(), size)
-                                               : placement.groupSizes[group] / placement.axis.size;
-    append(kept, {cut.toParent(index), run});
-    index += run;
-  }
-  return kept;
-}
-
-Ranges ownedRanges(const Sharding &sharding, int dim, int64_t size, int64_t rank) {
+Ranges ownedRanges(const Sharding &sharding, int dim, int64_t size, int64_t rank, size_t most) {
+  const HeldIndices held(sharding, dim, size, rank);
   Ranges owned;
-  append(owned, {0, size});
-  for (const Placement &placement : sharding.placements) {
-    if (!placement.cuts(dim))
-      continue;
-    Cut<int64_t> cut{placement, size, placement.axis.coordinate(rank)};
-    size = cut.size();
-    // The common case needs no new list.
-    if (owned.size() == 1 && !placement.isGrouped() && size > 0) {
-      owned.front() = {owned.front().start + cut.toParent(0), size};
-      continue;
-    }
-    Ranges narrower;
-    auto parent = owned.begin();
-    int64_t parentOffset = 0;
-    for (Range kept : keptBy(cut)) {
-      while (kept.size > 0) {
-        for (; parentOffset + parent->size <= kept.start; ++parent)
-          parentOffset += parent->size;
-        int64_t run = std::min(kept.size, parentOffset + parent->size - kept.start);
-        append(narrower, {parent->start + kept.start - parentOffset, run});
-        kept = {kept.start + run, kept.size - run};
-      }
-    }
-    owned = std::move(narrower);
-  }
+  for (Range range = held.rangeFrom(0); range.size > 0 && owned.size() < most;
+       range = held.rangeFrom(range.end()))
+    owned.push_back(range);
   return owned;
 }
 

@@ -1,4 +1,15 @@
 // Which elements of a tensor a rank holds. Local shapes, collectives and file I/O derive from this.
+//
+// A rank's "piece" is what is left after each cut of a dimension has applied in turn. Take a
+// dimension of size 10 on the mesh [dp = 2, tp = 2], with the sharding [shard(0), shard(0)]:
+//
+//   rank   after dp   after tp   localSize
+//      0     0 to 4     0 to 2           3
+//      1     0 to 4     3 to 4           2
+//      2     5 to 9     5 to 7           3
+//      3     5 to 9     8 to 9           2
+//
+// The ranks' sizes differ, so the one program that they all run has a dynamic size there.
 
 #ifndef STREW_LAYOUT_OWNERSHIP_H
 #define STREW_LAYOUT_OWNERSHIP_H
@@ -25,11 +36,14 @@ struct Range {
 /// Increasing, disjoint and not empty.
 using Ranges = std::vector<Range>;
 
-/// The global indices along `dim`, of static `size`, that `rank` holds. Its buffer has them in this
-/// order.
-Ranges ownedRanges(const Sharding &sharding, int dim, int64_t size, int64_t rank);
+/// The global indices along `dim`, of static `size`, that `rank` holds, or the first `most` ranges
+/// of them. Its buffer has them in this order. There may be a range for each group, so prefer
+/// `HeldIndices`, which does not list them.
+Ranges ownedRanges(const Sharding &sharding, int dim, int64_t size, int64_t rank,
+                   size_t most = SIZE_MAX);
 
-/// How many indices that is. No rank holds more than rank 0. A dynamic size gives a dynamic one.
+/// How many indices a rank holds. No rank holds more than rank 0. A dynamic size gives a dynamic
+/// one.
 int64_t localSize(const Sharding &sharding, int dim, int64_t size, int64_t rank);
 Shape localShape(const Sharding &sharding, ShapeRef shape, int64_t rank);
 

@@ -241,14 +241,8 @@ static int64_t receivedElements(const Transfer &transfer, int64_t rank) {
   for (int index = 0; index < static_cast<int>(transfer.sources.size()); ++index) {
     const Source &source = transfer.sources[index];
     int64_t wanted = 1;
-    for (int dim = 0; dim < static_cast<int>(transfer.shape.size()); ++dim) {
-      int64_t covered = 0;
-      for (Range range : targetRanges(transfer, dim, rank))
-        covered += std::max<int64_t>(std::min(range.end(), source.origin[dim] + source.shape[dim]) -
-                                         std::max(range.start, source.origin[dim]),
-                                     0);
-      wanted *= covered;
-    }
+    for (int dim = 0; dim < static_cast<int>(transfer.shape.size()); ++dim)
+      wanted *= targetIndices(transfer, dim, rank).countIn({source.origin[dim], source.shape[dim]});
     std::optional<Block> kept = blockBetween(transfer, index, rank, rank);
     received += wanted - (kept ? kept->elementCount() : 0);
   }

@@ -2,6 +2,7 @@
 
 #include "layout/Mesh.h"
 #include "layout/Ownership.h"
+#include "layout/Runs.h"
 #include "layout/Sharding.h"
 
 #include <algorithm>
@@ -64,14 +65,13 @@ static bool hasWindow(const Transfer &transfer, int dim) {
   return !transfer.windows.empty() && transfer.windows[dim] != Window{};
 }
 
-Ranges targetRanges(const Transfer &transfer, int dim, int64_t rank) {
-  Ranges ranges = ownedRanges(transfer.to, dim, transfer.shape[dim], rank);
-  if (hasWindow(transfer, dim)) {
-    auto [stride, extent] = transfer.windows[dim];
-    for (Range &range : ranges)
-      range = {range.start * stride, (range.size - 1) * stride + extent};
-  }
-  return ranges;
+HeldIndices targetIndices(const Transfer &transfer, int dim, int64_t rank) {
+  HeldIndices indices(transfer.to, dim, transfer.shape[dim], rank);
+  const Range range = indices.bounds();
+  if (!hasWindow(transfer, dim) || range.size == 0)
+    return indices;
+  const auto [stride, extent] = transfer.windows[dim];
+  return HeldIndices({range.start * stride, (range.size - 1) * stride + extent});
 }
 
 Shape targetShape(const Transfer &transfer, int64_t rank) {
@@ -87,49 +87,15 @@ std::vector<int64_t> peersOf(const Transfer &transfer, int64_t rank) {
 }
 
 /// What `rank` holds of a source along `dim`, in the target's indices.
-static Ranges sourceRanges(const Transfer &transfer, const Source &source, int dim, int64_t rank) {
-  Ranges ranges = ownedRanges(transfer.from, dim, source.shape[dim], rank);
-  for (Range &range : ranges)
-    range.start += source.origin[dim];
-  return ranges;
-}
-
-static std::vector<Run> commonRuns(const Ranges &held, const Ranges &wanted) {
-  std::vector<Run> runs;
-  auto from = held.begin();
-  auto to = wanted.begin();
-  int64_t fromOffset = 0;
-  int64_t toOffset = 0;
-  while (from != held.end() && to != wanted.end()) {
-    int64_t start = std::max(from->start, to->start);
-    int64_t end = std::min(from->end(), to->end());
-    if (start < end) {
-      Run run{fromOffset + start - from->start, toOffset + start - to->start, end - start};
-      if (!runs.empty() && runs.back().from + runs.back().size == run.from &&
-          runs.back().to + runs.back().size == run.to)
-        runs.back().size += run.size;
-      else
-        runs.push_back(run);
-    }
-    if (from->end() == end)
-      fromOffset += (from++)->size;
-    else
-      toOffset += (to++)->size;
-  }
-  return runs;
-}
-
-static int64_t totalSize(const std::vector<Run> &runs) {
-  int64_t size = 0;
-  for (const Run &run : runs)
-    size += run.size;
-  return size;
+static HeldIndices sourceIndices(const Transfer &transfer, const Source &source, int dim,
+                                 int64_t rank) {
+  return {transfer.from, dim, source.shape[dim], rank, source.origin[dim]};
 }
 
 int64_t Block::elementCount() const {
   int64_t count = 1;
   for (const std::vector<Run> &dim : runs)
-    count *= totalSize(dim);
+    count *= indexCount(dim);
   return count;
 }
 
@@ -137,8 +103,8 @@ std::optional<Block> blockBetween(const Transfer &transfer, int source, int64_t 
                                   int64_t receiver) {
   Block block;
   for (int dim = 0; dim < rankOf(transfer); ++dim) {
-    block.runs.push_back(commonRuns(sourceRanges(transfer, transfer.sources[source], dim, sender),
-                                    targetRanges(transfer, dim, receiver)));
+    block.runs.push_back(commonRuns(sourceIndices(transfer, transfer.sources[source], dim, sender),
+                                    targetIndices(transfer, dim, receiver)));
     if (block.runs.back().empty())
       return std::nullopt;
   }
@@ -177,8 +143,8 @@ public:
       const Source &source = transfer.sources[index];
       int64_t wanted = 1;
       for (int dim = 0; dim < rankOf(transfer); ++dim)
-        wanted *= totalSize(commonRuns({{source.origin[dim], source.shape[dim]}},
-                                       targetRanges(transfer, dim, rank)));
+        wanted *=
+            targetIndices(transfer, dim, rank).countIn({source.origin[dim], source.shape[dim]});
       int64_t kept = between(index, rank, rank);
       received += wanted - kept;
       sent += given(index, rank) - kept;
@@ -205,7 +171,7 @@ private:
   }
 
   int64_t givenAlong(int source, int dim, int64_t rank) {
-    Ranges held = sourceRanges(transfer, transfer.sources[source], dim, rank);
+    const HeldIndices held = sourceIndices(transfer, transfer.sources[source], dim, rank);
     int64_t takers = 1;
     std::vector<int64_t> coordinates;
     for (const Sharding *sharding : {&transfer.from, &transfer.to}) {
@@ -215,11 +181,11 @@ private:
       }
     }
     if (!hasWindow(transfer, dim) && takers == groupSize(varying[dim]))
-      return totalSize(commonRuns(held, {{0, transfer.shape[dim]}}));
+      return held.countIn({0, transfer.shape[dim]});
     auto [entry, isNew] = known.try_emplace({source, dim, coordinates}, 0);
     if (isNew)
       for (int64_t peer : groupOf(varying[dim], rank))
-        entry->second += totalSize(commonRuns(held, targetRanges(transfer, dim, peer)));
+        entry->second += indexCount(commonRuns(held, targetIndices(transfer, dim, peer)));
     return entry->second;
   }
 

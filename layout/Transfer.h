@@ -1,11 +1,20 @@
 // What a collective moves between which ranks. The compiler prices this and the runtimes perform
 // it.
+//
+// Take an all-to-all of a 4 x 6 tensor on two ranks, from shard(0) to shard(1). Rank 0 holds the
+// rows 0 and 1, and rank 1 wants the columns 3 to 5. The block between them has one run for each
+// dimension, in offsets of their own buffers:
+//
+//   dimension   from   to   size
+//           0      0    0      2
+//           1      3    0      3
 
 #ifndef STREW_LAYOUT_TRANSFER_H
 #define STREW_LAYOUT_TRANSFER_H
 
 #include "layout/Mesh.h"
 #include "layout/Ownership.h"
+#include "layout/Runs.h"
 #include "layout/Sharding.h"
 
 #include <cstdint>
@@ -66,22 +75,12 @@ struct Transfer {
 // Everything below needs static shapes.
 
 /// The indices along `dim` that `rank` holds afterwards, windows applied.
-Ranges targetRanges(const Transfer &transfer, int dim, int64_t rank);
+HeldIndices targetIndices(const Transfer &transfer, int dim, int64_t rank);
 Shape targetShape(const Transfer &transfer, int64_t rank);
 
 /// The ranks with which `rank` may trade, itself included, in increasing order. They are its group,
 /// which never holds two replicas of a source element.
 std::vector<int64_t> peersOf(const Transfer &transfer, int64_t rank);
-
-/// Consecutive indices along one dimension, as local offsets in the sender's and receiver's
-/// buffers.
-struct Run {
-  int64_t from = 0;
-  int64_t to = 0;
-  int64_t size = 0;
-
-  bool operator==(const Run &) const = default;
-};
 
 /// The Cartesian product of one list of runs for each dimension.
 struct Block {

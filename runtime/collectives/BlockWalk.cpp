@@ -32,7 +32,7 @@ Block blockOfPiece(std::span<const Ranges> ranges) {
     std::vector<Run> &runs = block.runs.emplace_back();
     int64_t offset = 0;
     for (const Range &range : dim) {
-      runs.push_back({range.start, offset, range.size});
+      appendRun(runs, {range.start, offset, range.size});
       offset += range.size;
     }
   }
@@ -52,25 +52,18 @@ BlockWalk::BlockWalk(const Block &block) : boxes(1) {
   }
 }
 
-/// Adds a dimension. Equal runs at equal distances, as groups make, become two loops.
+/// Adds a dimension.
 std::vector<BlockWalk::Box> BlockWalk::extend(const std::vector<Box> &boxes,
                                               const std::vector<Run> &runs) {
   std::vector<Box> extended;
-  for (size_t first = 0, end = 0; first < runs.size(); first = end) {
-    Loop across;
-    for (end = first + 1; end < runs.size() && runs[end].size == runs[first].size; ++end) {
-      const std::pair step{runs[end].from - runs[end - 1].from, runs[end].to - runs[end - 1].to};
-      if (across.count > 1 && step != std::pair(across.fromStep, across.toStep))
-        break;
-      std::tie(across.fromStep, across.toStep) = step;
-      ++across.count;
-    }
+  for (const Run &run : runs) {
     for (Box box : boxes) {
-      across.dim = static_cast<int>(box.fromOrigin.size());
-      box.fromOrigin.push_back(runs[first].from);
-      box.toOrigin.push_back(runs[first].to);
-      box.loops.push_back(across);
-      box.loops.push_back({across.dim, runs[first].size});
+      const int dim = static_cast<int>(box.fromOrigin.size());
+      box.fromOrigin.push_back(run.from);
+      box.toOrigin.push_back(run.to);
+      for (const Run::Repeat &repeat : std::views::reverse(run.repeats))
+        box.loops.push_back({dim, repeat.count, repeat.fromStep, repeat.toStep});
+      box.loops.push_back({dim, run.size});
       extended.push_back(std::move(box));
     }
   }

@@ -1,40 +1,13 @@
 #include "runtime/cuda/Copy.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace strew::cuda {
 namespace {
 
 constexpr int64_t kLargestBatch = 65535;
-
-/// Runs of one size at even distances, as the groups of a sharding give.
-struct Progression {
-  Run first;
-  int64_t count = 1;
-  int64_t fromStep = 0;
-  int64_t toStep = 0;
-};
-
-std::vector<Progression> progressionsOf(const std::vector<Run> &runs) {
-  std::vector<Progression> all;
-  for (const Run &run : runs) {
-    if (!all.empty() && all.back().first.size == run.size) {
-      Progression &last = all.back();
-      if (last.count == 1) {
-        last.fromStep = run.from - last.first.from;
-        last.toStep = run.to - last.first.to;
-      }
-      if (run.from == last.first.from + last.count * last.fromStep &&
-          run.to == last.first.to + last.count * last.toStep) {
-        ++last.count;
-        continue;
-      }
-    }
-    all.push_back({run});
-  }
-  return all;
-}
 
 /// Appends `copy` repeated along an outer dimension.
 void repeat(Copy copy, Copy::Dimension outer, std::vector<Copy> &into) {
@@ -97,15 +70,17 @@ std::vector<Copy> copiesOf(const Block &block, int64_t elementBytes, const Dense
   int64_t fromStride = elementBytes, toStride = elementBytes;
   for (size_t dim = block.runs.size(); dim-- > 0;) {
     std::vector<Copy> outer;
-    for (const auto &[run, count, fromStep, toStep] : progressionsOf(block.runs[dim])) {
+    for (const Run &run : block.runs[dim]) {
       std::vector<Copy> ofRun;
       for (Copy copy : copies) {
         copy.from.offset += run.from * fromStride;
         copy.to.offset += run.to * toStride;
         repeat(std::move(copy), {run.size, fromStride, toStride}, ofRun);
       }
-      for (Copy &copy : ofRun)
-        repeat(std::move(copy), {count, fromStep * fromStride, toStep * toStride}, outer);
+      for (const auto &[count, fromStep, toStep] : run.repeats)
+        for (Copy &copy : std::exchange(ofRun, {}))
+          repeat(std::move(copy), {count, fromStep * fromStride, toStep * toStride}, ofRun);
+      std::ranges::move(ofRun, std::back_inserter(outer));
     }
     copies = std::move(outer);
     fromStride *= from.shape[dim];
@@ -117,17 +92,17 @@ std::vector<Copy> copiesOf(const Block &block, int64_t elementBytes, const Dense
 Packet::Packet(Block block, int64_t elementBytes, const DenseBuffer &buffer, End end)
     : end(end), size(block.elementCount() * elementBytes) {
   DenseBuffer packed{Address::kStaging};
-  int64_t Run::*own = end == End::Sender ? &Run::from : &Run::to;
-  int64_t Run::*other = end == End::Sender ? &Run::to : &Run::from;
+  int64_t Run::*offset = end == End::Sender ? &Run::to : &Run::from;
+  int64_t Run::Repeat::*step = end == End::Sender ? &Run::Repeat::toStep : &Run::Repeat::fromStep;
   for (std::vector<Run> &runs : block.runs) {
     std::vector<Run> joined;
     int64_t length = 0;
-    for (Run run : runs) {
-      run.*other = std::exchange(length, length + run.size);
-      if (!joined.empty() && joined.back().*own + joined.back().size == run.*own)
-        joined.back().size += run.size;
-      else
-        joined.push_back(run);
+    for (Run &run : runs) {
+      int64_t indices = run.size;
+      for (Run::Repeat &outer : run.repeats)
+        outer.*step = std::exchange(indices, indices * outer.count);
+      run.*offset = std::exchange(length, length + indices);
+      appendRun(joined, std::move(run));
     }
     runs = std::move(joined);
     packed.shape.push_back(length);

@@ -20,12 +20,26 @@ int64_t combine(Combiner combiner, int64_t a, int64_t b) {
   return combiner == Combiner::Sum ? a + b : std::max(a, b);
 }
 
+Indices offsetsIn(const std::vector<Run> &runs, int64_t Run::*side) {
+  Indices offsets;
+  for (const Run &run : runs) {
+    const size_t first = offsets.size();
+    for (int64_t step = 0; step < run.size; ++step)
+      offsets.push_back(run.*side + step);
+    for (const auto &[count, fromStep, toStep] : run.repeats) {
+      const size_t end = offsets.size();
+      for (int64_t time = 1; time < count; ++time)
+        for (size_t i = first; i < end; ++i)
+          offsets.push_back(offsets[i] + time * (side == &Run::from ? fromStep : toStep));
+    }
+  }
+  return offsets;
+}
+
 static Indices positionsIn(const Block &block, int64_t Run::*side, ShapeRef shape) {
   std::vector<Indices> indices(shape.size());
   for (size_t dim = 0; dim < shape.size(); ++dim)
-    for (const Run &run : block.runs[dim])
-      for (int64_t step = 0; step < run.size; ++step)
-        indices[dim].push_back(run.*side + step);
+    indices[dim] = offsetsIn(block.runs[dim], side);
   return positionsOf(indices, shape);
 }
 

@@ -2,6 +2,7 @@
 #define STREW_TEST_LAYOUT_SIMULATION_H
 
 #include "layout/Transfer.h"
+#include "test/layout/Model.h"
 
 #include <cstdint>
 #include <vector>
@@ -26,6 +27,9 @@ struct Outcome {
 /// Moves the blocks between each pair of peers, as a runtime does. Elements are not negative, and
 /// are combined by sum or max.
 Outcome simulate(const Transfer &transfer, const std::vector<Buffers> &sources);
+
+/// Lists the offsets that the runs have on one side.
+Indices offsetsIn(const std::vector<Run> &runs, int64_t Run::*side);
 
 } // namespace strew::test
 

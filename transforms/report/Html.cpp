@@ -156,9 +156,7 @@ static void writePiece(raw_ostream &page, const Report::Tensor &tensor, int64_t 
                    : (ShapedType::isDynamic(tensor.shape[dim]) ? kNominalSize : tensor.shape[dim]);
   };
   auto rangesOf = [&](int dim) {
-    ::strew::Ranges ranges = ownedRanges(tensor.placements, dim, sizeOf(dim), rank);
-    ranges.resize(std::min(ranges.size(), kMostStripes));
-    return ranges;
+    return ownedRanges(tensor.placements, dim, sizeOf(dim), rank, kMostStripes);
   };
   page << formatv(R"(<svg viewBox="0 0 {0} {1}" preserveAspectRatio="none"><path class="{2}" d=")",
                   sizeOf(across), sizeOf(down), tensor.placements.combiner() ? "partial" : "");
