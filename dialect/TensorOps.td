@@ -191,4 +191,21 @@ def Strew_CatOp : Strew_Op<"cat", [Pure]> {
   }];
 }
 
+def Strew_CheckedIndexOp : Strew_Op<"checked_index", [NoMemoryEffect]> {
+  let summary = "An index that must be less than a size";
+  let description = [{
+    Gives `index`. If the result is used and `index` is negative, or not less than `size`, the call
+    fails with `message`. Unlike a `cf.assert`, it has no side effect, so a linalg op whose body holds
+    it is sharded and fused like any other. A back end checks each distinct index once, before that op.
+
+    ```mlir
+    %row = strew.checked_index %id, %rows, "no such token"
+    %element = tensor.extract %table[%row, %column] : tensor<4096x64xf32>
+    ```
+  }];
+  let arguments = (ins Index:$index, Index:$size, StrAttr:$message);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$index `,` $size `,` $message attr-dict";
+}
+
 #endif // STREW_DIALECT_TENSOR_OPS_TD
