@@ -44,20 +44,6 @@ Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local) {
   if (gathered[0] == held[0])
     return view(input, pieceType, held[1], local.sizes[1]);
 
-  // With sizes of zero while it does not run, the other branch needs no room in the workspace.
-  std::array sizes{local.sizes[0], local.sizes[1]};
-  Value zero = builder.create<arith::ConstantIndexOp>(loc, 0);
-  for (auto [from, to] : dims)
-    for (OpFoldResult *size : {&sizes[0][from], &sizes[1][to]})
-      *size = builder.create<arith::SelectOp>(loc, isKept, zero, builder.at(*size).materialize())
-                  .getResult();
-  auto typeAt = [&](int side) {
-    SmallVector<int64_t> shape(tensors[side].type.getShape());
-    for (auto [from, to] : dims)
-      shape[side == 0 ? from : to] = ShapedType::kDynamic;
-    return tensors[side].type.clone(shape);
-  };
-
   auto branch = builder.create<scf::IfOp>(loc, pieceType, isKept,
                                           /*addThenBlock=*/true, /*addElseBlock=*/true);
   branch->setDiscardableAttr(kLikelyAttr, builder.getUnitAttr());
@@ -66,11 +52,10 @@ Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local) {
   builder.create<scf::YieldOp>(loc, view(input, pieceType, held[1], local.sizes[1]));
   builder.setInsertionPointToEnd(branch.elseBlock());
   Redistributor pieces(builder);
-  Value piece = castTensor(builder, loc, input, builder.localType(typeAt(0), held[0]));
-  Value whole = pieces.convert(piece, typeAt(0), held[0], gathered[0], sizes[0]);
-  whole = view(whole, builder.localType(typeAt(1), gathered[1]), gathered[1], sizes[1]);
-  piece = pieces.convert(whole, typeAt(1), gathered[1], held[1], sizes[1]);
-  builder.create<scf::YieldOp>(loc, castTensor(builder, loc, piece, pieceType));
+  Value whole = pieces.convert(input, tensors[0].type, held[0], gathered[0], local.sizes[0]);
+  whole = view(whole, builder.localType(tensors[1].type, gathered[1]), gathered[1], local.sizes[1]);
+  builder.create<scf::YieldOp>(
+      loc, pieces.convert(whole, tensors[1].type, gathered[1], held[1], local.sizes[1]));
   return branch.getResult(0);
 }
 
