@@ -21,23 +21,25 @@ int64_t getElementBytes(Type element) {
   return static_cast<int64_t>(llvm::PowerOf2Ceil((element.getIntOrFloatBitWidth() + 7) / 8));
 }
 
-static Value createComplex(OpBuilder &builder, Location loc, ComplexType type, double real) {
+static Value createComplex(OpBuilder &builder, Location loc, ComplexType type, double real,
+                           double imaginary) {
   Type part = type.getElementType();
   return builder.create<complex::ConstantOp>(
       loc, type,
-      builder.getArrayAttr({builder.getFloatAttr(part, real), builder.getFloatAttr(part, 0)}));
+      builder.getArrayAttr(
+          {builder.getFloatAttr(part, real), builder.getFloatAttr(part, imaginary)}));
 }
 
 Value createZero(OpBuilder &builder, Location loc, Type element) {
   if (auto complex = dyn_cast<ComplexType>(element))
-    return createComplex(builder, loc, complex, 0);
+    return createComplex(builder, loc, complex, 0, 0);
   return builder.create<arith::ConstantOp>(loc, builder.getZeroAttr(element));
 }
 
 Value createIdentity(OpBuilder &builder, Location loc, Type element, Combiner combiner) {
   bool isProd = combiner == Combiner::Prod;
   if (auto complex = dyn_cast<ComplexType>(element))
-    return createComplex(builder, loc, complex, isProd ? 1 : 0);
+    return createComplex(builder, loc, complex, isProd ? 1 : -0.0, isProd ? 0 : -0.0);
   bool isOrdered = combiner == Combiner::Max || combiner == Combiner::Min;
   if (auto type = dyn_cast<FloatType>(element)) {
     const llvm::fltSemantics &semantics = type.getFloatSemantics();

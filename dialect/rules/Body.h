@@ -1,4 +1,4 @@
-// What the scalar body of a linalg op lets partial values do.
+// How the scalar body of a linalg op reads its operands, and folds terms into its results.
 
 #ifndef STREW_DIALECT_RULES_BODY_H
 #define STREW_DIALECT_RULES_BODY_H
@@ -6,11 +6,15 @@
 #include "dialect/Dialect.h"
 
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
-#include "llvm/ADT/SetVector.h"
 
 #include <optional>
 
 namespace mlir::strew {
+
+bool isSubtraction(Operation *op);
+
+/// The combiner that the scalar `op` applies to its two operands, if it is one.
+std::optional<Combiner> getCombiner(Operation *op);
 
 /// Whether all elements are one float constant that is not NaN.
 bool isFilledWithNumber(Value tensor);
@@ -23,19 +27,6 @@ bool overwritesInit(linalg::LinalgOp op, OpOperand &init);
 
 /// The scalar through which the body reads a tensor use: a block argument or a `tensor.extract`.
 Value getScalarRead(linalg::LinalgOp op, OpOperand &use);
-
-struct PartialFlow {
-  /// The combiner of all yielded values.
-  Combiner out = Combiner::Sum;
-  /// The scalars that are partial, in order.
-  llvm::SmallSetVector<Value, 8> values;
-  /// Whole values that get combined with partial ones, and so must count on one rank only.
-  SmallVector<std::pair<OpOperand *, Combiner>, 2> onceOnly;
-};
-
-/// Follows scalars that are partial with `in` through a body. Fails unless every op that they reach
-/// commutes with the combiner and every yielded value is partial.
-std::optional<PartialFlow> tracePartials(Block &body, ArrayRef<Value> sources, Combiner in);
 
 } // namespace mlir::strew
 

@@ -3,6 +3,7 @@
 #include "dialect/analysis/Products.h"
 #include "dialect/rules/Body.h"
 #include "dialect/rules/Models.h"
+#include "dialect/rules/PartialFlow.h"
 #include "dialect/rules/Rule.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -118,9 +119,11 @@ Rule getEinsumRule(EinsumOp op) {
   rule.tensors.back().combiner = Combiner::Sum;
   // Integer pieces wrap, so they no longer add up once they are widened.
   Type element = rule.tensors.front().type.getElementType();
+  bool isSafe = element.isIntOrIndex() || rule.operandCount == 1 || allowsReassociation(op);
   if (!element.isInteger() || element == op.getType().getElementType())
     for (int operand : llvm::seq(rule.operandCount))
-      rule.linearities.push_back({Combiner::Sum, Combiner::Sum, {operand}});
+      (isSafe ? rule.linearities : rule.unsafeLinearities)
+          .push_back({Combiner::Sum, Combiner::Sum, {operand}});
   rule.productLoops = isProduct(op) ? static_cast<int>(rule.factors.size()) : 0;
   return rule;
 }
@@ -197,8 +200,9 @@ private:
     return flow && (accumulators.empty() || flow->out == in) ? flow : std::nullopt;
   }
 
-  /// A table's dimension follows the loop that indexes it. Under any other index, ranks can look up
-  /// the rows they hold and give zero for the others, if the results are linear in what is read.
+  /// A table's dimension follows the loop that indexes it. Under any other index, the rank that
+  /// holds the row gives the result and the others zero. Those still run the body, on a zero, which
+  /// is harmless if the results are linear in what is read.
   void addTable(int tensor) {
     auto extract = dyn_cast<tensor::ExtractOp>(uses[tensor]->getOwner());
     TensorRule &table = rule.tensors[tensor];
@@ -222,7 +226,8 @@ private:
   void addLinearity(const std::vector<int> &tensors) {
     for (Combiner in : {Combiner::Sum, Combiner::Max, Combiner::Min, Combiner::Prod}) {
       if (std::optional<PartialFlow> flow = trace(tensors, in)) {
-        Linearity &linearity = rule.linearities.emplace_back(in, flow->out, tensors);
+        Linearity &linearity = (flow->isSafe ? rule.linearities : rule.unsafeLinearities)
+                                   .emplace_back(in, flow->out, tensors);
         llvm::append_range(linearity.operands, accumulators);
         llvm::sort(linearity.operands);
       }

@@ -1,4 +1,31 @@
-// The rule of an op: plain data from which all of its strategies follow.
+// The rule of an op says in which ways ranks can share its work. It is plain data, from which all
+// of the op's strategies (Strategy.h) follow.
+//
+// Think of the op as a nest of loops. Each loop is a *factor*, and each dimension of an operand or
+// result *follows* the factor that indexes it. For y[i, j] += a[i, k] * b[k, j]:
+//
+//   %y = strew.einsum "ik,kj->ij" %a, %b : (tensor<8x128xf32>, tensor<128x64xf32>) -> ...
+//
+//   factor   size   kind       tensor 0 (%a)   tensor 1 (%b)   tensor 2 (%y)
+//   i        8      Parallel   dimension 0     -               dimension 0
+//   j        64     Parallel   -               dimension 1     dimension 1
+//   k        128    Reduced    dimension 1     dimension 0     -
+//
+// A mesh axis may *divide* a factor, so that each rank runs only some of its steps. That shards all
+// dimensions in the factor's row. Dividing i shards the rows of %a and %y, and leaves %b
+// replicated. Dividing k leaves each rank with some of the terms of every element of %y. Such a
+// tensor is *partial*, and its *combiner*, here the sum, says how the ranks' pieces make up its
+// value.
+//
+// Some ops can work on the pieces of a partial operand as they are. The sum of two partial sums is
+// again a partial sum, so the rule of an addition has the *linearity* {Sum, Sum, {0, 1}}.
+//
+// In ops that move data, a dimension may follow a factor in three more ways:
+//
+//   op                          factor            dimensions
+//   view of 24 as 3x8           24 elements       3 and 8 are its *digits*
+//   concatenation of 4 and 6    10 elements       4 and 6 are its *parts*, at offsets 0 and 4
+//   y[i] += x[2 * i + t]        i                 step i reads a *window* of x, with stride 2
 
 #ifndef STREW_DIALECT_RULES_RULE_H
 #define STREW_DIALECT_RULES_RULE_H
@@ -56,7 +83,8 @@ struct DimRule {
   /// Dynamic if it is known only at run time.
   int64_t offset = 0;
   ::strew::Window window;
-  /// A second way for an operand: divided on this factor's axes, as a `Window` on it.
+  /// Another factor on which an operand's dimension may be a `Window`, in place of following
+  /// `factor`. For x[n : n + 8] with a run-time n, ranks may divide the 8 elements and fetch those.
   int spare = kNone;
 
   bool operator==(const DimRule &) const = default;
@@ -90,7 +118,11 @@ struct Rule {
   /// One for each of `getTensorUses(op)`, and then one for each ranked tensor result.
   std::vector<TensorRule> tensors;
   int operandCount = 0;
+  /// Only those that change the result by no more than the rounding of a reordered sum.
   std::vector<Linearity> linearities;
+  /// Those that hold only in exact arithmetic (PartialFlow.h). No strategy uses one, but a plan may
+  /// ask for one, and then gets the operands reduced first.
+  std::vector<Linearity> unsafeLinearities;
   /// For a contraction or convolution, the number of leading factors that are its loops.
   int productLoops = 0;
   /// The one result consists of the operands' elements, as for a slice, a concatenation or a pad.

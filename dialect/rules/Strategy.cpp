@@ -368,7 +368,7 @@ static std::optional<Roles> readCuts(const Rule &rule, ArrayRef<Sharding> shardi
   return roles;
 }
 
-std::optional<Strategy> findStrategy(const Rule &rule, ArrayRef<Sharding> shardings) {
+static std::optional<Strategy> matchShardings(const Rule &rule, ArrayRef<Sharding> shardings) {
   std::optional<Roles> roles = readCuts(rule, shardings);
   if (!roles)
     return std::nullopt;
@@ -399,6 +399,21 @@ std::optional<Strategy> findStrategy(const Rule &rule, ArrayRef<Sharding> shardi
     if (strategy && strategy->shardings[tensor] != shardings[tensor])
       strategy = recut(rule, std::move(*strategy), tensor, shardings[tensor]);
   return strategy && llvm::equal(strategy->shardings, shardings) ? strategy : std::nullopt;
+}
+
+std::optional<Strategy> findStrategy(const Rule &rule, ArrayRef<Sharding> shardings) {
+  std::optional<Strategy> strategy = matchShardings(rule, shardings);
+  if (strategy || rule.unsafeLinearities.empty())
+    return strategy;
+  Rule inExactArithmetic = rule;
+  llvm::append_range(inExactArithmetic.linearities, rule.unsafeLinearities);
+  strategy = matchShardings(inExactArithmetic, shardings);
+  if (!strategy)
+    return std::nullopt;
+  llvm::erase_if(strategy->roles.placements, [&](const Placement &role) {
+    return role.isPartial() && std::cmp_greater_equal(role.dim, rule.linearities.size());
+  });
+  return complete(rule, std::move(*strategy));
 }
 
 std::optional<Transfer> getShift(const Rule &rule, const Strategy &strategy, int tensor) {

@@ -1,4 +1,20 @@
-// The strategies of an op, from its rule alone.
+// A *strategy* is one way to run an op on a mesh. It gives each mesh axis a *role* in the op's rule
+// (Rule.h), and the shardings of all operands and results follow from the roles.
+//
+// An axis may divide a factor, pass partial operands by a linearity, or do nothing, in which case
+// its ranks all do the same work. For y[i, j] += a[i, k] * b[k, j] on the mesh [dp, tp]:
+//
+//   dp          tp          %a                    %b                    %y
+//   nothing     nothing     replicate, replicate  replicate, replicate  replicate, replicate
+//   divides i   divides j   shard(0), replicate   replicate, shard(1)   shard(0), shard(1)
+//   divides i   divides k   shard(0), shard(1)    replicate, shard(0)   shard(0), partial(sum)
+//
+// `applyRoles` reads this table from left to right, and `findStrategy` from right to left.
+// `induceRoles` finds the rows that fit one tensor's sharding, and `varyRoles` a row's neighbours.
+//
+// Most strategies need no communication within the op. But if two ranks concatenate two sharded
+// vectors, rank 0 needs all of the first and holds only half of it. Such a factor is *shifted*, and
+// the op includes an exchange, which `getShift` describes.
 
 #ifndef STREW_DIALECT_RULES_STRATEGY_H
 #define STREW_DIALECT_RULES_STRATEGY_H
@@ -48,7 +64,8 @@ std::optional<Strategy> recut(const Rule &rule, Strategy base, int tensor,
 /// factors.
 Roles toSpareFactors(const Rule &rule, int tensor, const Sharding &sharding, Roles roles);
 
-/// The strategy with these shardings, if the rule has one.
+/// The strategy with these shardings, if the rule has one. On an axis where they call for an unsafe
+/// linearity, the strategy has no role, and so takes the operands reduced.
 std::optional<Strategy> findStrategy(const Rule &rule, ArrayRef<Sharding> shardings);
 
 /// Roles under which `tensor` lies as `sharding`, or as nearly as the rule allows. Axes that it

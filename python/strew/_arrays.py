@@ -52,14 +52,20 @@ def combine(combiner: int, first: Array, second: Array) -> Array:
         logic = {_SUM: np.logical_xor, _MIN: np.logical_or}
         return np.asarray(logic.get(combiner, np.logical_and)(first, second))
     arithmetic = {_SUM: np.add, _MAX: np.maximum, _MIN: np.minimum, _PROD: np.multiply}
-    return np.asarray(arithmetic[combiner](first, second))
+    combined = np.asarray(arithmetic[combiner](first, second))
+    if combiner in (_MAX, _MIN):  # NumPy does not order -0 before +0.
+        takes_first = np.signbit(first) == (combiner == _MIN)
+        return np.where(first == second, np.where(takes_first, first, second), combined)
+    return combined
 
 
 def identity(combiner: int, whole: Array) -> Array:
     """What ranks hold of a partial argument when another rank holds `whole`."""
     if combiner in (_MAX, _MIN):
         return whole
-    return np.broadcast_to(whole.dtype.type(combiner == _PROD), whole.shape)
+    # Adding +0 would turn -0 into +0.
+    neutral = 1 if combiner == _PROD else complex(-0.0, -0.0) if whole.dtype.kind == "c" else -0.0
+    return np.broadcast_to(np.array(neutral).astype(whole.dtype), whole.shape)
 
 
 def empty_piece(

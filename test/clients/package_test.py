@@ -130,6 +130,18 @@ def test_pieces_round_trip(element, dtype, placements):
     np.testing.assert_array_equal(program(x), x)
 
 
+@pytest.mark.parametrize("combiner", ["sum", "max", "min", "prod"])
+@pytest.mark.parametrize(("element", "dtype"), [("f32", np.float32), ("bf16", ml_dtypes.bfloat16)])
+def test_partial_pieces_keep_the_signs_of_zeros(combiner, element, dtype):
+    text = f"""
+    func.func @main(%x: tensor<2x{element}>) -> tensor<2x{element}> {{
+      return %x : tensor<2x{element}>
+    }}"""
+    partial = f"partial({combiner})"
+    program = strew.compile(text, mesh={"a": 3}, placements={"x": partial}, results={0: partial})
+    assert list(np.signbit(program(np.array([-0.0, 0.0], dtype)))) == [True, False]
+
+
 def test_code_that_calls_libgcc():
     """Python does not have that library among its global symbols."""
     text = """

@@ -1,5 +1,7 @@
 """Partial sums are reduced where that is cheapest."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -56,7 +58,47 @@ def test_as_a_reduce_scatter_where_a_shard_will_do(dim):
 
 
 def test_never_for_a_result_that_is_partial():
-    assert sent(["y: 8x8xf32 @ partial(sum)"], "%y = arith.negf %p : !p", -P) == []
+    assert sent(["y: 8x8xf32 @ partial(sum)"], "%y = arith.addf %p, %q : !p", P + A @ A.T) == []
+
+
+def test_after_a_mean():
+    body = reduce("total", "p", [0]).replace("!total", "!y")
+    body += """%count = arith.constant dense<7.0> : !y
+    %y = arith.divf %total, %count : !y"""
+    assert sent(["y: 8xf32 @ partial(sum)"], body, P.sum(0) / 7) == []
+
+
+@pytest.mark.parametrize(
+    ("op", "wanted"),
+    [
+        ("arith.negf %p FLAGS(nsz) : !p", -P),
+        ("arith.mulf %p, %big FLAGS(reassoc) : !p", P * 1000),
+        ("arith.divf %p, %whole FLAGS(fast) : !p", P / np.exp(np.float32(2))),
+        (
+            "strew.matmul %p, %whole {fastmath = #arith.FLAGS(reassoc)} : (!p, !p) -> !p",
+            P @ np.full((8, 8), np.exp(np.float32(2))),
+        ),
+    ],
+)
+def test_after_anything_linear_only_if_fastmath_allows_it(op, wanted):
+    def collectives(flags):
+        body = """%big = arith.constant dense<1000.0> : !p
+        %two = arith.constant dense<2.0> : !p
+        %whole = math.exp %two : !p
+        %y = """ + re.sub(r"FLAGS\((\w+)\)", flags, op)
+        return sent(["y: 8x8xf32 @ partial(sum)"], body, wanted)
+
+    assert not collectives(r"fastmath<\1>")
+    assert collectives("fastmath<contract>")
+
+
+def test_after_any_integer_arithmetic():
+    body = reduce("s", "x", [0], "addi", "0").replace("!s", "!y")
+    body += "%t = arith.muli %s, %k overflow<nsw> : !y\n%y = arith.subi %k, %t : !y"
+    arguments = ["x: 2x8xi32 @ shard(0)", "k: 8xi32 @ replicate"]
+    text = program("tp = 2", arguments, ["y: 8xi32 @ partial(sum)"], body)
+    x, k = np.int32([[2**30] * 8, np.arange(8) - 2**30]), np.arange(8, dtype=np.int32) * 1001
+    assert traffic(check_plans(text, [x, k], k - x.sum(0) * k, tolerance=0)) == []
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def scale(result, x, axis):
     """Multiplies a matrix by one more than the rank's coordinate."""
     body = """%number = arith.index_cast %coordinate : index to i32
     %factor = arith.sitofp %number : i32 to f32
-    %more = arith.mulf %a, %factor : f32
+    %more = arith.mulf %a, %factor fastmath<reassoc> : f32
     %scaled = arith.addf %a, %more : f32
     linalg.yield %scaled : f32"""
     matrix = {f"%{x}": "tensor<?x?xf32>"}

@@ -102,15 +102,19 @@ Value LocalBuilder::keepOnFirst(Value scalar, const Axes &axes, Combiner combine
                                  createIdentity(*this, loc, scalar.getType(), combiner));
 }
 
+Value LocalBuilder::areHeld(ValueRange indices) {
+  IndexValue least = at(indices.front());
+  for (Value index : indices.drop_front())
+    least = minOf(least, at(index));
+  Value zero = create<arith::ConstantIndexOp>(loc, 0);
+  return create<arith::CmpIOp>(loc, arith::CmpIPredicate::sge, least.materialize(), zero);
+}
+
 Value LocalBuilder::extractOrIdentity(Value tensor, ValueRange indices, ValueRange mayMiss,
                                       Combiner combiner) {
   if (mayMiss.empty())
     return create<tensor::ExtractOp>(loc, tensor, indices);
-  IndexValue least = at(mayMiss.front());
-  for (Value index : mayMiss.drop_front())
-    least = minOf(least, at(index));
-  Value zero = create<arith::ConstantIndexOp>(loc, 0);
-  Value isHeld = create<arith::CmpIOp>(loc, arith::CmpIPredicate::sge, least.materialize(), zero);
+  Value isHeld = areHeld(mayMiss);
   Value identity = createIdentity(*this, loc, getElementTypeOrSelf(tensor), combiner);
   auto choice = create<scf::IfOp>(
       loc, isHeld,

@@ -38,6 +38,9 @@ public:
   /// `scalar` on the first rank of each group over `axes`, and the identity on the others.
   Value keepOnFirst(Value scalar, const Axes &axes, Combiner combiner);
 
+  /// Whether none of these local indices is negative, which stands for another rank's element.
+  Value areHeld(ValueRange indices);
+
   /// The element of `tensor` at `indices`, or the identity if one of `mayMiss` is negative.
   Value extractOrIdentity(Value tensor, ValueRange indices, ValueRange mayMiss, Combiner combiner);
 

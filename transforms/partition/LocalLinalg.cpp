@@ -6,6 +6,7 @@
 #include "dialect/Elements.h"
 #include "dialect/analysis/Scatters.h"
 #include "dialect/rules/Body.h"
+#include "dialect/rules/PartialFlow.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -31,6 +32,7 @@ public:
     bool multiplies = rule.productLoops > 0;
     fetchWindows();
     matchResults();
+    dropPromises();
     countWholeTermsOnce();
     makeIndicesGlobal();
     maskLookups();
@@ -72,36 +74,41 @@ private:
     }
   }
 
-  /// The operands that are partial on the axis of `role`, other than through a divided loop.
-  SmallVector<int> getPartialOperands(const Placement &role) const {
-    if (role.isPartial())
-      return llvm::to_vector(rule.linearities[role.dim].operands);
-    SmallVector<int> operands;
-    if (role.dim < loops)
-      return operands;
-    for (int tensor : llvm::seq(rule.operandCount))
-      if (rule.tensors[tensor].combiner ||
-          llvm::any_of(rule.tensors[tensor].dims,
-                       [&](const DimRule &d) { return d.factor == role.dim; }))
-        operands.push_back(tensor);
-    return operands;
+  /// A piece may overflow or be infinite, whatever the program promises of the whole value.
+  void dropPromises() {
+    if (!local.resultSharding().combiner())
+      return;
+    using arith::FastMathFlags;
+    for (Operation &step : body) {
+      if (auto integer = dyn_cast<arith::ArithIntegerOverflowFlagsInterface>(step))
+        step.setAttr(integer.getIntegerOverflowAttrName(),
+                     b.getAttr<arith::IntegerOverflowFlagsAttr>(arith::IntegerOverflowFlags::none));
+      if (auto real = dyn_cast<arith::ArithFastMathInterface>(step);
+          real && real.getFastMathFlagsAttr())
+        step.setAttr(real.getFastMathAttrName(),
+                     b.getAttr<arith::FastMathFlagsAttr>(arith::bitEnumClear(
+                         real.getFastMathFlagsAttr().getValue(), FastMathFlags::ninf)));
+    }
   }
 
   void countWholeTermsOnce() {
     SmallVector<std::pair<SubAxis, PartialFlow>, 1> flows;
     for (const Placement &role : roles.placements) {
-      auto sources = llvm::map_to_vector(getPartialOperands(role), [&](int tensor) {
+      if (!role.isPartial())
+        continue;
+      auto sources = llvm::map_to_vector(rule.linearities[role.dim].operands, [&](int tensor) {
         return getScalarRead(op, *local.uses[tensor]);
       });
-      if (!sources.empty())
-        if (auto flow =
-                tracePartials(body, sources, role.isPartial() ? role.combiner : Combiner::Sum))
-          flows.emplace_back(role.axis, std::move(*flow));
+      if (std::optional<PartialFlow> flow = tracePartials(body, sources, role.combiner))
+        flows.emplace_back(role.axis, std::move(*flow));
     }
     for (auto &[axis, flow] : flows) {
-      for (auto [use, combiner] : flow.onceOnly) {
+      for (auto [use, combiner, isSubtracted] : flow.wholeTerms) {
         b.setInsertionPoint(use->getOwner());
-        use->set(b.keepOnFirst(use->get(), {axis}, combiner));
+        // Adding -0 changes nothing, and neither does subtracting +0.
+        Value neutral = isSubtracted ? createZero(b, loc, use->get().getType())
+                                     : createIdentity(b, loc, use->get().getType(), combiner);
+        use->set(b.create<arith::SelectOp>(loc, b.indexing().isFirst({axis}), use->get(), neutral));
         bodyChanged = true;
       }
     }
@@ -161,6 +168,22 @@ private:
     }
   }
 
+  /// The rank that holds a looked-up `element` computes the results just as an unsharded program
+  /// does. The others add nothing to them.
+  void yieldOnlyIfHeld(Value element, ValueRange indices) {
+    b.setInsertionPoint(body.getTerminator());
+    for (OpOperand &init : op.getDpsInitsMutable()) {
+      OpOperand *yielded = op.getMatchingYieldValue(&init);
+      if (yielded->get() == element)
+        continue;
+      bool accumulates =
+          rule.tensors[llvm::find(local.uses, &init) - local.uses.begin()].combiner.has_value();
+      Value nothing = accumulates ? op.getMatchingBlockArgument(&init)
+                                  : createIdentity(b, loc, yielded->get().getType(), Combiner::Sum);
+      yielded->set(b.create<arith::SelectOp>(loc, b.areHeld(indices), yielded->get(), nothing));
+    }
+  }
+
   void maskLookups() {
     for (auto [tensor, use] : llvm::enumerate(local.uses)) {
       auto extract = dyn_cast<tensor::ExtractOp>(use->getOwner());
@@ -184,6 +207,8 @@ private:
         widened.insert(element);
       extract.replaceAllUsesWith(element);
       extract.erase();
+      if (!mayMiss.empty())
+        yieldOnlyIfHeld(element, mayMiss);
       bodyChanged = true;
     }
   }
