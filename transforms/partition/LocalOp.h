@@ -1,4 +1,12 @@
 // Turns one op into what a rank runs, given its strategy and the rank's pieces of its operands.
+//
+// Say that two ranks divide the loop of y[i] = x[i] + i over 8 elements. Each runs the same op on 4
+// elements, and its body must still see the global index:
+//
+//   y_piece[i] = x_piece[i] + (4 * rank + i)
+//
+// The partitioner copies the op and gives the copy the pieces. `localize` then mends whatever in it
+// still speaks of whole tensors: result types, indices, offsets and sizes.
 
 #ifndef STREW_TRANSFORMS_PARTITION_LOCALOP_H
 #define STREW_TRANSFORMS_PARTITION_LOCALOP_H

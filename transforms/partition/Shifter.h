@@ -1,4 +1,8 @@
 // Builds the exchanges of ops that join, shift or widen tensors along a divided dimension.
+//
+// If two ranks concatenate the sharded vectors abcd and efgh, they hold ab ef and cd gh, and need
+// abcd and efgh. One exchange does that. Its *sources* are the two vectors, and their *origins*, 0
+// and 4, say where each starts in the *target*, which is the result.
 
 #ifndef STREW_TRANSFORMS_PARTITION_SHIFTER_H
 #define STREW_TRANSFORMS_PARTITION_SHIFTER_H
