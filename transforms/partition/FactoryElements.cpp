@@ -20,6 +20,10 @@
 
 namespace mlir::strew {
 
+/// How many ops back an element is followed. This bounds the time, the stack and the code, which
+/// could otherwise double with each concatenation.
+constexpr size_t kMostSteps = 256;
+
 /// Whether each element is one run of a body that is on scalars alone.
 static bool isPointwise(Operation *op) {
   auto structured = dyn_cast<linalg::LinalgOp>(op);
@@ -36,8 +40,9 @@ static bool isPointwise(Operation *op) {
 
 bool isComputedByElement(Value factory) {
   Operation *op = factory.getDefiningOp();
-  while (isa<ViewOp, tensor::ExtractSliceOp, tensor::CastOp, StrideOrderOp>(op))
-    op = op->getOperand(0).getDefiningOp();
+  for (size_t step = 0; step < kMostSteps; ++step)
+    if (isa<ViewOp, tensor::ExtractSliceOp, tensor::CastOp, StrideOrderOp>(op))
+      op = op->getOperand(0).getDefiningOp();
   return isa<tensor::ConcatOp, tensor::PadOp>(op) || isPointwise(op);
 }
 
@@ -53,8 +58,6 @@ public:
         outside(builder.saveInsertionPoint()) {}
 
   Value elementOf(Value tensor, const Position &at) {
-    // Bounds the code, which could otherwise double with each concatenation.
-    constexpr int kMostSteps = 256;
     for (const Known &each : known)
       if (each.tensor == tensor && each.at == at)
         return each.element;
@@ -158,6 +161,8 @@ private:
   }
 
   Value compute(tensor::ConcatOp op, const Position &at) {
+    if (steps + op.getInputs().size() > kMostSteps)
+      return nullptr;
     return join(op.getInputs(), static_cast<unsigned>(op.getDim()), at);
   }
 
@@ -215,7 +220,7 @@ private:
   OpBuilder::InsertPoint outside;
   /// The elements so far that dominate the insertion point.
   std::vector<Known> known;
-  int steps = 0;
+  size_t steps = 0;
 };
 
 } // namespace

@@ -21,6 +21,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <cstdint>
 #include <map>
@@ -98,13 +99,17 @@ private:
   }
 
   /// Builds in the block that defines the tensor, so what a loop does not change stays outside it.
-  Value pieceOf(Value tensor, const Sharding &sharding) {
-    OpBuilder::InsertionGuard guard(b);
+  void moveToHomeOf(Value tensor) {
     Block *home = scalars.lookup(tensor.getParentBlock());
     if (b.getInsertionBlock() != home)
       b.setInsertionPoint(home->findAncestorOpInBlock(*b.getInsertionBlock()->getParentOp()));
+  }
+
+  Value pieceOf(Value tensor, const Sharding &sharding) {
     if (graph.isFactory(tensor))
-      return manufacture(tensor, sharding);
+      return manufacture({tensor, sharding});
+    OpBuilder::InsertionGuard guard(b);
+    moveToHomeOf(tensor);
     demand = {tensor, sharding};
     return pieces.get(tensor, sharding, sizes.of(tensor));
   }
@@ -151,45 +156,90 @@ private:
     return entry->second;
   }
 
-  Value manufacture(Value tensor, const Sharding &sharding) {
-    for (const auto &[made, piece] : manufactured[tensor])
-      if (made == sharding)
+  /// A piece of a factory's result.
+  struct Order {
+    Value tensor;
+    Sharding sharding;
+  };
+
+  Value findManufactured(const Order &order) {
+    for (const auto &[made, piece] : manufactured[order.tensor])
+      if (made == order.sharding)
         return piece;
+    return nullptr;
+  }
+
+  /// Keeps its own stack, since a chain of factories may be as long as the program.
+  Value manufacture(const Order &wanted) {
+    SmallVector<Order> orders{wanted};
+    while (!orders.empty()) {
+      Order order = orders.pop_back_val();
+      if (findManufactured(order))
+        continue;
+      OpBuilder::InsertionGuard guard(b);
+      llvm::SaveAndRestore location(b.loc, order.tensor.getLoc());
+      moveToHomeOf(order.tensor);
+      SmallVector<Order> missing;
+      if (Value piece = tryToManufacture(order, missing)) {
+        manufactured[order.tensor].emplace_back(order.sharding, piece);
+        continue;
+      }
+      orders.push_back(std::move(order));
+      llvm::append_range(orders, llvm::reverse(missing));
+    }
+    return findManufactured(wanted);
+  }
+
+  Value fillPartial(linalg::FillOp fill, const Sharding &sharding, Combiner combiner) {
+    Value tensor = fill.getResult(0);
+    Value scalar = scalars.lookup(fill.value());
+    bool isZero = matchPattern(scalar, m_PosZeroFloat()) || matchPattern(scalar, m_Zero());
+    Value empty = b.createEmpty(typeOf(tensor), sharding, sizes.of(tensor));
+    Type element = typeOf(empty).getElementType();
+    if (isZero && combiner == Combiner::Sum)
+      scalar = createZero(b, b.loc, element);
+    else
+      scalar = b.keepOnFirst(widen(b, b.loc, scalar, element), sharding.partialAxes(), combiner);
+    return b.create<linalg::FillOp>(b.loc, scalar, empty).getResult(0);
+  }
+
+  /// Gives null, and builds nothing, if it needs pieces that are still `missing`.
+  Value tryToManufacture(const Order &order, SmallVectorImpl<Order> &missing) {
+    Value tensor = order.tensor;
+    const Sharding &sharding = order.sharding;
     Operation *op = tensor.getDefiningOp();
-    Location user = std::exchange(b.loc, op->getLoc());
-    Value piece;
     auto fill = dyn_cast<linalg::FillOp>(op);
     std::optional<Combiner> combiner = sharding.combiner();
-    if (combiner && fill && fill.value().getType() == typeOf(tensor).getElementType()) {
-      Value scalar = scalars.lookup(fill.value());
-      bool isZero = matchPattern(scalar, m_AnyZeroFloat()) || matchPattern(scalar, m_Zero());
-      Value empty = b.createEmpty(typeOf(tensor), sharding, sizes.of(tensor));
-      Type element = typeOf(empty).getElementType();
-      if (isZero && combiner == Combiner::Sum)
-        scalar = createZero(b, b.loc, element);
-      else
-        scalar = b.keepOnFirst(widen(b, b.loc, scalar, element), sharding.partialAxes(), *combiner);
-      piece = b.create<linalg::FillOp>(b.loc, scalar, empty).getResult(0);
-    } else {
-      const Rule &rule = *graph.factories.at(op);
-      Sharding cut = sharding.withoutPartials();
-      const Strategy &strategy = factoryStrategy(rule, cut);
-      // A slice's own strategies all need more of its source than it keeps.
-      bool isComputed = (strategy.shardings.back() != cut || isa<tensor::ExtractSliceOp>(op)) &&
-                        isComputedByElement(tensor);
-      const Sharding &made = isComputed ? cut : strategy.shardings.back();
-      if (made != sharding)
-        piece = pieces.convert(manufacture(tensor, made), typeOf(tensor), made, sharding,
-                               sizes.of(tensor));
-      else if (isComputed)
-        piece = computeByElement(b, sizes, scalars, tensor, sharding,
-                                 [&](Value operand) { return pieceOf(operand, {}); });
-      else
-        piece = emitOp(op, rule, strategy).front();
+    if (combiner && fill && fill.value().getType() == typeOf(tensor).getElementType())
+      return fillPartial(fill, sharding, *combiner);
+
+    const Rule &rule = *graph.factories.at(op);
+    Sharding cut = sharding.withoutPartials();
+    const Strategy &strategy = factoryStrategy(rule, cut);
+    // A slice's own strategies all need more of its source than it keeps.
+    bool isComputed = (strategy.shardings.back() != cut || isa<tensor::ExtractSliceOp>(op)) &&
+                      !isComputingByElement && isComputedByElement(tensor);
+    const Sharding &made = isComputed ? cut : strategy.shardings.back();
+    auto need = [&](const Order &other) {
+      Value piece = findManufactured(other);
+      if (!piece)
+        missing.push_back(other);
+      return piece;
+    };
+    if (made != sharding) {
+      Value piece = need({tensor, made});
+      return piece ? pieces.convert(piece, typeOf(tensor), made, sharding, sizes.of(tensor))
+                   : nullptr;
     }
-    b.loc = user;
-    manufactured[tensor].emplace_back(sharding, piece);
-    return piece;
+    if (isComputed) {
+      // This looks back only so far. The tensors at which it stops are made by their own ops.
+      llvm::SaveAndRestore computing(isComputingByElement, true);
+      return computeByElement(b, sizes, scalars, tensor, sharding,
+                              [&](Value operand) { return pieceOf(operand, {}); });
+    }
+    for (auto [use, needed] : llvm::zip(getTensorUses(op), strategy.shardings))
+      need({use->get(), needed});
+    return missing.empty() ? emitOp(op, rule, strategy).front() : nullptr;
   }
 
   /// Copies `op` and settles what in its regions speaks of whole tensors.
@@ -419,6 +469,7 @@ private:
   Demand demand;
   DenseMap<Operation *, Demand> demands;
   DenseMap<Value, SmallVector<std::pair<Sharding, Value>, 1>> manufactured;
+  bool isComputingByElement = false;
   std::map<const Rule *, std::unordered_map<Sharding, Strategy, ::strew::ShardingHash>>
       factoryStrategies;
 };
