@@ -155,7 +155,7 @@ static Value makePartial(OpBuilder &b, const Graph &graph, Value input, const Sh
   iterators.push_back(utils::IteratorType::reduction);
   auto op = b.create<linalg::GenericOp>(
       loc, init.getType(), ValueRange{input, isFirst}, init,
-      {loops.dropResult(rank), loops.getMinorSubMap(1), loops.dropResult(rank)}, iterators,
+      ArrayRef{loops.dropResult(rank), loops.getMinorSubMap(1), loops.dropResult(rank)}, iterators,
       [&](OpBuilder &, Location, ValueRange in) {
         Value square = combine(b, loc, Combiner::Prod, in[0], in[0]);
         Value term = b.create<arith::SelectOp>(

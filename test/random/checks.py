@@ -43,10 +43,13 @@ def input_flags(folder: Path, module: Module) -> list[str]:
     return [f"--input=in{index}.npy" for index in range(len(module.inputs))]
 
 
-def check_results(folder: Path, file: str, module: Module, flags: Sequence[str]) -> None:
+def check_results(
+    folder: Path, file: str, module: Module, flags: Sequence[str], launcher: Sequence[str] = ()
+) -> None:
     outputs = [f"--output=out{index}.npy" for index in range(len(module.expected))]
     call(
         folder,
+        *launcher,
         "strew-run",
         file,
         *flags,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+import extreme_ops
 import loop_ops
 import movement_ops
 import numpy as np
@@ -18,12 +19,16 @@ from program import (
     STORED,
     Arrays,
     Block,
+    Dynamic,
     Program,
     Setting,
     UnfitError,
     Value,
+    number,
+    numbers,
     require,
     spell,
+    tensor_type,
     types,
 )
 from scalars import BINARY, binary_op
@@ -71,7 +76,7 @@ def _braced(block: Block, *last: str) -> str:
     return "\n".join(["{", *block.lines, *last, "}"])
 
 
-def loop(p: Program) -> None:
+def loop(p: Program, fill: Op = _fill_region) -> None:
     """Carries a state that the body reads, and a total that it only adds to."""
     start = p.pick_real()
     is_while = p.setting.has_dynamic_control and p.chance(0.5)
@@ -86,7 +91,7 @@ def loop(p: Program) -> None:
     with p.region() as body:
         body.counters.append(counter)
         body.tensors += [state] * p.chance(0.6)
-        _fill_region(p)
+        fill(p)
         term = p.pick_real()
         total = p.value(term.shape, term.element, 0)
         text = f"{binary_op(kind, term.element)} {total.name}, {term.name} : {term.type}"
@@ -127,6 +132,38 @@ def loop(p: Program) -> None:
         arrays.update(zip(results, now, strict=False))
 
     p.record(results, text, [start, first], run)
+
+
+def _sum_of_a_stretch(p: Program) -> None:
+    """Sums squares over as much of a dimension as the innermost loop's counter says."""
+    x = p.pick_real(least_rank=1)
+    dim = p.rng.randrange(x.rank)
+    size = number(x.shape[dim])
+    require(0 not in numbers(x.shape))
+    counter = p.blocks[-1].counters[-1]
+    step = p.rng.randint(0, size // MOST_TRIPS) if p.chance(0.3) else size // MOST_TRIPS
+    start, step = p.rng.choice([(size - MOST_TRIPS * step, step), (size, -step)])
+    change = p.line(f"arith.muli {counter.name}, {p.index(step)} : index", "index")
+    length = p.line(f"arith.addi {p.index(start)}, {change} : index", "index")
+    shape = [*x.shape[:dim], Dynamic(size, length), *x.shape[dim + 1 :]]
+    type_ = tensor_type(shape, x.element)
+    box = f"{[0] * x.rank} [{spell(shape)}] {[1] * x.rank}"
+    part = p.line(f"tensor.extract_slice {x.name}{box} : {x.type} to {type_}", type_)
+    word = "abcde"[: x.rank]
+    equation = f"{word},{word}->{word.replace(word[dim], '')}"
+    result = p.value([*shape[:dim], *shape[dim + 1 :]], x.element, size * x.bound**2)
+
+    def compute(array: Any, count: Any) -> Any:
+        taken = np.take(array, np.arange(start + step * int(count)), dim)
+        return np.einsum(equation, taken, taken)
+
+    text = f'strew.einsum "{equation}" {part}, {part} : ({type_}, {type_}) -> {result.type}'
+    p.emit(result, text, [x, counter], compute)
+
+
+def stretching_loop(p: Program) -> None:
+    require(p.setting.has_dynamic_sizes)
+    loop(p, _sum_of_a_stretch)
 
 
 def branch(p: Program) -> None:
@@ -178,7 +215,9 @@ def call(p: Program) -> None:
     p.record([result], f"func.call {callee}({', '.join(given)}) : {signature}", [], run)
 
 
-ALL_OPS: dict[Op, int] = PLAIN_OPS | {loop: 6, branch: 5, call: 2}
+ALL_OPS: dict[Op, int] = (
+    PLAIN_OPS | extreme_ops.OPS | {loop: 6, stretching_loop: 8, branch: 5, call: 2}
+)
 
 
 @dataclass
@@ -193,6 +232,8 @@ def draw_program(
 ) -> tuple[Program, list[Result]]:
     """With a smaller `count` of ops, one seed gives the start of the same program."""
     p = Program(Random(seed), setting, "v" + re.sub(r"\W", "_", seed))
+    if setting.has_large_sizes and p.chance(0.25):
+        p.argument(p.rng.sample([1031, 521], 2), p.rng.choice(["f32", "f64", "i32"]))
     while not p.visible():
         with contextlib.suppress(UnfitError):
             p.argument(
@@ -239,7 +280,7 @@ def join(programs: Sequence[tuple[Program, list[Result]]]) -> Module:
     parameters, signature = [], []
     for p, results in programs:
         arrays = dict(p.inputs)
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             p.blocks[0].run(arrays)
         module.inputs += [array.astype(STORED[value.element]) for value, array in p.inputs.items()]
         module.expected += [arrays[result.value] for result in results]

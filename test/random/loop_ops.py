@@ -167,13 +167,15 @@ def broadcast_along(p: Program, x: Value, dim: int, size: Size) -> Value:
 def fold(kind: str, array: Any, dims: Sequence[int], init: Any) -> Any:
     """`init`, which has the other dimensions, with all elements along `dims` folded into it."""
     moved = np.moveaxis(array, dims, range(len(dims)))
-    for row in moved.reshape(math.prod(moved.shape[: len(dims)]), *init.shape):
-        init = BINARY[kind][4](init, row)
-    return init
+    rows = moved.reshape(math.prod(moved.shape[: len(dims)]), *init.shape)
+    return BINARY[kind][4].accumulate(np.concatenate([init[None], rows]), dtype=init.dtype)[-1]
 
 
-def reduce_along(p: Program, x: Value, dims: list[int], kind: str) -> Value:
-    init = p.accumulator([size for dim, size in enumerate(x.shape) if dim not in dims], x.element)
+def reduce_along(
+    p: Program, x: Value, dims: list[int], kind: str, init: Value | None = None
+) -> Value:
+    kept = [size for dim, size in enumerate(x.shape) if dim not in dims]
+    init = init or p.accumulator(kept, x.element)
     count = math.prod(number(x.shape[dim]) for dim in dims)
     result = p.value(init.shape, x.element, init.bound + x.bound * (count if kind == "add" else 2))
     text = (

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from math import prod
 from random import Random
 
-MOST_RANKS = 18
 
-
-def draw_mesh(rng: Random) -> list[int]:
+def draw_mesh(rng: Random, most_ranks: int) -> list[int]:
     while True:
         mesh = [rng.choice([1, 2, 2, 2, 3, 3, 4, 4, 5, 6]) for _ in range(rng.choice([1, 2, 2, 3]))]
-        if 1 < prod(mesh) <= MOST_RANKS:
+        if 1 < prod(mesh) <= most_ranks:
             return mesh
 
 

@@ -21,6 +21,7 @@ from program import (
     types,
 )
 
+MOST_STEPS = 10**7
 WIDER = {"f16": "f32", "bf16": "f32", "f32": "f64", "i8": "i32"}
 
 
@@ -36,6 +37,7 @@ def _multiplied(p: Program, a: Value, b: Value, shape: list[Size], named: str = 
     """By strew.matmul, or by the linalg op `named`."""
     element = _result_element(p, a)
     bound = a.bound * b.bound * number(a.shape[-1])
+    require(math.prod(numbers([*shape, a.shape[-1]])) <= MOST_STEPS)
 
     def product(x: Any, y: Any) -> Any:
         return x.astype(computed_as(element)) @ y.astype(computed_as(element))
@@ -94,7 +96,11 @@ def einsum(p: Program) -> None:
         operands.append(p.operand([sizes[letter] for letter in words[-1]], x.element))
     letters = sorted(set("".join(words)))
     out = "".join(p.rng.sample(letters, p.rng.randint(0, len(letters))))
+    if p.setting.has_non_finites:
+        # Summing an operand before multiplying by another, as an einsum may, spares some NaN.
+        require(len(words) < 3 and all(set(word) | set(out) == set(letters) for word in words))
     terms = math.prod(number(sizes[letter]) for letter in letters if letter not in out)
+    require(math.prod(number(sizes[letter]) for letter in letters) <= MOST_STEPS)
     bound = terms * math.prod(operand.bound for operand in operands)
     result = p.value([sizes[letter] for letter in out], _result_element(p, x), bound)
     equation = f"{','.join(words)}->{out}"
@@ -196,6 +202,7 @@ def window(p: Program) -> None:
     if kind == "conv":
         op = f"conv_{count}d_{layout}_{f'fc{letters}' if is_first else f'{letters}cf'}"
         kernel_shape = [features, channels, *taps] if is_first else [*taps, channels, features]
+    require(math.prod([*numbers([*x.shape, features]), *taps]) <= MOST_STEPS)
     kernel = p.operand(kernel_shape, element)
     init = p.accumulator(
         [x.shape[0], features, *counts] if is_first else [x.shape[0], *counts, features], element

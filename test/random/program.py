@@ -31,6 +31,10 @@ LARGEST_EXACT = {"f16": 2**11, "bf16": 2**8, "f32": 2**24, "f64": 2**53, "comple
 COMPLEX = "complex<f32>"
 REALS = ["f32", "f32", "f32", "f32", "f16", "f16", "bf16", "f64", "i8", "i32", "i64"]
 MOST_ELEMENTS = 3000
+# Past the widths of vectors, warps and tiles, and multiples of none.
+LARGE_SIZES = [17, 33, 67, 130, 259, 1031]
+# As f32, more than two of MPI's packets.
+MOST_LARGE_ELEMENTS = 600_000
 MOST_DIMS = 5
 
 
@@ -130,6 +134,9 @@ class Setting:
     mesh: list[int]
     has_dynamic_sizes: bool
     has_dynamic_control: bool
+    has_large_sizes: bool = False
+    # Arguments of floats hold some NaN and infinities, which give the same in any order of a sum.
+    has_non_finites: bool = False
 
 
 class Program:
@@ -164,10 +171,10 @@ class Program:
         self, shape: Sequence[Size], element: str, bound: float, is_scalar: bool = False
     ) -> Value:
         require(bound <= LARGEST_EXACT.get(element, math.inf))
-        require(
-            len(shape) <= MOST_DIMS
-            and math.prod(max(1, size) for size in numbers(shape)) <= MOST_ELEMENTS
-        )
+        most = MOST_LARGE_ELEMENTS if self.setting.has_large_sizes else MOST_ELEMENTS
+        require(len(shape) <= MOST_DIMS and math.prod(max(1, n) for n in numbers(shape)) <= most)
+        # NumPy and compilers disagree on the products of infinite complex numbers.
+        require(element != COMPLEX or not self.setting.has_non_finites)
         value = Value("", tuple(shape), element, min(bound, 1e30), is_scalar)
         value.name = self.name(value.type)
         return value
@@ -243,6 +250,8 @@ class Program:
         return self.rng.sample(range(count), count)
 
     def static_size(self) -> int:
+        if self.setting.has_large_sizes and self.chance(0.5):
+            return self.rng.choice(LARGE_SIZES)
         return (
             0
             if self.chance(0.015)
@@ -318,7 +327,11 @@ class Program:
 
     def argument(self, shape: Sequence[Size], element: str, low: int = -3, high: int = 3) -> Value:
         value = self.value(shape, element, max(-low, high) + (element == COMPLEX))
-        self.inputs[value] = self.draw_array(shape, element, low, high)
+        array = self.inputs[value] = self.draw_array(shape, element, low, high)
+        if self.setting.has_non_finites and is_float(element) and array.size:
+            for _ in range(self.rng.randint(0, 3)):
+                special = self.rng.choice([math.nan, math.inf, math.inf, -math.inf])
+                array.flat[self.rng.randrange(array.size)] = special
         self.attributes[value] = self.annotations(value, sharded=0.75)
         self.blocks[0].tensors.insert(0, value)
         return value

@@ -116,11 +116,9 @@ class Body:
     def cast(self, a: Term, element: str) -> Term:
         if a.element == element:
             return a
-        require(
-            not is_float(a.element)
-            or is_float(element)
-            or a.bound < 2 ** (WIDTH.get(element, 1) - 1)
-        )
+        if is_float(a.element) and not is_float(element):
+            require(a.bound < 2 ** (WIDTH.get(element, 1) - 1))
+            require(not self.program.setting.has_non_finites)
         return self.term(
             f"{cast_op(a.element, element)} {a.name} : {a.element} to {element}",
             element,
