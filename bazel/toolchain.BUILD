@@ -48,9 +48,10 @@ cc_library(
     ],
 )
 
+# The copy that scripts/environment.sh makes, which cannot clash with a framework's oneDNN.
 cc_library(
     name = "onednn",
-    linkopts = ["-ldnnl"],
+    linkopts = ["-l:strewdnnl.so"],
 )
 
 cc_library(

@@ -13,8 +13,9 @@ from package.elf import TOOLCHAIN
 INTRODUCTION = """\
 strew bundles files from these conda-forge packages. Each has a folder here with its licence, and a
 feedstock at conda-forge with its recipe and the address of its source. oneDNN's library is changed
-in that it may load without __cxa_call_terminate; the rest are as published.
+in its name, and may load without __cxa_call_terminate; the rest are as published.
 """
+ONEDNN = "lib/strewdnnl.so"
 
 
 def packages() -> list[Any]:
@@ -39,14 +40,18 @@ def texts(package: Any, everything: list[Any]) -> Iterator[Path]:
         yield from [path for path in others if title.match(path.read_bytes())][:1]
 
 
+def original(file: str) -> str:
+    """The file of a conda package that this one is a link to or a copy of."""
+    path = TOOLCHAIN / ("lib/libdnnl.so" if file == ONEDNN else file)
+    return str(path.resolve().relative_to(TOOLCHAIN))
+
+
 def add_notices(root: Path, borrowed: list[str]) -> None:
     folder, lines, everything = root / "share/strew/third-party", [INTRODUCTION], packages()
     folder.mkdir()
     for package in everything:
         files = set(package["files"])
-        own = [
-            f for f in borrowed if str((TOOLCHAIN / f).resolve().relative_to(TOOLCHAIN)) in files
-        ]
+        own = [file for file in borrowed if original(file) in files]
         if not own:
             continue
         name = package["name"]

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from package.elf import TOOLCHAIN, dynamic_entries, make_optional, set_run_path
-from package.notices import add_notices
+from package.notices import ONEDNN, add_notices
 
 LINKER = "bin/ld.lld"
 # These must match the user's driver and launcher, so they are the user's.
@@ -61,8 +61,7 @@ def fill(root: Path, contents: Path) -> str:
     add_notices(root, [LINKER, *borrow_libraries(root)])
     # Python may have loaded the system's libstdc++ first, and before GCC 14 that lacks this
     # function. oneDNN calls it only to end the process.
-    for library in root.glob("lib/libdnnl.so*"):
-        make_optional(library, "__cxa_call_terminate")
+    make_optional(root / ONEDNN, "__cxa_call_terminate")
     banner = subprocess.check_output([root / "bin/strew-compile", "--version"], text=True)
     version = banner.split()[1].rstrip(",")
     (root / "lib/cmake/strew/strewConfigVersion.cmake").write_text(

@@ -45,6 +45,14 @@ install_toolchain() {
   install_packages "$STREW_PREFIX" "${specs[@]}"
 }
 
+# The loader keeps one library of each name in a process, and JAX needs another build of oneDNN under
+# the usual name. So strew links a copy with a name of its own, which has the same length.
+rename_onednn() {
+  LC_ALL=C sed 's/libdnnl\.so\.3/strewdnnl.so/g' "$STREW_PREFIX/lib/libdnnl.so.3" >"$1.new"
+  chmod +x "$1.new"
+  mv "$1.new" "$1"
+}
+
 # Makes the environment if it is missing, and exports STREW_CACHE and STREW_PREFIX.
 ensure_environment() {
   [[ $(uname -sm) == "Linux x86_64" ]] || die "the toolchain needs Linux on x86-64"
@@ -54,8 +62,8 @@ ensure_environment() {
   STREW_PREFIX=$STREW_CACHE/env-$(sha256sum <"$STREW_ROOT/environment.yml" | cut -c1-12)
   export STREW_CACHE STREW_PREFIX
 
-  local stamp=$STREW_PREFIX/.complete
-  [[ -e $stamp && $STREW_CACHE/env -ef $STREW_PREFIX ]] && return
+  local stamp=$STREW_PREFIX/.complete onednn=$STREW_PREFIX/lib/strewdnnl.so
+  [[ -e $stamp && -e $onednn && $STREW_CACHE/env -ef $STREW_PREFIX ]] && return
   # A subshell, so that Bazel's server never inherits the lock.
   (
     if ! flock --nonblock 9; then
@@ -68,6 +76,7 @@ ensure_environment() {
       echo "common --disk_cache='$STREW_CACHE/disk'" >"$STREW_PREFIX/cache.bazelrc"
       touch "$stamp"
     fi
+    [[ -e $onednn ]] || rename_onednn "$onednn"
     ln -sfn "${STREW_PREFIX##*/}" "$STREW_CACHE/env"
   ) 9>"$STREW_CACHE/lock"
 }
