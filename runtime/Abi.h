@@ -1,6 +1,18 @@
 // The contract between compiled code and every runtime. A compiled library links against nothing of
 // strew's: it exports one `Library`, and reaches the runtime only through `Services`.
 //
+// For example, take y = x @ w on two ranks, each with half of x's columns and of w's rows. The
+// library's `Descriptor` lists one entry, one product and one collective, an all-reduce. Each rank
+// calls the entry's `run` with its own pieces, and that does the equivalent of:
+//
+//   Status run(Host *host, const int64_t *sizes, const Buffer *arguments, const Buffer *results,
+//              void *workspace) {
+//     const Buffer operands[] = {arguments[0], arguments[1], results[0]};
+//     if (Status failure = host->services->product(host, /*index=*/0, operands, /*stream=*/0))
+//       return failure;
+//     return host->services->collective(host, /*index=*/0, /*shape=*/nullptr, results, results, 0);
+//   }
+//
 // Every field and parameter is a pointer or an int64_t, so a code generator can treat each struct
 // as an array of 8-byte words. Indices refer to the tables of the library's `Descriptor`.
 
@@ -14,8 +26,9 @@ namespace strew::abi {
 inline constexpr char kLibrarySymbol[] = "strew_library";
 /// "strewlib" in memory.
 inline constexpr int64_t kMagic = 0x62696c7765727473;
-/// Covers this file and the encoding of `Descriptor`. A runtime loads only its own version.
-inline constexpr int64_t kVersion = 1;
+/// Covers this file and the encoding of `Descriptor`. Each version only appends to the last, so a
+/// runtime loads its own and all earlier ones.
+inline constexpr int64_t kVersion = 2;
 /// Of the workspace, of constants that the runtime places, and of what `allocate` gives.
 inline constexpr int64_t kAlignment = 256;
 
@@ -49,6 +62,7 @@ struct Host {
 using Task = Status (*)(Host *host, void *closure, int64_t begin, int64_t end);
 
 /// Stream 0 is the caller's, and all others join it before `run` returns. The CPU ignores streams.
+/// Once the call is cancelled or another rank has failed, any service may fail.
 struct Services {
   /// Records a failed assertion. Never returns zero.
   Status (*fail)(Host *host, const char *message);
@@ -71,7 +85,8 @@ struct Services {
   /// Splits [0, count) among the rank's threads, and returns when all are done.
   Status (*parallelFor)(Host *host, int64_t count, Task task, void *closure);
 
-  /// Device memory for a size that depends on data. What is left is freed after the call.
+  /// Device memory for a size that depends on data. It counts towards the entry's memory limit.
+  /// What is left is freed after the call.
   Status (*allocate)(Host *host, int64_t bytes, void **memory);
   Status (*free)(Host *host, void *memory);
 
@@ -83,7 +98,7 @@ struct Services {
   Status (*external)(Host *host, int64_t index, const int64_t *sizes, const Buffer *buffers,
                      int64_t stream);
 
-  // The rest is for CUDA.
+  // The next five are for CUDA.
 
   /// Enqueues `kernels[index]`. `dimensions` has the grid's three and then the block's three.
   /// `parameters` points to a pointer to each. An empty grid does nothing.
@@ -96,6 +111,10 @@ struct Services {
   Status (*waitEvent)(Host *host, int64_t event, int64_t stream);
   /// A word that kernels can write. One whose `assertions[i]` fails stores i + 1 in it.
   Status (*failureFlag)(Host *host, int32_t **flag);
+
+  /// Starts each iteration of the entry's loops, so that even a loop that needs no other service
+  /// can be cancelled.
+  Status (*beginIteration)(Host *host);
 };
 
 enum class Direction : uint8_t { OnDevice, ToDevice, ToHost };

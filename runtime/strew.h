@@ -78,6 +78,7 @@ typedef enum strew_combiner {
 typedef struct strew_program strew_program;
 
 /// Loads a library that strew-compile wrote. That runs its code, so trust it as any other library.
+/// The program is a copy of what the file holds now, and a damaged file is refused.
 STREW_API strew_error *strew_program_load(const char *path, strew_program **program);
 
 /// Takes code that is already in memory, such as a JIT's, by the address of its `strew_library`
@@ -232,7 +233,7 @@ typedef struct strew_context_info {
 STREW_API strew_error *strew_context_describe(const strew_context *context,
                                               strew_context_info *info);
 
-/// Ends the running call, at its next collective at the latest. Any thread may call this.
+/// Ends the launch that is running, if there is one. Any thread may call this.
 STREW_API void strew_context_cancel(strew_context *context);
 
 // A local rank's device memory, for callers that have no allocator of their own. It suits any
@@ -252,7 +253,8 @@ STREW_API strew_error *strew_memory_read(strew_context *context, int64_t rank, c
 typedef struct strew_call strew_call;
 
 /// `sizes` lists, argument by argument, each dynamic global size and each `is_size` value. Every
-/// process of the context creates and launches the same calls in the same order.
+/// process of the context creates and launches the same calls in the same order. Sizes at which a
+/// rank would pass the memory limit that the program was compiled with are STREW_OUT_OF_MEMORY.
 STREW_API strew_error *strew_call_create(strew_context *context, const strew_program *program,
                                          int64_t entry, const int64_t *sizes, int64_t count,
                                          strew_call **call);
@@ -308,6 +310,11 @@ STREW_API strew_error *strew_call_launch(strew_call *call);
 STREW_API strew_error *strew_call_poll(strew_call *call, int32_t *done);
 STREW_API strew_error *strew_call_wait(strew_call *call);
 
+/// Ends the call's launch with STREW_CANCELLED, and all its later ones too, so that it need not be
+/// timed to meet a launch. Each rank stops at its next product, collective or loop iteration. Any
+/// thread may call this, but a signal handler may not.
+STREW_API void strew_call_cancel(strew_call *call);
+
 // Statistics of a call's last launch. The pointers live until the next is asked for.
 
 typedef struct strew_collective_info {
@@ -319,7 +326,14 @@ typedef struct strew_collective_info {
   strew_type type;
   int64_t axis_count;
   const char *const *axis_names;
+  /// How often it was made. It is 1 unless the call tallies.
+  int64_t count;
 } strew_collective_info;
+
+/// By default the statistics list every collective in order, which takes memory for each step of a
+/// loop whose sizes or branches never repeat. From the next launch on, they will list each distinct
+/// collective once, with its `count` and its largest `bytes`.
+STREW_API strew_error *strew_call_tally_collectives(strew_call *call);
 
 /// Each count is that of the rank where it is most.
 typedef struct strew_statistics {

@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/ExtensionOps.h"
+#include "dialect/Limits.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -267,6 +268,8 @@ void eraseShardings(ModuleOp module) {
     for (StringRef name : {kShardingAttr, kOperandShardingsAttr, kResultShardingsAttr})
       op->removeDiscardableAttr(name);
     if (auto function = dyn_cast<func::FuncOp>(op)) {
+      // It was meant for a rank's pieces.
+      function->removeDiscardableAttr(kMemoryLimitAttr);
       for (unsigned index : llvm::seq(function.getNumArguments()))
         function.removeArgAttr(index, kShardingAttr);
       for (unsigned index : llvm::seq(function.getNumResults()))

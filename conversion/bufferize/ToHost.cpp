@@ -3,6 +3,8 @@
 #include "conversion/fuse/HostOptions.h"
 #include "conversion/fuse/Prepare.h"
 #include "conversion/ir/DeadOps.h"
+#include "conversion/ir/Signature.h"
+#include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 
 namespace mlir::strew {
@@ -68,6 +70,8 @@ LogicalResult convertToHost(ModuleOp module, const HostOptions &options) {
       FailureOr<host::EntryOp> entry = Converter(function, options).run();
       if (failed(entry))
         return failure();
+      if (Attribute limit = function->getAttr(kMemoryLimitAttr))
+        entry.value()->setAttr(kEntryMemoryLimitAttr, limit);
       lowerAxisIndices(*entry);
       removeDeadOps(*entry);
     }

@@ -6,6 +6,9 @@
 
 namespace mlir::strew {
 
+/// On an entry: its function's `kMemoryLimitAttr`, which the runtime keeps at the real sizes.
+inline constexpr StringLiteral kEntryMemoryLimitAttr = "memory_limit";
+
 ::strew::abi::ElementType toElementType(Type type);
 
 /// The entry's arguments and results as the caller sees them, without the added sizes.

@@ -8,6 +8,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/PatternMatch.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -96,6 +97,12 @@ public:
       if (failed(lowerFunction()))
         return failure();
     }
+    body.walk([&](LoopLikeOpInterface loop) {
+      builder.setInsertionPointToStart(&loop.getLoopRegions().front()->front());
+      builder.callService(offsetof(abi::Services, beginIteration), {});
+    });
+    auto limit = entry->getAttrOfType<IntegerAttr>(kEntryMemoryLimitAttr);
+    builder.descriptor.memoryLimits.push_back(limit ? limit.getInt() : abi::kNoMemoryLimit);
     builder.descriptor.entries.push_back(described);
     entry.erase();
     return success();

@@ -2,6 +2,7 @@
 
 #include "conversion/native/Installation.h"
 #include "runtime/Abi.h"
+#include "runtime/descriptor/Seal.h"
 #include "support/OutputFile.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -81,6 +82,7 @@ FailureOr<std::string> linkSharedLibrary(StringRef object, Location location) {
   if (!library)
     return emitError(location) << "cannot link the library: "
                                << llvm::toString(library.takeError());
+  ::strew::abi::seal(*library);
   return std::move(*library);
 }
 

@@ -24,7 +24,8 @@ FailureOr<std::string> toLlvmIr(ModuleOp module, Processor processor);
 /// It defines `strew_library` alone.
 FailureOr<std::string> toObject(ModuleOp module, Processor processor);
 
-/// A shared library that needs only the C library. Errors are reported at `location`.
+/// A shared library that needs only the C library, with its checksum. Errors are reported at
+/// `location`.
 FailureOr<std::string> linkSharedLibrary(StringRef object, Location location);
 
 /// The arguments of `strew_program_adopt`.

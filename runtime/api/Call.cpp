@@ -3,8 +3,6 @@
 #include "runtime/Errors.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <string>
 #include <utility>
 
@@ -53,14 +51,6 @@ absl::Status checkExtents(std::vector<Extent> extents) {
 absl::Status checkAlignment(const void *data, int64_t alignment, const std::string &name) {
   if (reinterpret_cast<uintptr_t>(data) % alignment != 0)
     return invalid(name, " must be aligned to ", alignment, " bytes");
-  return absl::OkStatus();
-}
-
-/// Replaces each word by the largest that any process has in its place.
-absl::Status maximizeAcrossProcesses(Backend &backend, std::vector<int64_t> &words) {
-  STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> all, backend.allGather(words));
-  for (size_t index = 0; index < all.size(); ++index)
-    words[index % words.size()] = std::max(words[index % words.size()], all[index]);
   return absl::OkStatus();
 }
 
@@ -150,13 +140,46 @@ absl::Status Call::prepareRanks(ShapeRef sizes, const std::vector<BoundKernel> &
       for (const Piece &piece : rank.pieces[role])
         buffersOf(binding, role).push_back({nullptr, piece.shape.data(), piece.strides.data()});
     }
-    STREW_RETURN_IF_ERROR(querySizes(resident->program->code(entry).workspaceSize, binding.rank,
-                                     backend().workerCount(), sizes, &rank.workspaceBytes));
-    if (rank.workspaceBytes < 0)
-      return invalid("the sizes ", shapeText(sizes), " need more memory than can be addressed");
-    STREW_ASSIGN_OR_RETURN(rankCalls.emplace_back(), resident->module->prepare(binding));
+    STREW_RETURN_IF_ERROR(prepareRank(local));
   }
   return absl::OkStatus();
+}
+
+int64_t Call::bytesOf(const Rank &rank, strew_role role) const {
+  int64_t bytes = 0;
+  for (size_t index = 0; index < rank.pieces[role].size(); ++index)
+    if (tensorsOf(signature(), role)[index].alias < 0)
+      bytes += rank.pieces[role][index].bytes;
+  return bytes;
+}
+
+absl::Status Call::prepareRank(size_t local) {
+  auto &[binding, pieces, workspace] = ranks[local];
+  const int64_t limit = resident->program->memoryLimit(entry);
+  const int64_t arguments = bytesOf(ranks[local], STREW_ARGUMENT);
+  const int64_t results = bytesOf(ranks[local], STREW_RESULT);
+  const int64_t constants = resident->constants[local].bytes;
+  // Each thread may need workspace of its own, so fewer threads may fit where more do not.
+  for (binding.workerCount = backend().workerCount();; --binding.workerCount) {
+    STREW_RETURN_IF_ERROR(querySizes(resident->program->code(entry).workspaceSize, binding.rank,
+                                     binding.workerCount, binding.sizes, &workspace));
+    if (workspace < 0 ||
+        __builtin_add_overflow(arguments + results + constants, workspace, &binding.heldBytes))
+      return invalid("the sizes ", shapeText(binding.sizes),
+                     " need more memory than can be addressed");
+    if (binding.heldBytes <= limit || binding.workerCount == 1)
+      break;
+  }
+  STREW_ASSIGN_OR_RETURN(rankCalls.emplace_back(), resident->module->prepare(binding));
+  const int64_t scratch = rankCalls.back()->scratchBytes();
+  binding.heldBytes += scratch;
+  if (binding.heldBytes <= limit)
+    return absl::OkStatus();
+  return at(
+      absl::StrCat("rank ", binding.rank),
+      overLimit(binding, binding.heldBytes,
+                absl::StrCat(arguments, " for arguments, ", results, " for results, ", constants,
+                             " for constants and ", workspace + scratch, " for the workspace")));
 }
 
 absl::StatusOr<size_t> Call::localIndex(int64_t rank) const {
@@ -231,65 +254,65 @@ absl::Status Call::checkBuffers() const {
   return checkExtents(std::move(extents));
 }
 
+absl::Status Call::cancellably(absl::FunctionRef<absl::Status()> step) {
+  auto setWaiting = [&](bool waits) {
+    const std::scoped_lock lock(cancelling);
+    isWaiting = waits;
+    return isCancelled;
+  };
+  if (setWaiting(true))
+    cancel();
+  absl::Status outcome = guarded(step);
+  setWaiting(false);
+  return outcome;
+}
+
+void Call::cancel() {
+  const std::scoped_lock lock(cancelling);
+  isCancelled = true;
+  // At other times, the ranks may be running another call.
+  if (isWaiting)
+    backend().fail(absl::CancelledError("the call was cancelled"));
+}
+
 absl::Status Call::launch() {
   hasLaunched = false;
+  STREW_RETURN_IF_ERROR(backend().checkProcess());
   // Under MPI this also starts the ranks together, so that their times compare.
   STREW_RETURN_IF_ERROR(agree(backend(), buffersAreChecked ? absl::OkStatus() : checkBuffers()));
   buffersAreChecked = true;
+  for (Rank &rank : ranks)
+    rank.binding.onlyTallies = onlyTallies;
+  backend().beginLaunch();
   backend().clearFailure();
-  STREW_RETURN_IF_ERROR(backend().launch(rankCalls));
-  hasLaunched = true;
-  return absl::OkStatus();
+  absl::Status outcome = cancellably([&] { return backend().launch(rankCalls); });
+  backend().endLaunch();
+  hasLaunched = outcome.ok();
+  return outcome;
 }
 
-absl::StatusOr<bool> Call::poll() { return hasLaunched ? backend().poll(rankCalls) : true; }
+absl::StatusOr<bool> Call::poll() {
+  STREW_RETURN_IF_ERROR(backend().checkProcess());
+  bool hasEnded = true;
+  if (hasLaunched)
+    STREW_RETURN_IF_ERROR(cancellably([&]() -> absl::Status {
+      STREW_ASSIGN_OR_RETURN(hasEnded, backend().poll(rankCalls));
+      return absl::OkStatus();
+    }));
+  return hasEnded;
+}
 
-absl::Status Call::wait() { return hasLaunched ? backend().wait(rankCalls) : absl::OkStatus(); }
-
-int64_t Call::heldBytes(size_t local) const {
-  const Rank &rank = ranks[local];
-  int64_t bytes = rank.workspaceBytes + resident->constants[local].bytes +
-                  rankCalls[local]->counts().allocatedBytes + rankCalls[local]->scratchBytes();
-  for (strew_role role : kRoles)
-    for (size_t index = 0; index < rank.pieces[role].size(); ++index)
-      if (tensorsOf(signature(), role)[index].alias < 0)
-        bytes += rank.pieces[role][index].bytes;
-  return bytes;
+absl::Status Call::wait() {
+  STREW_RETURN_IF_ERROR(backend().checkProcess());
+  return hasLaunched ? cancellably([&] { return backend().wait(rankCalls); }) : absl::OkStatus();
 }
 
 absl::StatusOr<Statistics> Call::statistics() {
+  STREW_RETURN_IF_ERROR(backend().checkProcess());
   if (!hasLaunched)
     return invalid("the call has not been launched successfully");
   STREW_RETURN_IF_ERROR(agree(backend(), wait()));
-  STREW_ASSIGN_OR_RETURN(const double seconds, backend().seconds(rankCalls));
-
-  enum Word : uint8_t { Nanoseconds, Flops, HeldBytes, MostMade, NegatedFewestMade, WordCount };
-  std::vector<int64_t> most(WordCount, std::numeric_limits<int64_t>::min());
-  most[Nanoseconds] = std::llround(seconds * 1e9);
-  std::vector<Counts::Collective> collectives;
-  for (size_t local = 0; local < ranks.size(); ++local) {
-    const Counts &counts = rankCalls[local]->counts();
-    most[Flops] = std::max(most[Flops], counts.flops);
-    most[HeldBytes] = std::max(most[HeldBytes], heldBytes(local));
-    most[MostMade] = std::max<int64_t>(most[MostMade], std::ssize(counts.collectives));
-    most[NegatedFewestMade] =
-        std::max<int64_t>(most[NegatedFewestMade], -std::ssize(counts.collectives));
-    if (counts.collectives.size() > collectives.size())
-      collectives = counts.collectives;
-  }
-  STREW_RETURN_IF_ERROR(maximizeAcrossProcesses(backend(), most));
-  // Ranks may take different branches in a per-rank region. Then the longest list here stands.
-  if (!collectives.empty() && most[MostMade] == -most[NegatedFewestMade]) {
-    std::vector<int64_t> bytes(collectives.size());
-    for (size_t local = 0; local < ranks.size(); ++local)
-      for (size_t index = 0; index < bytes.size(); ++index)
-        bytes[index] = std::max(bytes[index], rankCalls[local]->counts().collectives[index].bytes);
-    STREW_RETURN_IF_ERROR(maximizeAcrossProcesses(backend(), bytes));
-    for (size_t index = 0; index < bytes.size(); ++index)
-      collectives[index].bytes = bytes[index];
-  }
-  return Statistics{std::move(collectives), most[Flops], most[HeldBytes],
-                    static_cast<double>(most[Nanoseconds]) / 1e9};
+  return gatherStatistics(backend(), rankCalls);
 }
 
 } // namespace strew::runtime

@@ -2,13 +2,16 @@
 #define STREW_RUNTIME_API_CALL_H
 
 #include "runtime/api/Context.h"
+#include "runtime/api/Statistics.h"
 #include "runtime/backend/Piece.h"
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 namespace strew::runtime {
@@ -17,14 +20,6 @@ namespace strew::runtime {
 absl::StatusOr<const abi::Tensor *> tensorOf(const abi::Entry &entry, strew_role role,
                                              int64_t index);
 
-/// The counts of a launch, each from the rank where it is most.
-struct Statistics {
-  std::vector<Counts::Collective> collectives;
-  int64_t flops = 0;
-  int64_t allocatedBytes = 0;
-  double seconds = 0;
-};
-
 /// An entry at fixed sizes on a context's ranks.
 class Call {
 public:
@@ -32,6 +27,7 @@ public:
                                                       int64_t entry, ShapeRef sizes,
                                                       const std::vector<BoundKernel> &externals);
 
+  Backend &backend() const { return *resident->backend; }
   const abi::Descriptor &descriptor() const { return resident->program->descriptor(); }
   const abi::Entry &signature() const { return descriptor().entries[entry]; }
   const Shape &globalShape(strew_role role, int64_t index) const { return shapes[role][index]; }
@@ -40,10 +36,14 @@ public:
   absl::StatusOr<int64_t> workspaceSize(int64_t rank) const;
   absl::Status setWorkspace(int64_t rank, void *data, size_t bytes);
   absl::Status setStream(int64_t rank, void *stream);
+  /// From the next launch on.
+  void onlyTally() { onlyTallies = true; }
 
   absl::Status launch();
   absl::StatusOr<bool> poll();
   absl::Status wait();
+  /// Any thread may call this.
+  void cancel();
   absl::StatusOr<Statistics> statistics();
 
 private:
@@ -57,13 +57,15 @@ private:
   Call(std::shared_ptr<Resident> resident, int64_t entry)
       : resident(std::move(resident)), entry(entry) {}
 
-  Backend &backend() const { return *resident->backend; }
   absl::StatusOr<size_t> localIndex(int64_t rank) const;
   absl::Status checkSameEverywhere(ShapeRef sizes);
   absl::Status findShapes(ShapeRef sizes);
   absl::Status prepareRanks(ShapeRef sizes, const std::vector<BoundKernel> &externals);
+  absl::Status prepareRank(size_t local);
+  int64_t bytesOf(const Rank &rank, strew_role role) const;
   absl::Status checkBuffers() const;
-  int64_t heldBytes(size_t local) const;
+  /// Runs a step that waits for the ranks, during which `cancel` stops them.
+  absl::Status cancellably(absl::FunctionRef<absl::Status()> step);
 
   std::shared_ptr<Resident> resident;
   int64_t entry;
@@ -73,6 +75,11 @@ private:
   std::vector<std::unique_ptr<RankCall>> rankCalls;
   bool buffersAreChecked = false;
   bool hasLaunched = false;
+  bool onlyTallies = false;
+
+  std::mutex cancelling;
+  bool isCancelled = false;
+  bool isWaiting = false;
 };
 
 } // namespace strew::runtime

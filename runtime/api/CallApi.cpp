@@ -50,7 +50,8 @@ struct strew_call {
   std::unique_ptr<Call> call;
   std::map<std::tuple<int64_t, strew_role, int64_t>, DescribedPiece> pieces;
   std::map<int64_t, DescribedCollective> descriptions;
-  std::vector<strew_collective_info> collectives;
+  /// Equal collectives share their info.
+  std::map<Statistics::Collective, strew_collective_info> collectives;
   std::vector<const strew_collective_info *> collectivePointers;
 };
 
@@ -72,7 +73,10 @@ strew_error *strew_call_create(strew_context *context, const strew_program *prog
   });
 }
 
-void strew_call_destroy(strew_call *call) { delete call; }
+void strew_call_destroy(strew_call *call) {
+  if (call && call->call->backend().checkProcess().ok())
+    delete call;
+}
 
 strew_error *strew_call_describe_piece(strew_call *call, int64_t rank, strew_role role,
                                        int64_t index, strew_piece_info *info) {
@@ -132,27 +136,44 @@ strew_error *strew_call_wait(strew_call *call) {
   return serve(__func__, {call}, [&] { return call->call->wait(); });
 }
 
+void strew_call_cancel(strew_call *call) {
+  strew_error_destroy(serve(__func__, {call}, [&] {
+    STREW_RETURN_IF_ERROR(call->call->backend().checkProcess());
+    call->call->cancel();
+    return absl::OkStatus();
+  }));
+}
+
+strew_error *strew_call_tally_collectives(strew_call *call) {
+  return serve(__func__, {call}, [&] {
+    call->call->onlyTally();
+    return absl::OkStatus();
+  });
+}
+
 strew_error *strew_call_statistics(strew_call *call, strew_statistics *statistics) {
   return serve(__func__, {call, statistics}, [&]() -> absl::Status {
     STREW_ASSIGN_OR_RETURN(const Statistics counted, call->call->statistics());
     const abi::Descriptor &descriptor = call->call->descriptor();
     call->collectives.clear();
-    for (const auto &[index, bytes] : counted.collectives) {
-      const auto &[transfer, type, overtakenBy] = descriptor.collectives[index];
-      const DescribedCollective &text =
-          call->descriptions.try_emplace(index, transfer, descriptor.mesh).first->second;
-      call->collectives.push_back({.struct_size = sizeof(strew_collective_info),
-                                   .kind = text.kind.c_str(),
-                                   .ranks = groupSize(transfer.axes),
-                                   .bytes = bytes,
-                                   .type = toC(type),
-                                   .axis_count = std::ssize(text.axisNames),
-                                   .axis_names = text.axisNames.data()});
-    }
     call->collectivePointers.clear();
-    for (const strew_collective_info &collective : call->collectives)
-      call->collectivePointers.push_back(&collective);
-    return give({.collective_count = std::ssize(call->collectives),
+    call->collectivePointers.reserve(counted.collectives.size());
+    for (const Statistics::Collective &each : counted.collectives) {
+      const auto &[transfer, type, overtakenBy] = descriptor.collectives[each.index];
+      const DescribedCollective &text =
+          call->descriptions.try_emplace(each.index, transfer, descriptor.mesh).first->second;
+      call->collectivePointers.push_back(&(call->collectives[each] = {
+                                               .struct_size = sizeof(strew_collective_info),
+                                               .kind = text.kind.c_str(),
+                                               .ranks = groupSize(transfer.axes),
+                                               .bytes = each.bytes,
+                                               .type = toC(type),
+                                               .axis_count = std::ssize(text.axisNames),
+                                               .axis_names = text.axisNames.data(),
+                                               .count = each.count,
+                                           }));
+    }
+    return give({.collective_count = std::ssize(call->collectivePointers),
                  .collectives = call->collectivePointers.data(),
                  .matmul_flops = counted.flops,
                  .allocated_bytes = counted.allocatedBytes,

@@ -106,7 +106,7 @@ absl::Status checkLocal(const Backend &backend, int64_t rank) {
   const BackendOptions &options = backend.options();
   if (rank < options.firstRank || rank >= options.firstRank + options.localRankCount)
     return invalid("rank ", rank, " is not in this process");
-  return absl::OkStatus();
+  return backend.checkProcess();
 }
 
 absl::Status agree(const Backend &backend, const absl::Status &outcome) {
@@ -173,6 +173,7 @@ absl::Status Context::placeConstants(Resident &resident) {
 
 absl::StatusOr<std::shared_ptr<Resident>> Context::admit(std::shared_ptr<const Program> program,
                                                          std::weak_ptr<void> wanted) {
+  STREW_RETURN_IF_ERROR(ranks->checkProcess());
   std::erase_if(tenants, [](const Tenant &tenant) { return tenant.wanted.expired(); });
   for (const Tenant &tenant : tenants)
     if (tenant.resident->program == program)

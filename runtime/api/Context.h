@@ -57,6 +57,7 @@ private:
   std::vector<Tenant> tenants;
 };
 
+/// Whether this process has the rank and, if it is a fork, may use it.
 absl::Status checkLocal(const Backend &backend, int64_t rank);
 
 /// What every process of the back end makes of `outcome`: one error if any of them has one.

@@ -30,7 +30,10 @@ strew_error *strew_context_create(const strew_context_options *options, strew_co
   });
 }
 
-void strew_context_destroy(strew_context *context) { delete context; }
+void strew_context_destroy(strew_context *context) {
+  if (context && context->context.backend().checkProcess().ok())
+    delete context;
+}
 
 strew_error *strew_context_describe(const strew_context *context, strew_context_info *info) {
   return serve(__func__, {context, info}, [&] {
@@ -45,6 +48,7 @@ strew_error *strew_context_describe(const strew_context *context, strew_context_
 
 void strew_context_cancel(strew_context *context) {
   strew_error_destroy(serve(__func__, {context}, [&] {
+    STREW_RETURN_IF_ERROR(context->context.backend().checkProcess());
     context->context.backend().fail(absl::CancelledError("the call was cancelled"));
     return absl::OkStatus();
   }));
@@ -62,7 +66,7 @@ strew_error *strew_memory_allocate(strew_context *context, int64_t rank, size_t 
 }
 
 void strew_memory_free(strew_context *context, int64_t rank, void *memory) {
-  if (context && memory)
+  if (context && memory && context->context.backend().checkProcess().ok())
     context->context.backend().free(rank, memory);
 }
 

@@ -41,4 +41,15 @@ void Backend::clearFailure() {
   failed = false;
 }
 
+absl::Status Backend::checkProcess() const {
+  const pid_t self = getpid();
+  if (self != creator && !survivesFork())
+    return absl::UnavailableError("a forked process cannot use its parent's GPUs or MPI ranks; "
+                                  "start workers as new programs, or fork before using these");
+  if (const pid_t running = launcher; running != 0 && running != self)
+    return absl::UnavailableError(
+        "this process was forked while the context ran a call; make a new context");
+  return absl::OkStatus();
+}
+
 } // namespace strew::runtime

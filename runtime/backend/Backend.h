@@ -1,4 +1,15 @@
 // What a target implements. Loading, checking, planning, counting and the C API are shared.
+//
+// For example, a program that runs on two ranks passes through these objects:
+//
+//   strew_context_create   makes a `Backend`, which has the two ranks' threads or GPUs.
+//   strew_call_create      asks it to `load` the program, once, which gives a `Module`. That
+//                          `prepare`s a `RankCall` for each rank, at the call's sizes.
+//   strew_call_launch      asks it to `launch` both. Each `RankCall` runs the compiled code, whose
+//                          products and collectives arrive at its `product` and `collective`.
+//   strew_call_wait        asks it to `wait`, which matters where `launch` only enqueues.
+//
+// If rank 1 fails, its error goes to `fail`. Rank 0 then stops too, and `launch` returns the error.
 
 #ifndef STREW_RUNTIME_BACKEND_BACKEND_H
 #define STREW_RUNTIME_BACKEND_BACKEND_H
@@ -10,6 +21,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -59,7 +72,7 @@ public:
   virtual ~Backend() = default;
 
   const BackendOptions &options() const { return settings; }
-  /// The threads of each rank's `parallelFor`.
+  /// The most threads that each rank's `parallelFor` may have.
   virtual int64_t workerCount() const { return 1; }
 
   // Never asked for zero bytes. Any thread may call these. Memory is aligned to `abi::kAlignment`.
@@ -86,10 +99,17 @@ public:
   void fail(absl::Status error);
   bool hasFailed() const { return failed.load(); }
   absl::Status failure() const;
-  /// Shared code calls this before each launch.
   void clearFailure();
 
+  /// Shared code calls these around each launch.
+  void beginLaunch() { launcher = getpid(); }
+  void endLaunch() { launcher = 0; }
+  /// An error if this process is a fork that cannot use, or even destroy, the ranks.
+  absl::Status checkProcess() const;
+
 protected:
+  /// Whether idle ranks still work in a forked process.
+  virtual bool survivesFork() const { return false; }
   /// Called by `fail`, for a back end whose ranks sleep while they wait.
   virtual void wake() {}
 
@@ -99,6 +119,9 @@ private:
   mutable std::mutex mutex;
   absl::Status firstError;
   std::atomic<bool> failed = false;
+  const pid_t creator = getpid();
+  /// The process in which a launch is running, if one is.
+  std::atomic<pid_t> launcher = 0;
 };
 
 } // namespace strew::runtime

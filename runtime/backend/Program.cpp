@@ -2,59 +2,19 @@
 
 #include "layout/Ownership.h"
 #include "runtime/Errors.h"
-#include "runtime/collectives/BlockWalk.h"
+#include "runtime/backend/LibraryFile.h"
+#include "runtime/descriptor/ElementCount.h"
+#include "runtime/descriptor/Seal.h"
 
 #include <dlfcn.h>
-#include <elf.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
-#include <functional>
 #include <optional>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 namespace strew::runtime {
 namespace {
-
-/// The loader maps a library's segments unchecked, and crashes on one that the file cuts short.
-absl::Status checkLibraryFile(const std::string &path, std::vector<Elf64_Phdr> &segments) {
-  std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(path, error);
-  if (error)
-    return absl::NotFoundError(error.message());
-  std::ifstream file(path, std::ios::binary);
-  if (!file)
-    return absl::NotFoundError(std::strerror(errno));
-  Elf64_Ehdr header{};
-  file.read(reinterpret_cast<char *>(&header), sizeof header);
-  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
-    return invalid("not a shared library");
-  file.seekg(static_cast<std::streamoff>(header.e_phoff));
-  bool isWhole = file.good();
-  for (int index = 0; isWhole && index < header.e_phnum; ++index) {
-    Elf64_Phdr &segment = segments.emplace_back();
-    isWhole = file.read(reinterpret_cast<char *>(&segment), sizeof segment) &&
-              segment.p_offset <= size && segment.p_filesz <= size - segment.p_offset;
-  }
-  return isWhole ? absl::OkStatus() : invalid("the library is truncated");
-}
-
-std::vector<std::string_view> readOnlyParts(const void *symbol,
-                                            const std::vector<Elf64_Phdr> &segments) {
-  Dl_info loaded{};
-  std::vector<std::string_view> parts;
-  if (dladdr(symbol, &loaded) != 0)
-    for (const Elf64_Phdr &segment : segments)
-      if (segment.p_type == PT_LOAD && (segment.p_flags & (PF_R | PF_W)) == PF_R)
-        parts.emplace_back(static_cast<const char *>(loaded.dli_fbase) + segment.p_vaddr,
-                           segment.p_filesz);
-  return parts;
-}
 
 /// Knows the extensions that come with each generation of vector units, which imply the rest.
 bool processorLacks(std::string_view feature) {
@@ -153,28 +113,21 @@ absl::Status checkDescriptor(const abi::Descriptor &descriptor, const abi::Libra
   return absl::OkStatus();
 }
 
-/// FNV-1a.
-int64_t hashOf(std::string_view bytes) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (char byte : bytes)
-    hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-  return static_cast<int64_t>(hash);
+std::string_view bytesOf(const abi::Blob &blob) {
+  return {static_cast<const char *>(blob.data), static_cast<size_t>(blob.size)};
 }
 
 } // namespace
 
 absl::StatusOr<std::shared_ptr<const Program>> Program::load(const std::string &path) {
-  std::vector<Elf64_Phdr> headers;
-  STREW_RETURN_IF_ERROR(at(path, checkLibraryFile(path, headers)));
-  void *handle = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!handle)
-    return invalid(dlerror());
-  std::shared_ptr<void> owner(handle, dlclose);
-  const auto *library = static_cast<const abi::Library *>(dlsym(handle, abi::kLibrarySymbol));
+  absl::StatusOr<LibraryFile> file = LibraryFile::open(path);
+  STREW_RETURN_IF_ERROR(at(path, file.status()));
+  const auto *library =
+      static_cast<const abi::Library *>(dlsym(file->handle.get(), abi::kLibrarySymbol));
   if (!library)
     return invalid(path, ": not a library that strew compiled");
   absl::StatusOr<std::shared_ptr<const Program>> program =
-      adopt(*library, std::move(owner), readOnlyParts(library, headers));
+      adopt(*library, std::move(file->handle), file->checksum);
   if (!program.ok())
     return at(path, program.status());
   return program;
@@ -182,15 +135,14 @@ absl::StatusOr<std::shared_ptr<const Program>> Program::load(const std::string &
 
 absl::StatusOr<std::shared_ptr<const Program>>
 Program::adopt(const abi::Library &library, std::shared_ptr<void> owner,
-               std::vector<std::string_view> segments) {
+               std::optional<uint32_t> fileChecksum) {
   if (library.magic != abi::kMagic)
     return invalid("not a library that strew compiled");
-  if (library.version != abi::kVersion)
-    return invalid("it has format version ", library.version, ", but this runtime loads version ",
-                   abi::kVersion, "; compile it again");
-  const std::string_view bytes(static_cast<const char *>(library.descriptor.data),
-                               library.descriptor.size);
-  std::optional<abi::Descriptor> descriptor = abi::decode(bytes);
+  if (library.version < 1 || library.version > abi::kVersion)
+    return invalid("it has format version ", library.version,
+                   ", but this runtime loads versions 1 to ", abi::kVersion, "; compile it again");
+  const std::string_view bytes = bytesOf(library.descriptor);
+  std::optional<abi::Descriptor> descriptor = abi::decode(std::string(bytes), library.version);
   if (!descriptor)
     return invalid("its descriptor is damaged");
   STREW_RETURN_IF_ERROR(checkDescriptor(*descriptor, library));
@@ -199,19 +151,23 @@ Program::adopt(const abi::Library &library, std::shared_ptr<void> owner,
   program.owner = std::move(owner);
   program.library = library;
   program.description = std::move(*descriptor);
-  program.hash = hashOf(bytes);
-  program.segments = std::move(segments);
+  program.hash = abi::checksum(bytes);
+  program.fileChecksum = fileChecksum;
   return std::make_shared<const Program>(std::move(program));
 }
 
+int64_t Program::memoryLimit(int64_t entry) const {
+  const std::vector<int64_t> &limits = description.memoryLimits;
+  return entry < std::ssize(limits) ? limits[entry] : abi::kNoMemoryLimit;
+}
+
 int64_t Program::fullFingerprint() const {
-  std::vector<std::string_view> parts = segments;
-  for (int64_t index = 0; segments.empty() && index < library.blobCount; ++index)
-    parts.emplace_back(static_cast<const char *>(blob(index).data), blob(index).size);
-  auto digest = static_cast<uint64_t>(hash);
-  for (std::string_view part : parts)
-    digest = digest * 0x9e3779b97f4a7c15 + std::hash<std::string_view>()(part);
-  return static_cast<int64_t>(digest);
+  if (fileChecksum)
+    return *fileChecksum;
+  uint32_t sum = hash;
+  for (int64_t index = 0; index < library.blobCount; ++index)
+    sum = abi::checksum(bytesOf(blob(index)), sum);
+  return sum;
 }
 
 } // namespace strew::runtime

@@ -8,9 +8,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
-#include <string_view>
-#include <vector>
 
 namespace strew::runtime {
 
@@ -21,14 +20,16 @@ public:
   /// `owner` keeps the code in memory.
   static absl::StatusOr<std::shared_ptr<const Program>>
   adopt(const abi::Library &library, std::shared_ptr<void> owner,
-        std::vector<std::string_view> segments = {});
+        std::optional<uint32_t> fileChecksum = {});
 
   const abi::Descriptor &descriptor() const { return description; }
   const abi::EntryCode &code(int64_t entry) const { return library.entries[entry]; }
   const abi::Blob &blob(int64_t index) const { return library.blobs[index]; }
+  /// The most bytes that a rank may hold in a call, or `abi::kNoMemoryLimit`.
+  int64_t memoryLimit(int64_t entry) const;
   /// Of the descriptor, and the same in every process.
   int64_t fingerprint() const { return hash; }
-  /// Also of the constants and, if it was loaded from a file, the code. It reads them all.
+  /// Also of the constants and, if it was loaded from a file, the code.
   int64_t fullFingerprint() const;
 
 private:
@@ -37,9 +38,8 @@ private:
   std::shared_ptr<void> owner;
   abi::Library library{};
   abi::Descriptor description;
-  int64_t hash = 0;
-  /// The read-only parts of its file, which are the same at any address.
-  std::vector<std::string_view> segments;
+  uint32_t hash = 0;
+  std::optional<uint32_t> fileChecksum;
 };
 
 } // namespace strew::runtime

@@ -49,7 +49,10 @@ struct ServiceTable {
   template <typename Function>
   static abi::Status serve(abi::Host *host, Function function) {
     auto &frame = *static_cast<Frame *>(host);
-    frame.error = guarded([&] { return function(frame.call); });
+    frame.error = guarded([&] {
+      return frame.call && frame.call->owner.hasFailed() ? frame.call->owner.failure()
+                                                         : function(frame.call);
+    });
     return frame.error.raw_code();
   }
 
@@ -94,8 +97,7 @@ const abi::Services &ServiceTable::get() {
           },
       .free =
           [](Host *host, void *memory) {
-            static_cast<Frame *>(host)->call->serveFree(memory);
-            return abi::Status{0};
+            return serve(host, [&](RankCall *call) { return call->serveFree(memory); });
           },
       .constant =
           [](Host *host, int64_t index, const void **data) {
@@ -138,8 +140,20 @@ const abi::Services &ServiceTable::get() {
               return absl::OkStatus();
             });
           },
+      .beginIteration =
+          [](Host *host) {
+            return serve(host, [](RankCall *call) { return call->beginIteration(); });
+          },
   };
   return services;
+}
+
+absl::Status overLimit(const Binding &binding, uint64_t bytes, std::string_view purposes) {
+  const std::string sizes =
+      binding.sizes.empty() ? "" : absl::StrCat("at the sizes ", shapeText(binding.sizes), ", ");
+  return absl::ResourceExhaustedError(
+      absl::StrCat(sizes, "the call needs ", bytes, " bytes, more than the memory limit of ",
+                   binding.program->memoryLimit(binding.entry), ": ", purposes));
 }
 
 absl::Status querySizes(decltype(abi::EntryCode::workspaceSize) query, int64_t rank,
@@ -151,16 +165,17 @@ absl::Status querySizes(decltype(abi::EntryCode::workspaceSize) query, int64_t r
   return invalid("the sizes ", shapeText(sizes), " do not suit the program: ", status.message());
 }
 
-RankCall::RankCall(Backend &backend, const Binding &binding, int64_t workerCount)
+RankCall::RankCall(Backend &backend, const Binding &binding)
     : binding(binding), owner(backend), plans(descriptor().collectives.size()) {
-  for (int64_t worker = 0; worker < workerCount; ++worker)
-    workers.push_back({{{&ServiceTable::get(), binding.rank, workerCount, worker}, this}});
+  for (int64_t worker = 0; worker < binding.workerCount; ++worker)
+    workers.push_back({{{&ServiceTable::get(), binding.rank, binding.workerCount, worker}, this}});
 }
 
 RankCall::~RankCall() { freeLeftovers(); }
 
 absl::Status RankCall::run() {
-  counted.collectives.clear();
+  counted.log.clear();
+  counted.tallies.assign(descriptor().collectives.size(), {});
   counted.flops = 0;
   counted.allocatedBytes = 0;
   counted.start = std::chrono::steady_clock::now();
@@ -228,17 +243,16 @@ absl::StatusOr<Plan *> RankCall::planFor(int64_t index, const int64_t *shape) {
 absl::Status RankCall::serveCollective(int64_t index, const int64_t *shape,
                                        const abi::Buffer *sources, const abi::Buffer &target,
                                        int64_t stream) {
-  if (owner.hasFailed())
-    return owner.failure();
   STREW_ASSIGN_OR_RETURN(Plan * plan, planFor(index, shape));
   for (size_t source = 0; source < plan->sourceShapes.size(); ++source)
     STREW_RETURN_IF_ERROR(checkShape(sources[source], plan->sourceShapes[source]));
   STREW_RETURN_IF_ERROR(checkShape(target, plan->targetShape));
-  if (!plan->transfer.axes.empty())
-    counted.collectives.insert(
-        counted.collectives.end() -
-            std::min(descriptor().collectives[index].overtakenBy, std::ssize(counted.collectives)),
-        {index, plan->countedBytes});
+  if (!plan->transfer.axes.empty()) {
+    Counts::Tally &tally = counted.tallies[index];
+    tally = {tally.count + 1, std::max(tally.mostBytes, plan->countedBytes)};
+    if (!binding.onlyTallies)
+      counted.log.add({index, plan->countedBytes});
+  }
   return collective(*plan, sources, target, stream);
 }
 
@@ -248,6 +262,12 @@ absl::Status RankCall::serveAllocate(int64_t bytes, void **memory) {
     return absl::AbortedError("a tensor's size is negative");
   if (bytes == 0)
     return absl::OkStatus();
+  const int64_t held = binding.heldBytes + liveBytes;
+  const int64_t limit = binding.program->memoryLimit(binding.entry);
+  if (limit != abi::kNoMemoryLimit && bytes > limit - held)
+    return overLimit(
+        binding, static_cast<uint64_t>(held) + bytes,
+        absl::StrCat(bytes, " for a tensor whose size depends on data, beside ", held, " in use"));
   STREW_ASSIGN_OR_RETURN(*memory, owner.allocate(rank(), bytes));
   allocations.emplace(*memory, bytes);
   liveBytes += bytes;
@@ -255,7 +275,14 @@ absl::Status RankCall::serveAllocate(int64_t bytes, void **memory) {
   return absl::OkStatus();
 }
 
-void RankCall::serveFree(void *memory) {
+absl::Status RankCall::serveFree(void *memory) {
+  if (memory)
+    STREW_RETURN_IF_ERROR(awaitWork());
+  release(memory);
+  return absl::OkStatus();
+}
+
+void RankCall::release(void *memory) {
   if (auto allocation = allocations.extract(memory)) {
     liveBytes -= allocation.mapped();
     owner.free(rank(), memory);
@@ -264,7 +291,7 @@ void RankCall::serveFree(void *memory) {
 
 void RankCall::freeLeftovers() {
   while (!allocations.empty())
-    serveFree(allocations.begin()->first);
+    release(allocations.begin()->first);
 }
 
 absl::Status RankCall::parallelFor(int64_t count, abi::Task task, void *closure) {

@@ -2,6 +2,7 @@
 #define STREW_RUNTIME_BACKEND_RANKCALL_H
 
 #include "runtime/Abi.h"
+#include "runtime/backend/CollectiveLog.h"
 #include "runtime/backend/Program.h"
 #include "runtime/collectives/Plan.h"
 #include "runtime/strew.h"
@@ -14,6 +15,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -40,16 +42,24 @@ struct Binding {
   std::optional<void *> stream;
   std::vector<const void *> constants;
   std::vector<BoundKernel> externals;
+  /// The threads of the rank's `parallelFor`, for which the workspace has room.
+  int64_t workerCount = 1;
+  /// Of the arguments, results, constants, workspace and scratch.
+  int64_t heldBytes = 0;
+  /// Whether `Counts` has only the tally of the collectives, and no log.
+  bool onlyTallies = false;
 };
 
 /// What one rank did in its last run.
 struct Counts {
-  struct Collective {
-    int64_t index = 0;
-    int64_t bytes = 0;
+  struct Tally {
+    int64_t count = 0;
+    int64_t mostBytes = 0;
   };
 
-  std::vector<Collective> collectives;
+  CollectiveLog log;
+  /// For each of the descriptor's collectives.
+  std::vector<Tally> tallies;
   int64_t flops = 0;
   /// The most that `Services::allocate` had out at once.
   int64_t allocatedBytes = 0;
@@ -61,7 +71,7 @@ struct Counts {
 /// counts; a back end's subclass does the work. The virtual functions mirror `abi::Services`.
 class RankCall {
 public:
-  RankCall(Backend &backend, const Binding &binding, int64_t workerCount = 1);
+  RankCall(Backend &backend, const Binding &binding);
   RankCall(const RankCall &) = delete;
   RankCall &operator=(const RankCall &) = delete;
   virtual ~RankCall();
@@ -73,6 +83,7 @@ public:
   void freeLeftovers();
 
   int64_t rank() const { return binding.rank; }
+  const Binding &bound() const { return binding; }
   const Counts &counts() const { return counted; }
   /// The device memory that the back end holds for this call, such as for packing.
   virtual int64_t scratchBytes() const { return 0; }
@@ -86,6 +97,9 @@ protected:
                                int64_t stream) = 0;
   /// By default, one `runTask` on this thread.
   virtual absl::Status parallelFor(int64_t count, abi::Task task, void *closure);
+  virtual absl::Status beginIteration() { return absl::OkStatus(); }
+  /// Waits until the work that was enqueued has ended, before memory that it uses is freed.
+  virtual absl::Status awaitWork() { return absl::OkStatus(); }
 
   // By default there are no streams: these give null, or an error.
   virtual void *nativeStream(int64_t stream);
@@ -112,7 +126,8 @@ private:
                                const abi::Buffer &target, int64_t stream);
   absl::StatusOr<Plan *> planFor(int64_t index, const int64_t *shape);
   absl::Status serveAllocate(int64_t bytes, void **memory);
-  void serveFree(void *memory);
+  absl::Status serveFree(void *memory);
+  void release(void *memory);
 
   Backend &owner;
   std::vector<Worker> workers;
@@ -122,6 +137,9 @@ private:
   int64_t liveBytes = 0;
   Counts counted;
 };
+
+/// The error of a call that would need `bytes` on a rank, more than its entry's memory limit.
+absl::Status overLimit(const Binding &binding, uint64_t bytes, std::string_view purposes);
 
 /// Calls `resultSizes` or `workspaceSize` of an `abi::EntryCode`.
 absl::Status querySizes(decltype(abi::EntryCode::workspaceSize) query, int64_t rank,

@@ -1,16 +1,19 @@
 #include "runtime/backend/RankThreads.h"
 
+#include "absl/debugging/leak_check.h"
 #include "absl/strings/str_cat.h"
 
 #include <system_error>
+#include <utility>
 
 namespace strew::runtime {
 
 constexpr uint32_t kAllBits = ~uint32_t{0};
 
-absl::StatusOr<std::unique_ptr<RankThreads>> RankThreads::create(int64_t count, bool spin) {
-  std::unique_ptr<RankThreads> pool(new RankThreads(spin));
-  for (int64_t index = 1; index < count; ++index) {
+absl::StatusOr<std::unique_ptr<RankThreads>> RankThreads::create(int64_t count, bool spin,
+                                                                 bool borrows) {
+  std::unique_ptr<RankThreads> pool(new RankThreads(spin, borrows));
+  for (int64_t index = borrows ? 1 : 0; index < count; ++index) {
     try {
       pool->threads.emplace_back(&RankThreads::serve, pool.get(), index);
     } catch (const std::system_error &error) {
@@ -22,6 +25,11 @@ absl::StatusOr<std::unique_ptr<RankThreads>> RankThreads::create(int64_t count, 
 }
 
 RankThreads::~RankThreads() {
+  if (isInherited()) {
+    // A thread that does not exist can be neither joined nor detached.
+    absl::IgnoreLeak(new std::vector(std::move(threads)));
+    return;
+  }
   job = nullptr;
   ++started.value;
   started.wakeAll();
@@ -36,8 +44,9 @@ void RankThreads::run(absl::FunctionRef<void(int64_t)> work) {
   running = std::ssize(threads);
   const uint32_t earlierJobs = started.value++;
   started.wakeAll();
-  work(0);
-  finished.await(earlierJobs, kAllBits, spin);
+  if (borrows)
+    work(0);
+  finished.await(earlierJobs, kAllBits, spin && borrows);
 }
 
 void RankThreads::serve(int64_t index) {

@@ -6,6 +6,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -14,21 +16,27 @@
 
 namespace strew::runtime {
 
-/// A lasting thread for each local rank but the first, which uses the caller's.
+/// A lasting thread for each local rank, except that the first may borrow the caller's.
 class RankThreads {
 public:
   /// Threads that `spin` look for more work for a moment before they sleep.
-  static absl::StatusOr<std::unique_ptr<RankThreads>> create(int64_t count, bool spin);
+  static absl::StatusOr<std::unique_ptr<RankThreads>> create(int64_t count, bool spin,
+                                                             bool borrows = true);
   ~RankThreads();
+
+  /// A fork copies no threads, so in a forked process this can only be destroyed.
+  bool isInherited() const { return creator != getpid(); }
 
   /// Calls `work` with each of [0, count) at once, and returns when all have. It must not throw.
   void run(absl::FunctionRef<void(int64_t)> work);
 
 private:
-  explicit RankThreads(bool spin) : spin(spin) {}
+  RankThreads(bool spin, bool borrows) : spin(spin), borrows(borrows) {}
   void serve(int64_t index);
 
   const bool spin;
+  const bool borrows;
+  const pid_t creator = getpid();
   std::vector<std::thread> threads;
   /// Null tells the threads to end.
   const absl::FunctionRef<void(int64_t)> *job = nullptr;

@@ -21,8 +21,7 @@ constexpr size_t kHugePage = size_t{1} << 21;
 class CpuRank final : public RankCall {
 public:
   CpuRank(Backend &backend, Collectives &collectives, const Binding &binding)
-      : RankCall(backend, binding, backend.workerCount()), collectives(collectives),
-        multiplier(backend.workerCount()) {}
+      : RankCall(backend, binding), collectives(collectives), multiplier(binding.workerCount) {}
 
 private:
   absl::Status collective(Plan &plan, const abi::Buffer *sources, const abi::Buffer &target,
@@ -72,11 +71,10 @@ public:
             ? std::min(allowedCores(), machineCores() / settings.processes->countOnHost())
             : allowedCores() / settings.rankCount;
     workers = settings.threadsPerRank > 0 ? settings.threadsPerRank : std::max<int64_t>(share, 1);
-    const bool spin = workers <= share;
+    spin = workers <= share;
     collectives = settings.processes ? makeMessageCollectives(*this)
                                      : makeSharedMemoryCollectives(*this, spin);
-    STREW_ASSIGN_OR_RETURN(threads, RankThreads::create(settings.localRankCount, spin));
-    return absl::OkStatus();
+    return startThreads();
   }
 
   int64_t workerCount() const override { return workers; }
@@ -109,9 +107,11 @@ public:
   }
 
   absl::Status launch(RankCalls ranks) override {
+    if (threads->isInherited())
+      STREW_RETURN_IF_ERROR(startThreads());
     collectives->reset();
     threads->run([&](int64_t index) {
-      const TeamSize team(workers);
+      const TeamSize team(ranks[index]->bound().workerCount);
       ranks[index]->run().IgnoreError();
     });
     for (const std::unique_ptr<RankCall> &rank : ranks)
@@ -120,9 +120,17 @@ public:
   }
 
 private:
+  absl::Status startThreads() {
+    STREW_ASSIGN_OR_RETURN(threads, RankThreads::create(settings.localRankCount, spin,
+                                                        workers == 1 || canCallerLeadTeam()));
+    return absl::OkStatus();
+  }
+
+  bool survivesFork() const override { return !settings.processes; }
   void wake() override { collectives->interrupt(); }
 
   int64_t workers = 1;
+  bool spin = false;
   std::unique_ptr<Collectives> collectives;
   std::unique_ptr<RankThreads> threads;
 };

@@ -41,6 +41,10 @@ int64_t allowedCores() {
   return std::min<int64_t>(CPU_COUNT(&allowed), machineCores());
 }
 
+static const pid_t kLoadingProcess = getpid();
+
+bool canCallerLeadTeam() { return getpid() == kLoadingProcess; }
+
 TeamSize::TeamSize(int64_t size) : previous(omp_get_max_threads()) {
   omp_set_num_threads(static_cast<int>(size));
 }

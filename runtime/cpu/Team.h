@@ -15,6 +15,10 @@ namespace strew::runtime::cpu {
 int64_t allowedCores();
 int64_t machineCores();
 
+/// False in a forked process. There, GCC's OpenMP would wait for ever for the team that the forking
+/// thread had in the parent, so only new threads may start one.
+bool canCallerLeadTeam();
+
 /// While it lives, this thread's teams have `size` threads, itself included.
 class TeamSize {
 public:

@@ -5,8 +5,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 namespace strew::cuda {
+
+/// Enough work to keep a device busy, and well below the 1,024 launches that its queue holds.
+constexpr int64_t kEnqueuedPerMilestone = 128;
 
 CudaCall::~CudaCall() {
   // Freeing memory waits for the device, and so for ever if a collective is stuck.
@@ -24,6 +28,7 @@ absl::Status CudaCall::prepare() {
   for (Event &event : events)
     STREW_CHECK_CALL(cudaEventCreateWithFlags, event.madeOn(device), cudaEventDisableTiming);
   STREW_CHECK_CALL(cudaEventCreateWithFlags, rejoin.madeOn(device), cudaEventDisableTiming);
+  STREW_CHECK_CALL(cudaEventCreateWithFlags, milestone.madeOn(device), cudaEventDisableTiming);
   STREW_CHECK_CALL(cudaEventCreateWithFlags, start.madeOn(device), cudaEventDefault);
   STREW_CHECK_CALL(cudaEventCreateWithFlags, end.madeOn(device), cudaEventDefault);
   // Kernels write this through the same address, so the host can look without waiting for them.
@@ -67,7 +72,8 @@ absl::Status CudaCall::checkBuffers() {
 
 absl::Status CudaCall::begin() {
   waitingSince.reset();
-  hasForked = isTimed = false;
+  hasForked = isTimed = hasMilestone = false;
+  enqueuedSinceMilestone = 0;
   generation = device.communicators.generation();
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   STREW_CHECK_CALL(cudaStreamIsCapturing, streamOf(0), &capture);
@@ -153,11 +159,13 @@ absl::Status CudaCall::settleAfterAbort() {
 
 absl::Status CudaCall::collective(runtime::Plan &plan, const abi::Buffer *sources,
                                   const abi::Buffer &target, int64_t stream) {
+  ++enqueuedSinceMilestone;
   return program.enqueueCollective(plan, sources, target, streamOf(stream));
 }
 
 absl::Status CudaCall::product(int64_t index, const abi::Buffer *buffers, int64_t worker,
                                int64_t stream) {
+  ++enqueuedSinceMilestone;
   STREW_ASSIGN_OR_RETURN(const BlasQueue queue, device.blasOn(streamOf(stream)));
   return enqueueProduct(queue, descriptor().products[index], buffers);
 }
@@ -166,6 +174,7 @@ absl::Status CudaCall::launch(int64_t index, const int64_t *dimensions, int64_t 
                               void **parameters, int64_t stream) {
   if (std::count(dimensions, dimensions + 3, 0) > 0)
     return absl::OkStatus();
+  ++enqueuedSinceMilestone;
   dim3 grid(dimensions[0], dimensions[1], dimensions[2]);
   dim3 block(dimensions[3], dimensions[4], dimensions[5]);
   return STREW_CALL(cudaLaunchKernel, program.kernel(index), grid, block, parameters, sharedBytes,
@@ -174,6 +183,7 @@ absl::Status CudaCall::launch(int64_t index, const int64_t *dimensions, int64_t 
 
 absl::Status CudaCall::copy(void *to, const void *from, int64_t bytes, abi::Direction direction,
                             int64_t stream) {
+  ++enqueuedSinceMilestone;
   if (direction == abi::Direction::OnDevice)
     return STREW_CALL(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToDevice, streamOf(stream));
   if (isCaptured)
@@ -195,6 +205,28 @@ absl::Status CudaCall::recordEvent(int64_t event, int64_t stream) {
 absl::Status CudaCall::waitEvent(int64_t event, int64_t stream) {
   hasForked |= stream != 0;
   return STREW_CALL(cudaStreamWaitEvent, streamOf(stream), events[event], 0);
+}
+
+// A loop must not run far ahead of the device. What it enqueued would hold memory and outlast a
+// cancellation, and CUDA blocks on a full queue with no deadline.
+absl::Status CudaCall::beginIteration() {
+  if (isCaptured || enqueuedSinceMilestone < kEnqueuedPerMilestone)
+    return absl::OkStatus();
+  enqueuedSinceMilestone = 0;
+  if (std::exchange(hasMilestone, true))
+    STREW_RETURN_IF_ERROR(device.await(milestone, "an earlier step of the loop"));
+  if (std::atomic_ref(**failureFlag()).load() != 0) {
+    // The flag keeps the kernels in flight from using bad offsets, so it stays until they end.
+    STREW_RETURN_IF_ERROR(awaitWork());
+    return takeFailedAssertion();
+  }
+  return STREW_CALL(cudaEventRecord, milestone, streamOf(0));
+}
+
+// Freeing waits for the device too, but with no deadline.
+absl::Status CudaCall::awaitWork() {
+  STREW_RETURN_IF_ERROR(device.drain(streamOf(0)));
+  return device.drain(streamOf(1));
 }
 
 absl::StatusOr<int32_t *> CudaCall::failureFlag() {

@@ -45,6 +45,8 @@ private:
   absl::Status recordEvent(int64_t event, int64_t stream) override;
   absl::Status waitEvent(int64_t event, int64_t stream) override;
   absl::StatusOr<int32_t *> failureFlag() override;
+  absl::Status beginIteration() override;
+  absl::Status awaitWork() override;
 
   cudaStream_t streamOf(int64_t stream) const;
   /// The kernels' assertion that failed since the last time, if one did.
@@ -58,6 +60,10 @@ private:
   Event start;
   Event end;
   Event rejoin;
+  /// The place on the stream that the device must pass before a loop enqueues much more.
+  Event milestone;
+  bool hasMilestone = false;
+  int64_t enqueuedSinceMilestone = 0;
   PinnedMemory flag;
   /// The buffers of the last launch, which are known to be on this GPU.
   std::vector<const void *> checkedBuffers;

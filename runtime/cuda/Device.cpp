@@ -57,10 +57,11 @@ absl::StatusOr<bool> Device::hasEnded(cudaError_t query, const char *call) const
 }
 
 absl::Status Device::awaitLastLaunch() const {
-  if (!hasLaunched)
-    return absl::OkStatus();
-  return waiter.until("the last launch",
-                      [&] { return hasEnded(cudaEventQuery(lastLaunch), "cudaEventQuery"); });
+  return hasLaunched ? await(lastLaunch, "the last launch") : absl::OkStatus();
+}
+
+absl::Status Device::await(cudaEvent_t event, const char *awaited) const {
+  return waiter.until(awaited, [&] { return hasEnded(cudaEventQuery(event), "cudaEventQuery"); });
 }
 
 absl::Status Device::drain(cudaStream_t stream) const {

@@ -30,6 +30,7 @@ public:
   absl::Status followLastLaunch(cudaStream_t stream) const;
   absl::Status noteLaunch(cudaStream_t stream);
   absl::Status awaitLastLaunch() const;
+  absl::Status await(cudaEvent_t event, const char *awaited) const;
   absl::Status drain(cudaStream_t stream) const;
   /// Turns the result of a query into whether the work has ended.
   absl::StatusOr<bool> hasEnded(cudaError_t query, const char *call) const;

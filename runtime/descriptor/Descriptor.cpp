@@ -35,7 +35,7 @@ STREW_FIELDS(Product, lhs, rhs, result, batchDimensions, accumulates, hasBias, a
 STREW_FIELDS(Constant, tensor, blob)
 STREW_FIELDS(Kernel, name, blob)
 STREW_FIELDS(Descriptor, target, cpuFeatures, mesh, entries, collectives, products, constants,
-             externals, kernels, assertions, streamCount, eventCount)
+             externals, kernels, assertions, streamCount, eventCount, memoryLimits)
 
 #undef STREW_FIELDS
 
@@ -102,9 +102,13 @@ std::string encode(const Descriptor &descriptor) {
   return bytes;
 }
 
-std::optional<Descriptor> decode(std::string_view bytes) {
+std::optional<Descriptor> decode(std::string bytes, int64_t version) {
+  // Version 1 ends before the memory limits.
+  if (version == 1)
+    write(bytes, Descriptor().memoryLimits);
+  std::string_view rest = bytes;
   Descriptor descriptor;
-  if (!read(bytes, descriptor) || !bytes.empty())
+  if (!read(rest, descriptor) || !rest.empty())
     return std::nullopt;
   return descriptor;
 }

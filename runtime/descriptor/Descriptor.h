@@ -16,6 +16,8 @@
 
 namespace strew::abi {
 
+inline constexpr int64_t kNoMemoryLimit = INT64_MAX;
+
 enum class Target : uint8_t { Cpu, Cuda };
 
 /// A whole tensor and how it lies on the ranks. A scalar has no dimensions.
@@ -61,7 +63,8 @@ struct Collective {
 };
 
 /// result = lhs x rhs + bias + result, the last term only if it accumulates.
-/// f16 and bf16 are summed in f32. Integers are sign-extended to the result's type, and wrap.
+/// The operands have one type. The result has that type too or, for f16 and bf16, may be f32, in
+/// which those are summed. Only CUDA has a bias or complex numbers, and no target has integers.
 struct Product {
   ElementType lhs;
   ElementType rhs;
@@ -106,20 +109,24 @@ struct Descriptor {
   /// The kernels that the caller binds by name, one for each signature with which they are called.
   std::vector<Entry> externals;
 
-  // The rest is for CUDA.
+  // The next four are for CUDA.
   std::vector<Kernel> kernels;
   /// The messages of the assertions in kernels.
   std::vector<std::string> assertions;
   int64_t streamCount = 1;
   int64_t eventCount = 0;
 
+  /// The most bytes that a rank may hold in a call of each entry. Entries past its end have no
+  /// limit.
+  std::vector<int64_t> memoryLimits;
+
   bool operator==(const Descriptor &) const = default;
 };
 
 std::string encode(const Descriptor &descriptor);
 
-/// Gives nothing if `bytes` is not an encoding.
-std::optional<Descriptor> decode(std::string_view bytes);
+/// Gives nothing if `bytes` is not an encoding in a library of that `version`.
+std::optional<Descriptor> decode(std::string bytes, int64_t version);
 
 } // namespace strew::abi
 

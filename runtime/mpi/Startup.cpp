@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 
 #include <mpi.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -18,10 +19,16 @@ namespace strew::runtime::mpi {
 
 static std::atomic<bool> isProcessLost = false;
 
+/// A forked process shares its parent's connections, and must leave them alone.
+static bool isForked() {
+  static const pid_t first = getpid();
+  return getpid() != first;
+}
+
 static void finalize() {
   int isFinalized = 0;
   MPI_Finalized(&isFinalized);
-  if (!isFinalized && !isProcessLost)
+  if (!isFinalized && !isProcessLost && !isForked())
     MPI_Finalize();
 }
 
@@ -49,6 +56,8 @@ static absl::Status start(std::chrono::duration<double> timeout) {
 }
 
 absl::Status ensureStarted(std::chrono::duration<double> timeout) {
+  if (isForked())
+    return absl::UnavailableError("a forked process cannot use its parent's MPI");
   static const absl::Status started = start(timeout);
   int isFinalized = 0;
   MPI_Finalized(&isFinalized);

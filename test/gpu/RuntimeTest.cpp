@@ -10,6 +10,10 @@
 #include <nccl.h>
 
 #include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
 #include <latch>
 #include <map>
 #include <memory>
@@ -396,6 +400,57 @@ TEST_F(RuntimeTest, ALaunchThatAnotherCallsFailureAbortedFailsToo) {
   EXPECT_TRUE(fails(strew_call_launch(second.call), STREW_INVALID_ARGUMENT, "argument 2"));
   EXPECT_TRUE(fails(strew_call_wait(first.call), STREW_CANCELLED, "were aborted"));
   first.expectToRun();
+}
+
+TEST_F(RuntimeTest, ALoopStaysNearTheDeviceAndCanBeCancelled) {
+  FakeLibrary library({{"x"}, {2}});
+  const SubAxis axis = library.descriptor.mesh.axis(0);
+  library.descriptor.target = abi::Target::Cuda;
+  library.descriptor.collectives = {
+      {Transfer::of(CollectiveKind::AllReduce, {axis}, {{Placement::partial(axis, Combiner::Sum)}},
+                    {}, Shape{1}),
+       abi::kF32}};
+  const ContextHandle context = open(optionsFor(2));
+  const CallHandle call = makeCall(context.get(), library);
+  std::array<void *, 2> memory{};
+  for (int rank : {0, 1})
+    ASSERT_SUCCEEDS(strew_memory_allocate(context.get(), rank, sizeof(float), &memory[rank]));
+  // Rank 1 stops early, and leaves rank 0 waiting behind a collective that can never end.
+  std::atomic<int64_t> stepsOfRankZero = 0;
+  library.run = [&](const Frame &frame) {
+    const int64_t rank = frame.host->rank, one = 1;
+    const abi::Buffer buffer{memory[rank], &one, &one};
+    for (int64_t step = 0;; ++step) {
+      if (rank == 0) {
+        stepsOfRankZero = step;
+      } else if (step == 300) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        strew_call_cancel(call.get());
+      }
+      if (const abi::Status status = frame->beginIteration(frame.host))
+        return status;
+      if (const abi::Status status = frame->collective(frame.host, 0, nullptr, &buffer, &buffer, 0))
+        return status;
+    }
+  };
+  EXPECT_TRUE(fails(strew_call_launch(call.get()), STREW_CANCELLED, "cancelled"));
+  EXPECT_LT(stepsOfRankZero, 300 + 512);
+  for (int rank : {0, 1})
+    strew_memory_free(context.get(), rank, memory[rank]);
+  Step(context.get()).expectToRun();
+}
+
+TEST_F(RuntimeTest, AForkCannotUseItsParentsGpus) {
+  ContextHandle context = open(optionsFor(2));
+  auto step = std::make_unique<Step>(context.get());
+  auto launchAndCleanUp = [&] {
+    std::fputs(strew_error_message(strew_call_launch(step->call)), stderr);
+    step.reset();
+    context.reset();
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(launchAndCleanUp(), testing::ExitedWithCode(0), "a forked process cannot use");
+  step->expectToRun();
 }
 
 class ProcessesTest : public GpuTest {

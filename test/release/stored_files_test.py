@@ -76,6 +76,18 @@ class TestRelease:
         assert check(tmp_path, done) == KINDS
         assert "the input is not valid" in run(tmp_path, library, is_valid=False).stderr
 
+    def test_a_damaged_library_is_refused_even_without_a_checksum(self, tmp_path, release):
+        path = link((release / "library.ll").read_text(), tmp_path / "library.so")
+        whole = path.read_bytes()
+        damaged = [whole[:-1]]
+        for at in range(512, len(whole), len(whole) // 8):
+            damaged += [whole[:at], whole[:at].ljust(len(whole), b"\0")]
+        # A page of zeros, over the loader's tables and then over the code.
+        damaged += [whole[:at] + bytes(4096) + whole[at + 4096 :] for at in (512, 4096)]
+        for contents in damaged:
+            path.write_bytes(contents)
+            assert "truncated or damaged" in run(tmp_path, path).stderr
+
     def test_a_library_from_the_future_is_refused(self, tmp_path, release):
         magic = int.from_bytes(b"strewlib", "little")
         text = (release / "library.ll").read_text()

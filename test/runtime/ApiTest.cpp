@@ -46,12 +46,13 @@ TEST(Descriptor, SurvivesEncodingAndRefusesEveryPrefix) {
                                     tensor.shape),
                        abi::kBF16}},
       .products = {{.accumulates = true}},
-      .assertions = {"bad id"}};
+      .assertions = {"bad id"},
+      .memoryLimits = {1 << 20}};
   const std::string bytes = encode(descriptor);
-  EXPECT_EQ(abi::decode(bytes), descriptor);
-  EXPECT_FALSE(abi::decode(bytes + "x"));
+  EXPECT_EQ(abi::decode(bytes, abi::kVersion), descriptor);
+  EXPECT_FALSE(abi::decode(bytes + "x", abi::kVersion));
   for (size_t size = 0; size < bytes.size(); ++size)
-    EXPECT_FALSE(abi::decode(bytes.substr(0, size))) << size;
+    EXPECT_FALSE(abi::decode(bytes.substr(0, size), abi::kVersion)) << size;
 }
 
 TEST(Loading, ChecksTheLibrary) {
@@ -189,7 +190,7 @@ TEST(Calls, CheckTheirBuffersAndCountThem) {
   const abi::Tensor vector = tensorOf(abi::kF32, {4});
   library.entry() = {"main", {vector, vector, tensorOf(abi::kF32, {0})}, {vector, vector}};
   library.entry().results[1].alias = 1;
-  library.workspaceBytes = 256;
+  library.workspaceBytesPerWorker = 256;
   alignas(STREW_WORKSPACE_ALIGNMENT) std::array<float, 128> memory{};
   library.run = [&](const Frame &frame) {
     EXPECT_EQ(frame.results[1].data, &memory[68]);
@@ -225,6 +226,42 @@ TEST(Calls, CheckTheirBuffersAndCountThem) {
   ASSERT_SUCCEEDS(strew_call_statistics(call, &statistics));
   EXPECT_EQ(statistics.matmul_flops, 21);
   EXPECT_EQ(statistics.allocated_bytes, 3 * 16 + 256 + 1000);
+}
+
+TEST(Calls, KeepTheMemoryLimitAtTheirSizes) {
+  FakeLibrary library(kPair);
+  library.entry().arguments = {tensorOf(abi::kI8, {kDynamic}, rowsOn(kPair))};
+  library.workspaceBytesPerWorker = 256;
+  library.descriptor.memoryLimits = {1000};
+  const ContextHandle context = makeContext(2, /*threads=*/3);
+  for (const auto &[size, threads] : {std::pair(464, 3U), {465, 2}, {1488, 1}}) {
+    size_t bytes = 0;
+    ASSERT_SUCCEEDS(
+        strew_call_workspace_size(makeCall(context.get(), library, {size}).get(), 0, &bytes));
+    EXPECT_EQ(bytes, 256 * threads);
+  }
+  EXPECT_TRUE(fails(tryCall(context.get(), library, {1489}), STREW_OUT_OF_MEMORY,
+                    "rank 0: at the sizes [1489], the call needs 1001 bytes, more than the memory "
+                    "limit of 1000: 745 for arguments"));
+}
+
+TEST(Calls, CountWhatTheyAllocateTowardsTheLimit) {
+  FakeLibrary library({});
+  library.descriptor.memoryLimits = {1000};
+  int64_t last = 400;
+  library.run = [&](const Frame &frame) {
+    void *memory = nullptr;
+    EXPECT_EQ(frame->allocate(frame.host, 1000, &memory), 0);
+    EXPECT_EQ(frame->free(frame.host, memory), 0);
+    EXPECT_EQ(frame->allocate(frame.host, 600, &memory), 0);
+    return frame->allocate(frame.host, last, &memory);
+  };
+  const CallHandle call = makeCall(makeContext(1).get(), library);
+  ASSERT_SUCCEEDS(strew_call_launch(call.get()));
+  for (const int64_t tooMuch : {int64_t{401}, INT64_MAX}) {
+    last = tooMuch;
+    EXPECT_TRUE(fails(strew_call_launch(call.get()), STREW_OUT_OF_MEMORY, "memory limit of 1000"));
+  }
 }
 
 TEST(Calls, PlanACollectiveForEachSize) {
@@ -309,7 +346,9 @@ TEST(Calls, SplitParallelLoops) {
       return end == 50 && host->rank == 1 ? host->services->fail(host, "too many") : 0;
     };
     const abi::Status status = frame->parallelFor(frame.host, count, task, visits.data());
-    EXPECT_THAT(visits, testing::Each(1));
+    if (status == 0) {
+      EXPECT_THAT(visits, testing::Each(1));
+    }
     return status;
   };
   const CallHandle call = makeCall(makeContext(2, 3).get(), library);

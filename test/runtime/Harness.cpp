@@ -24,8 +24,8 @@ constexpr abi::EntryCode kCode{
     [](abi::Host *host, const int64_t *sizes, int64_t *answer) {
       return liveLibraries[Slot]->resultSizes(host, sizes, answer);
     },
-    [](abi::Host *, const int64_t *, int64_t *bytes) {
-      *bytes = liveLibraries[Slot]->workspaceBytes;
+    [](abi::Host *host, const int64_t *, int64_t *bytes) {
+      *bytes = liveLibraries[Slot]->workspaceBytesPerWorker * host->workerCount;
       return 0;
     }};
 

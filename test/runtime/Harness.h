@@ -59,7 +59,7 @@ public:
   std::vector<abi::Blob> blobs;
   std::function<abi::Status(const Frame &)> run = [](const Frame &) { return 0; };
   Query resultSizes = [](abi::Host *, const int64_t *, int64_t *) { return 0; };
-  int64_t workspaceBytes = 0;
+  int64_t workspaceBytesPerWorker = 0;
 
 private:
   size_t slot;

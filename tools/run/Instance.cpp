@@ -76,6 +76,7 @@ absl::StatusOr<Instance> Instance::start(Function function, strew_launch launch,
   Instance instance;
   instance.signature = std::move(function);
   instance.context.reset(made);
+  instance.listsCollectives = !options.statistics.empty();
   strew_context_info info{sizeof info};
   STREW_RETURN_IF_ERROR(fromC(strew_context_describe(made, &info)));
   for (int64_t local = 0; local < info.local_rank_count; ++local)
@@ -170,6 +171,8 @@ absl::Status Instance::prepare(Arguments &arguments) {
       fromC(strew_call_create(context.get(), signature.program, signature.entry,
                               arguments.sizes.data(), std::ssize(arguments.sizes), &made)));
   call.reset(made);
+  if (!listsCollectives)
+    STREW_RETURN_IF_ERROR(fromC(strew_call_tally_collectives(made)));
   return agree(runtime::guarded([&] {
     for (int64_t rank : localRanks)
       STREW_RETURN_IF_ERROR(allocateFor(rank));

@@ -60,6 +60,7 @@ private:
   std::unique_ptr<strew_context, void (*)(strew_context *)> context{nullptr, strew_context_destroy};
   std::vector<int64_t> localRanks;
   int64_t hostBytes = 0;
+  bool listsCollectives = false;
   /// By rank, role and index.
   std::map<std::tuple<int64_t, strew_role, int64_t>, Buffer> buffers;
   std::vector<Buffer> workspaces;

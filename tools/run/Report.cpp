@@ -35,17 +35,31 @@ static void appendCollective(std::string *json, const strew_collective_info *col
       toString(runtime::fromC(collective->type)));
 }
 
-std::string statisticsJson(const strew_statistics &statistics, std::span<const double> seconds) {
+FileError writeStatistics(OutputFile &file, const strew_statistics &statistics,
+                          std::span<const double> seconds) {
   auto appendSeconds = [](std::string *json, double time) {
     absl::StrAppendFormat(json, "%.9f", time);
   };
   const std::span collectives(statistics.collectives, statistics.collective_count);
-  return absl::StrCat("{\n  \"version\": ", kStatisticsVersion, ",\n  \"collectives\": [",
-                      absl::StrJoin(collectives, ",", appendCollective),
-                      collectives.empty() ? "" : "\n  ",
-                      "],\n  \"matmul_flops\": ", statistics.matmul_flops,
-                      ",\n  \"allocated_bytes\": ", statistics.allocated_bytes,
-                      ",\n  \"seconds\": [", absl::StrJoin(seconds, ", ", appendSeconds), "]\n}\n");
+  std::string json =
+      absl::StrCat("{\n  \"version\": ", kStatisticsVersion, ",\n  \"collectives\": [");
+  int64_t written = 0;
+  for (size_t index = 0; index < collectives.size(); ++index) {
+    json += index == 0 ? "" : ",";
+    appendCollective(&json, collectives[index]);
+    // A long loop's list is written in parts.
+    if (json.size() < (1 << 16))
+      continue;
+    if (FileError error = file.write(written, json))
+      return error;
+    written += std::ssize(json);
+    json.clear();
+  }
+  absl::StrAppend(&json, collectives.empty() ? "" : "\n  ",
+                  "],\n  \"matmul_flops\": ", statistics.matmul_flops,
+                  ",\n  \"allocated_bytes\": ", statistics.allocated_bytes, ",\n  \"seconds\": [",
+                  absl::StrJoin(seconds, ", ", appendSeconds), "]\n}\n");
+  return file.write(written, json);
 }
 
 static std::string ranksText(const Mesh &mesh) {
@@ -68,7 +82,7 @@ static std::string timeText(std::span<const double> seconds) {
 static std::string collectivesText(const strew_statistics &statistics) {
   std::map<std::string, int64_t> counts;
   for (const auto *collective : std::span(statistics.collectives, statistics.collective_count))
-    ++counts[collective->kind];
+    counts[collective->kind] += collective->count;
   auto append = [](std::string *text, const auto &count) {
     absl::StrAppend(text, count.second, " ", count.first);
   };

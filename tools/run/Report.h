@@ -4,6 +4,7 @@
 #define STREW_TOOLS_RUN_REPORT_H
 
 #include "runtime/strew.h"
+#include "support/OutputFile.h"
 #include "tools/run/Instance.h"
 
 #include "absl/status/statusor.h"
@@ -14,7 +15,8 @@
 namespace strew::run {
 
 /// `seconds` has an entry for each repeat.
-std::string statisticsJson(const strew_statistics &statistics, std::span<const double> seconds);
+FileError writeStatistics(OutputFile &file, const strew_statistics &statistics,
+                          std::span<const double> seconds);
 
 absl::StatusOr<std::string> summary(const Instance &instance, const strew_statistics &statistics,
                                     std::span<const double> seconds);

@@ -139,7 +139,7 @@ private:
 
   absl::Status commit() {
     if (!options.statistics.empty())
-      STREW_RETURN_IF_ERROR(toStatus(statisticsFile.write(0, statisticsJson(statistics, seconds))));
+      STREW_RETURN_IF_ERROR(toStatus(writeStatistics(statisticsFile, statistics, seconds)));
     return toStatus(OutputFile::commit(opened));
   }
 
