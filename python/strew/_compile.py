@@ -1,12 +1,11 @@
 """The ways to get a program."""
 
-import contextlib
 import ctypes as c
 import json
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from ._program import Convention, Kernel, Program
 from ._ranks import Handle
 from ._report import Report
 from ._source import Source
+from ._threads import interruptibly
 
 
 def _read(model: Any, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Source:
@@ -42,22 +42,23 @@ def _read(model: Any, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Sourc
     )
 
 
-def _get(compilation: c.c_void_p, product: int) -> str:
-    text: bytes = _native.compiler().strew_compilation_get(compilation, product, None)
-    return text.decode(errors="replace")
+class _Compilation:
+    """What the compiler made. One that Ctrl-C abandons is freed when it ends."""
 
+    def __init__(self, source: Source, options: _native.CompileOptions) -> None:
+        compiler, size = _native.compiler(), c.c_size_t(len(source.text))
+        self._as_parameter_ = c.c_void_p()
+        _native.release_with(self, compiler.strew_compilation_destroy, self._as_parameter_)
+        if interruptibly(
+            lambda: compiler.strew_compile(
+                source.text, size, c.byref(options), c.byref(self._as_parameter_)
+            )
+        ):
+            raise _native.Error(self.get(_native.DIAGNOSTICS).rstrip())
 
-@contextlib.contextmanager
-def _compiled(source: Source, options: _native.CompileOptions) -> Iterator[c.c_void_p]:
-    compiler, compilation = _native.compiler(), c.c_void_p()
-    size = c.c_size_t(len(source.text))
-    failed = compiler.strew_compile(source.text, size, c.byref(options), c.byref(compilation))
-    try:
-        if failed:
-            raise _native.Error(_get(compilation, _native.DIAGNOSTICS).rstrip())
-        yield compilation
-    finally:
-        compiler.strew_compilation_destroy(compilation)
+    def get(self, product: int) -> str:
+        text: bytes = _native.compiler().strew_compilation_get(self, product, None)
+        return text.decode(errors="replace")
 
 
 def compile(
@@ -105,8 +106,7 @@ def compile(
         widen_reductions=widen_reductions,
     )
     if placements or results:
-        with _compiled(source, options) as compilation:
-            signature = json.loads(_get(compilation, _native.OUTPUT))
+        signature = json.loads(_Compilation(source, options).get(_native.OUTPUT))
         arguments = match(placements or {}, signature["arguments"], source.aliases)
         options.arguments, options.results = (
             Strings([f"{index}={spell(each, signature['axes'])}" for index, each in given.items()])
@@ -114,15 +114,15 @@ def compile(
         )
 
     options.emit = _native.EMIT_CODE
-    with _compiled(source, options) as compilation:
-        if diagnostics := _get(compilation, _native.DIAGNOSTICS):
-            warnings.warn(diagnostics.rstrip(), stacklevel=2)
-        report = Report(
-            json.loads(_get(compilation, _native.REPORT_JSON) or "{}"),
-            _get(compilation, _native.REPORT_TABLE),
-            _get(compilation, _native.REPORT_HTML),
-        )
-        code = _native.compiler().strew_compilation_take_code(compilation)
+    compilation = _Compilation(source, options)
+    if diagnostics := compilation.get(_native.DIAGNOSTICS):
+        warnings.warn(diagnostics.rstrip(), stacklevel=2)
+    report = Report(
+        json.loads(compilation.get(_native.REPORT_JSON) or "{}"),
+        compilation.get(_native.REPORT_TABLE),
+        compilation.get(_native.REPORT_HTML),
+    )
+    code = _native.compiler().strew_compilation_take_code(compilation)
     handle = Handle("program", "adopt", *map(c.c_void_p, (code.library, code.release, code.owner)))
     program = Program(handle, entry, kernels or {}, source.convention, report)
     program.place(source.weights)

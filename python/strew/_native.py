@@ -3,6 +3,7 @@
 import ctypes as c
 import functools
 import os
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -190,6 +191,12 @@ def call(name: str, *arguments: object) -> None:
         message = runtime().strew_error_message(error).decode(errors="replace")
         runtime().strew_error_destroy(error)
         raise Error(message)
+
+
+def release_with(owner: object, release: Any, *arguments: object) -> None:
+    """Calls `release` once `owner` is gone, but not at exit, when a call may still be running."""
+    finalizer: Any = weakref.finalize(owner, release, *arguments)
+    finalizer.atexit = False
 
 
 def ask[T: (c.Structure | c.c_void_p | c.c_int64)](answer: T, name: str, *arguments: object) -> T:

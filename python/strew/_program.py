@@ -1,7 +1,6 @@
 """A compiled program, called on whole arrays."""
 
 import ctypes as c
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +11,9 @@ from . import _arrays, _native
 from ._arrays import Array
 from ._native import ask, call
 from ._placements import suggest
-from ._ranks import Call, Handle, Pieces, Tensor
+from ._ranks import Call, Cancellation, Handle, Pieces, Tensor
 from ._report import Report
+from ._threads import Turns, interruptibly
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Program:
         for name, kernel in self._kernels.items():
             call("program_bind_kernel", handle, name.encode(), kernel, None)
 
-        self._lock = threading.Lock()
+        self._turns = Turns()
         # Made by the first call, so that a plan for devices that are not here can still be read.
         self._context: Handle | None = None
         self._call: Call | None = None
@@ -119,36 +119,42 @@ class Program:
         for name in weights.keys() - named.keys():
             raise ValueError(f"no argument is named {name!r}{suggest(name, named)}")
         arrays = {named[name]: named[name].accept(value) for name, value in weights.items()}
-        with self._lock:
+        with self._turns:
             self._waiting |= arrays
             self._placed_sizes |= {tensor: tensor.sizes(array) for tensor, array in arrays.items()}
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Takes the arguments that are not placed, as NumPy or DLPack arrays. Gives NumPy's."""
-        with self._lock:
-            free = [tensor for tensor in self._arguments if tensor not in self._placed_sizes]
-            if self._convention.flatten:
-                values = self._convention.flatten(inputs, named)
-            else:
-                rest = [tensor.name for tensor in free[len(inputs) :]]
-                for name in named.keys() - set(rest):
-                    raise TypeError(f"no argument {name!r} is left to give{suggest(name, rest)}")
-                values = [*inputs, *(named[name] for name in rest if name in named)]
-            if len(values) != len(free):
-                names = ", ".join(tensor.name for tensor in free)
-                raise TypeError(f"expected {len(free)} arrays ({names}), but got {len(values)}")
-            given = {t: t.accept(value) for t, value in zip(free, values, strict=True)}
-            return self._convention.unflatten(self._run(given))
+        free = [tensor for tensor in self._arguments if tensor not in self._placed_sizes]
+        if self._convention.flatten:
+            values = self._convention.flatten(inputs, named)
+        else:
+            rest = [tensor.name for tensor in free[len(inputs) :]]
+            for name in named.keys() - set(rest):
+                raise TypeError(f"no argument {name!r} is left to give{suggest(name, rest)}")
+            values = [*inputs, *(named[name] for name in rest if name in named)]
+        if len(values) != len(free):
+            names = ", ".join(tensor.name for tensor in free)
+            raise TypeError(f"expected {len(free)} arrays ({names}), but got {len(values)}")
+        given = {t: t.accept(value) for t, value in zip(free, values, strict=True)}
+        cancellation = Cancellation()
+
+        def run() -> list[Array]:
+            with self._turns:
+                return self._run(given, cancellation)
+
+        return self._convention.unflatten(interruptibly(run, cancellation.request))
 
     def _prepare(self, given: Mapping[Tensor, Array]) -> Call:
         known = self._placed_sizes | {t: t.sizes(array) for t, array in given.items()}
         sizes = [size for tensor in self._arguments for size in known[tensor]]
         self._context = self._context or Handle("context", "create", c.byref(self._options))
-        if self._call is None or self._call.sizes != sizes:
+        if self._call is None or self._call.sizes != sizes or self._call.is_cancelled:
+            self._call = None  # Or the ranks would hold two workspaces at once.
             self._call = Call(self._context, self._handle, self._entry, self._options, sizes)
         return self._call
 
-    def _run(self, given: Mapping[Tensor, Array]) -> list[Array]:
+    def _run(self, given: Mapping[Tensor, Array], cancellation: Cancellation) -> list[Array]:
         step = self._prepare(given)
         for tensor in list(self._waiting):
             self._placed[tensor] = step.scatter(tensor, self._waiting[tensor])
@@ -157,7 +163,7 @@ class Program:
         buffers |= {result: step.room_for(result) for result in self._results if result.alias < 0}
         self._failures.clear()
         try:
-            step.run(list(buffers.items()))
+            cancellation.run(step, list(buffers.items()))
         except _native.Error as error:
             raise error from next(iter(self._failures), None)
         return [

@@ -1,7 +1,7 @@
 """A context, the memory of its ranks, and calls that use them."""
 
 import ctypes as c
-import weakref
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +18,7 @@ class Handle:
     def __init__(self, kind: str, maker: str, *arguments: object) -> None:
         self._as_parameter_ = ask(c.c_void_p(), f"{kind}_{maker}", *arguments)
         destroy = getattr(_native.runtime(), f"strew_{kind}_destroy")
-        weakref.finalize(self, destroy, self._as_parameter_)
+        _native.release_with(self, destroy, self._as_parameter_)
 
 
 class Memory:
@@ -27,7 +27,7 @@ class Memory:
     def __init__(self, context: Handle, rank: int, size: int) -> None:
         self._as_parameter_ = ask(c.c_void_p(), "memory_allocate", context, rank, size)
         free = _native.runtime().strew_memory_free
-        weakref.finalize(self, free, context, c.c_int64(rank), self._as_parameter_)
+        _native.release_with(self, free, context, c.c_int64(rank), self._as_parameter_)
         self._size = size
 
     def as_bytes(self) -> Array:
@@ -101,6 +101,8 @@ class Call:
         self._is_on_cpu = not options.target
         listed = (c.c_int64 * len(sizes))(*sizes)
         self._handle = Handle("call", "create", context, program, entry, listed, len(sizes))
+        call("call_tally_collectives", self._handle)
+        self.is_cancelled = False
         self._results: dict[Tensor, Pieces] = {}
         self._workspaces = []
         for rank in self._ranks:
@@ -173,3 +175,34 @@ class Call:
                 call("call_set_buffer", *where, _address(piece))
         call("call_launch", self._handle)
         call("call_wait", self._handle)
+
+    def cancel(self) -> None:
+        """For good: it cannot run again."""
+        self.is_cancelled = True
+        _native.runtime().strew_call_cancel(self._handle)
+
+
+class Cancellation:
+    """Lets another thread stop one run, whether that has started or not."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._is_requested = False
+        self._running: Call | None = None
+
+    def request(self) -> None:
+        with self._lock:
+            self._is_requested = True
+            if self._running:
+                self._running.cancel()
+
+    def run(self, step: Call, buffers: Sequence[tuple[Tensor, Pieces]]) -> None:
+        with self._lock:
+            if self._is_requested:
+                raise _native.Error("the call was cancelled")
+            self._running = step
+        try:
+            step.run(buffers)
+        finally:
+            with self._lock:
+                self._running = None
