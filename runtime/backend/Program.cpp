@@ -83,13 +83,14 @@ absl::Status checkCollective(const abi::Collective &collective) {
   return absl::OkStatus();
 }
 
-absl::Status checkProduct(const abi::Product &product) {
-  const abi::ElementType result = product.result;
-  for (abi::ElementType type : {product.lhs, product.rhs, result})
-    if (!type.isSupported() || (result.isInteger() && !type.isInteger()) ||
-        (result.isReal() && type.isComplex()))
-      return invalid("a product of ", toString(type), " cannot give ", toString(result));
-  return absl::OkStatus();
+absl::Status checkProduct(const abi::Product &product, abi::Target target) {
+  const abi::ElementType type = product.lhs;
+  const bool widens = type.isReal() && type.bits == 16 && product.result == abi::kF32;
+  const bool isKnown =
+      target == abi::Target::Cpu ? type.isReal() && !product.hasBias : !type.isInteger();
+  if (isKnown && type.isSupported() && product.rhs == type && (product.result == type || widens))
+    return absl::OkStatus();
+  return invalid("this target has no such product of ", toString(type));
 }
 
 absl::Status checkDescriptor(const abi::Descriptor &descriptor, const abi::Library &library) {
@@ -103,7 +104,7 @@ absl::Status checkDescriptor(const abi::Descriptor &descriptor, const abi::Libra
   for (const abi::Collective &collective : descriptor.collectives)
     STREW_RETURN_IF_ERROR(checkCollective(collective));
   for (const abi::Product &product : descriptor.products)
-    STREW_RETURN_IF_ERROR(checkProduct(product));
+    STREW_RETURN_IF_ERROR(checkProduct(product, descriptor.target));
   for (const auto &[tensor, blob] : descriptor.constants) {
     STREW_RETURN_IF_ERROR(checkTensor(tensor));
     if (blob < 0 || blob >= library.blobCount ||

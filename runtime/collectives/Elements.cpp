@@ -97,6 +97,26 @@ void withRealOf(int bits, Function function) {
     function(double{});
 }
 
+/// a * b, wrapping for integers and without C's recovery of complex infinities.
+template <typename Number>
+Number times(Number a, Number b) {
+  if constexpr (std::is_integral_v<Number>)
+    return static_cast<Number>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+  else if constexpr (std::is_floating_point_v<Number>)
+    return a * b;
+  else
+    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+}
+
+/// a + b, wrapping for integers.
+template <typename Number>
+Number plus(Number a, Number b) {
+  if constexpr (std::is_integral_v<Number>)
+    return static_cast<Number>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+  else
+    return a + b;
+}
+
 template <typename Number>
 Number maximum(Number a, Number b) {
   if constexpr (std::is_floating_point_v<Number>)

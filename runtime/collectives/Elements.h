@@ -53,26 +53,6 @@ void combineRows(abi::ElementType type, Combiner combiner, std::span<const Row> 
 /// Fills with the value that `combiner` ignores.
 void fillWithIdentity(abi::ElementType type, Combiner combiner, Row row, int64_t count);
 
-/// a * b, wrapping for integers and without C's recovery of complex infinities.
-template <typename Number>
-Number times(Number a, Number b) {
-  if constexpr (std::is_integral_v<Number>)
-    return static_cast<Number>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
-  else if constexpr (std::is_floating_point_v<Number>)
-    return a * b;
-  else
-    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
-}
-
-/// a + b, wrapping for integers.
-template <typename Number>
-Number plus(Number a, Number b) {
-  if constexpr (std::is_integral_v<Number>)
-    return static_cast<Number>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
-  else
-    return a + b;
-}
-
 } // namespace strew::runtime
 
 #endif // STREW_RUNTIME_COLLECTIVES_ELEMENTS_H

@@ -20,7 +20,7 @@ using DataType = dnnl::memory::data_type;
 /// Sizes that keep changing must not keep a primitive each.
 constexpr size_t kMostPrimitives = 1024;
 
-/// oneDNN's integer products saturate, and it has no others for f64 or complex numbers.
+/// oneDNN has no products of f64.
 DataType dataTypeOf(abi::ElementType type) {
   if (type == abi::kF32)
     return DataType::f32;
@@ -71,7 +71,7 @@ Route routeOf(const Gemm &gemm) {
   const bool isGemv = gemm.m == 1 && gemm.rhs.type == abi::kF32 && gemm.rhs.columnStride == 1;
   if (!isTuned && !isGemv && streamedColumns(gemm) > 0)
     return Route::Tiles;
-  if (isTuned || gemm.lhs.type != abi::kF32 || gemm.product->hasBias)
+  if (isTuned || gemm.lhs.type != abi::kF32)
     return Route::Primitive;
   const bool isDeep = gemm.k >= 128;
   if (gemm.m * gemm.n >= kPackedFrom * (gemm.m + gemm.n))
@@ -90,17 +90,17 @@ bool trySgemm(const Gemm &gemm) {
   if (!lhs || !rhs || !result || result->isTransposed)
     return false;
   auto floats = [](const Matrix &matrix) { return reinterpret_cast<float *>(matrix.data); };
-  dnnl::error::wrap_c_api(
-      dnnl_sgemm(lhs->isTransposed ? 'T' : 'N', rhs->isTransposed ? 'T' : 'N', gemm.m, gemm.n,
-                 gemm.k, 1, floats(gemm.lhs), lhs->leading, floats(gemm.rhs), rhs->leading,
-                 gemm.product->accumulates ? 1 : 0, floats(gemm.result), result->leading),
-      "oneDNN's sgemm failed");
+  dnnl::error::wrap_c_api(dnnl_sgemm(lhs->isTransposed ? 'T' : 'N', rhs->isTransposed ? 'T' : 'N',
+                                     gemm.m, gemm.n, gemm.k, 1, floats(gemm.lhs), lhs->leading,
+                                     floats(gemm.rhs), rhs->leading, gemm.accumulates ? 1 : 0,
+                                     floats(gemm.result), result->leading),
+                          "oneDNN's sgemm failed");
   return true;
 }
 
-dnnl::primitive_attr attributesOf(const abi::Product &product) {
+dnnl::primitive_attr attributesOf(const Gemm &gemm) {
   dnnl::post_ops steps;
-  if (product.accumulates)
+  if (gemm.accumulates)
     steps.append_sum();
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(steps);
@@ -109,10 +109,9 @@ dnnl::primitive_attr attributesOf(const abi::Product &product) {
   return attributes;
 }
 
-using Key = std::array<int64_t, 16>;
+using Key = std::array<int64_t, 13>;
 
 Key keyOf(const Gemm &gemm) {
-  const abi::Product &product = *gemm.product;
   return {gemm.m,
           gemm.n,
           gemm.k,
@@ -122,20 +121,17 @@ Key keyOf(const Gemm &gemm) {
           gemm.rhs.columnStride,
           gemm.result.rowStride,
           gemm.result.columnStride,
-          gemm.bias.rowStride,
-          gemm.bias.columnStride,
           static_cast<int64_t>(dataTypeOf(gemm.lhs.type)),
           static_cast<int64_t>(dataTypeOf(gemm.result.type)),
-          product.accumulates,
-          product.hasBias,
+          gemm.accumulates,
           teamSize()};
 }
 
 struct Primitive {
   dnnl::matmul matmul;
   size_t scratchBytes = 0;
-  /// The lhs, rhs, result, bias and scratch.
-  std::array<dnnl::memory, 5> memories;
+  /// The lhs, rhs, result and scratch.
+  std::array<dnnl::memory, 4> memories;
 };
 
 } // namespace
@@ -155,38 +151,33 @@ struct DirectGemm::State {
 };
 
 std::optional<Primitive> DirectGemm::State::make(const Gemm &gemm) const {
-  const abi::Product &product = *gemm.product;
   const auto lhs = describe(gemm.lhs, gemm.m, gemm.k);
   const auto rhs = describe(gemm.rhs, gemm.k, gemm.n);
   const auto result = describe(gemm.result, gemm.m, gemm.n);
-  const bool isPlainBias = gemm.m == 1 || gemm.bias.rowStride == 0;
-  const auto bias = !product.hasBias ? dnnl::memory::desc()
-                    : isPlainBias    ? describe(gemm.bias, 1, gemm.n)
-                                     : std::nullopt;
-  if (!lhs || !rhs || !result || !bias)
+  if (!lhs || !rhs || !result)
     return std::nullopt;
 
-  const dnnl::matmul::primitive_desc chosen(engine, *lhs, *rhs, *bias, *result,
-                                            attributesOf(product), /*allow_empty=*/true);
+  const dnnl::matmul::primitive_desc chosen(engine, *lhs, *rhs, *result, attributesOf(gemm),
+                                            /*allow_empty=*/true);
   if (!chosen || std::string_view(chosen.impl_info_str()).starts_with("ref"))
     return std::nullopt;
   auto unbound = [&](const dnnl::memory::desc &desc) {
     return dnnl::memory(desc, engine, nullptr);
   };
-  return Primitive{dnnl::matmul(chosen),
-                   chosen.scratchpad_desc().get_size(),
-                   {unbound(*lhs), unbound(*rhs), unbound(*result), unbound(*bias),
-                    unbound(chosen.scratchpad_desc())}};
+  return Primitive{
+      dnnl::matmul(chosen),
+      chosen.scratchpad_desc().get_size(),
+      {unbound(*lhs), unbound(*rhs), unbound(*result), unbound(chosen.scratchpad_desc())}};
 }
 
 void DirectGemm::State::run(const Primitive &primitive, const Gemm &gemm) {
   if (scratch.size() * sizeof(CacheLine) < primitive.scratchBytes)
     scratch = std::vector<CacheLine>(primitive.scratchBytes / sizeof(CacheLine) + 1);
   void *room = primitive.scratchBytes > 0 ? scratch.data() : nullptr;
-  const std::array<std::pair<int, void *>, 5> operands{{{DNNL_ARG_SRC, gemm.lhs.data},
+  const std::array<std::pair<int, void *>, 4> operands{{{DNNL_ARG_SRC, gemm.lhs.data},
                                                         {DNNL_ARG_WEIGHTS, gemm.rhs.data},
                                                         {DNNL_ARG_DST, gemm.result.data},
-                                                        {DNNL_ARG_BIAS, gemm.bias.data},
+
                                                         {DNNL_ARG_SCRATCHPAD, room}}};
   std::array<dnnl_exec_arg_t, operands.size()> arguments{};
   int count = 0;
@@ -205,8 +196,7 @@ DirectGemm::DirectGemm() = default;
 DirectGemm::~DirectGemm() = default;
 
 bool DirectGemm::tryToRun(const Gemm &gemm) {
-  if (gemm.lhs.type != gemm.rhs.type || dataTypeOf(gemm.lhs.type) == DataType::undef ||
-      (gemm.result.type != gemm.lhs.type && gemm.result.type != abi::kF32))
+  if (dataTypeOf(gemm.lhs.type) == DataType::undef)
     return false;
   if (const Route route = routeOf(gemm); route != Route::Primitive)
     return route == Route::Sgemm && trySgemm(gemm);

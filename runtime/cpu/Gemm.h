@@ -27,28 +27,20 @@ struct Matrix {
   }
 };
 
-/// One product of a batch. The matrices' types stand in for those of `product`, since the operands
-/// may have been swapped.
+/// One product of a batch, of the real types that `abi::Product` allows.
 struct Gemm {
-  const abi::Product *product = nullptr;
+  bool accumulates = false;
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;
   Matrix lhs;
   Matrix rhs;
   Matrix result;
-  Matrix bias;
 
   /// The product that gives at most this many rows and columns of the result, from a corner on.
   Gemm part(int64_t top, int64_t left, int64_t rows, int64_t columns) const {
-    return {product,
-            std::min(rows, m - top),
-            std::min(columns, n - left),
-            k,
-            lhs.from(top, 0),
-            rhs.from(0, left),
-            result.from(top, left),
-            bias.from(top, left)};
+    return {accumulates,      std::min(rows, m - top), std::min(columns, n - left), k,
+            lhs.from(top, 0), rhs.from(0, left),       result.from(top, left)};
   }
 };
 

@@ -18,8 +18,8 @@ constexpr double kLeastDirectWork = 512;
 /// Below this many, waking a team takes longer than it saves.
 constexpr double kLeastTeamWork = 1 << 18;
 
-enum Operand : uint8_t { Lhs, Rhs, Result, Bias };
-constexpr std::array kMatrices{&Gemm::lhs, &Gemm::rhs, &Gemm::result, &Gemm::bias};
+enum Operand : uint8_t { Lhs, Rhs, Result };
+constexpr std::array kMatrices{&Gemm::lhs, &Gemm::rhs, &Gemm::result};
 
 /// Products that differ only in where their operands start.
 struct Batch {
@@ -30,12 +30,12 @@ struct Batch {
 
   Batch(const abi::Product &product, const abi::Buffer *buffers) {
     const int64_t row = product.batchDimensions;
-    first = {&product, buffers[Result].sizes[row], buffers[Result].sizes[row + 1],
+    first = {product.accumulates, buffers[Result].sizes[row], buffers[Result].sizes[row + 1],
              buffers[Lhs].sizes[row + 1]};
     for (int64_t dim = 0; dim < row; ++dim)
       dimensions.push_back({buffers[Result].sizes[dim]});
-    const std::array types{product.lhs, product.rhs, product.result, product.result};
-    for (int operand = Lhs; operand <= (product.hasBias ? Bias : Result); ++operand) {
+    const std::array types{product.lhs, product.rhs, product.result};
+    for (int operand = Lhs; operand <= Result; ++operand) {
       const abi::Buffer &buffer = buffers[operand];
       first.*kMatrices[operand] = {types[operand], static_cast<std::byte *>(buffer.data),
                                    buffer.strides[row], buffer.strides[row + 1]};
@@ -81,10 +81,10 @@ struct Batch {
         return first.m == 1 || strides[operand] == first.m * (first.*kMatrices[operand]).rowStride;
       };
       if (size == 1 || strides[Rhs] != 0 ||
-          !std::ranges::all_of(std::array{Lhs, Result, Bias}, continuesRows))
+          !std::ranges::all_of(std::array{Lhs, Result}, continuesRows))
         continue;
       if (first.m == 1)
-        for (Operand operand : {Lhs, Result, Bias})
+        for (Operand operand : {Lhs, Result})
           (first.*kMatrices[operand]).rowStride = strides[operand];
       first.m *= size;
       dimensions.erase(dimensions.begin() + dim);

@@ -34,19 +34,11 @@ inline int64_t evenPart(int64_t size, int64_t most, int64_t unit) {
   return roundUp(countOf(size, countOf(size, most)), unit);
 }
 
-/// Whether the matrix's elements are `Number`s.
-template <typename Number>
-bool holds(const Matrix &matrix) {
-  return matrix.type.bits == 8 * sizeof(Number) &&
-         matrix.type.isInteger() == std::is_integral_v<Number> &&
-         matrix.type.isReal() == std::is_floating_point_v<Number>;
-}
-
 /// `padded` numbers, of which the first `count` are the row's: where they lie, or else in `room`.
 template <typename Number>
 [[gnu::always_inline]] inline const Number *numbersOf(const Matrix &matrix, Row row, int64_t count,
                                                       int64_t padded, Number *room) {
-  if (row.stride == 1 && count == padded && holds<Number>(matrix))
+  if (row.stride == 1 && count == padded && matrix.type.bytes() == sizeof(Number))
     return reinterpret_cast<const Number *>(row.data);
   if (count > 0)
     loadRow(matrix.type, row, count, room);

@@ -226,10 +226,6 @@ void addSlab(const Gemm &gemm, const float *slab, Rows<float> sums) {
   (gemm.rhs.columnStride == 1 ? addRowMajor<Element> : addColumnMajor<Element>)(gemm, slab, sums);
 }
 
-bool fitsFloat(abi::ElementType type) {
-  return type == abi::kF32 || type == abi::kBF16 || type == abi::kF16;
-}
-
 } // namespace
 
 int64_t streamedColumns(const Gemm &gemm) {
@@ -237,8 +233,7 @@ int64_t streamedColumns(const Gemm &gemm) {
   constexpr int64_t kLeastDotDepth = 64;
   const bool isReadInOrder =
       gemm.rhs.columnStride == 1 || (gemm.rhs.rowStride == 1 && gemm.k >= kLeastDotDepth);
-  return gemm.m <= kMostRows && isReadInOrder && fitsFloat(gemm.rhs.type) &&
-                 fitsFloat(gemm.result.type)
+  return gemm.m <= kMostRows && isReadInOrder && gemm.rhs.type != abi::kF64
              ? gemm.n / kWidth * kWidth
              : 0;
 }

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -22,20 +23,6 @@ constexpr int64_t kMostTileRows = 86 * kStripRows;
 constexpr int64_t kBlockColumns = 64;
 /// Where the sums need memory of their own.
 constexpr int64_t kMostSums = 512 * kMostTileRows;
-
-/// The unit of the innermost loop's arithmetic.
-template <typename Number>
-struct Register {
-  using Type = Number;
-};
-template <>
-struct Register<float> {
-  using Type [[gnu::vector_size(32)]] = float;
-};
-template <>
-struct Register<double> {
-  using Type [[gnu::vector_size(32)]] = double;
-};
 
 /// Where the product of a strip and a panel goes.
 template <typename Number>
@@ -50,7 +37,7 @@ template <int64_t Rows, typename Number>
 [[gnu::always_inline]] inline void multiplyInRegisters(const Number *strip, const Number *panel,
                                                        int64_t depth, Number *sums, int64_t stride,
                                                        bool adds) {
-  using Lanes = Register<Number>::Type;
+  using Lanes [[gnu::vector_size(32)]] = Number;
   constexpr int64_t registers = kLineBytes / sizeof(Lanes);
   constexpr int64_t lanes = kPanelWidth<Number> / registers;
   auto at = [&](int64_t index) {
@@ -73,10 +60,7 @@ template <int64_t Rows, typename Number>
 #pragma unroll
       for (int64_t index = 0; index < Rows * registers; ++index) {
         const Number factor = strip[index / registers * kLanes<Number> + step];
-        if constexpr (std::is_floating_point_v<Number>)
-          totals[index] += factor * factors[index % registers];
-        else
-          totals[index] = plus(totals[index], times(factor, factors[index % registers]));
+        totals[index] += factor * factors[index % registers];
       }
     }
   }
@@ -85,10 +69,7 @@ template <int64_t Rows, typename Number>
     for (int64_t index = 0; index < Rows * registers; ++index) {
       Lanes before;
       std::memcpy(&before, at(index), sizeof before);
-      if constexpr (std::is_integral_v<Number>)
-        totals[index] = plus(totals[index], before);
-      else
-        totals[index] += before;
+      totals[index] += before;
     }
   }
 #pragma unroll
@@ -116,30 +97,23 @@ void multiplyPart(const Number *strip, const Number *panel, int64_t depth, const
   for (int64_t row = 0; row < rows; ++row) {
     Number *numbers = sums.corner + row * sums.stride;
     for (int64_t column = 0; column < columns; ++column)
-      numbers[column] = plus(sums.adds ? numbers[column] : Number{}, whole[row * width + column]);
+      numbers[column] = (sums.adds ? numbers[column] : 0) + whole[row * width + column];
   }
 }
 
 template <typename Number>
 void multiplyStrip(const Number *strip, const Number *panel, int64_t depth,
                    const Sums<Number> &sums, int64_t rows, int64_t columns) {
-  if constexpr (std::is_floating_point_v<Number>) {
-    if (rows > 4)
-      return multiplyPart<kStripRows>(strip, panel, depth, sums, rows, columns);
-    if (rows > 2)
-      return multiplyPart<4>(strip, panel, depth, sums, rows, columns);
-  }
-  for (int64_t done = 0; done < rows; done += 2)
-    multiplyPart<2>(strip + done * kLanes<Number>, panel, depth,
-                    {sums.corner + done * sums.stride, sums.stride, sums.adds},
-                    std::min<int64_t>(2, rows - done), columns);
+  if (rows > 4)
+    return multiplyPart<kStripRows>(strip, panel, depth, sums, rows, columns);
+  if (rows > 2)
+    return multiplyPart<4>(strip, panel, depth, sums, rows, columns);
+  multiplyPart<2>(strip, panel, depth, sums, rows, columns);
 }
 
 /// Whether the sums can be kept in the result itself.
-template <typename Number>
 bool sumsInPlace(const Gemm &gemm) {
-  return holds<Number>(gemm.result) && gemm.result.columnStride == 1 && !gemm.product->hasBias &&
-         gemm.k > 0;
+  return gemm.result.type.bits >= 32 && gemm.result.columnStride == 1 && gemm.k > 0;
 }
 
 /// A product of at most `kMostTileRows` rows, with its sums in `Number`.
@@ -147,8 +121,7 @@ template <typename Number>
 class Tile {
 public:
   Tile(const Gemm &gemm, std::vector<std::byte> &scratch)
-      : gemm(gemm), isInPlace(sumsInPlace<Number>(gemm)),
-        isStreamed(streamedColumns(gemm) == gemm.n),
+      : gemm(gemm), isInPlace(sumsInPlace(gemm)), isStreamed(streamedColumns(gemm) == gemm.n),
         slabDepth(gemm.k > 0 ? evenPart(gemm.k, kMostDepth, kLanes<Number>) : 0),
         // Few rows leave the time to reading the rhs, which is faster in longer runs.
         blockColumns(gemm.m > 4 * kStripRows ? kBlockColumns : kMostBlockColumns) {
@@ -191,7 +164,7 @@ private:
   }
 
   void stream() {
-    for (int64_t row = 0; row < gemm.m && !(isInPlace && gemm.product->accumulates); ++row)
+    for (int64_t row = 0; row < gemm.m && !(isInPlace && gemm.accumulates); ++row)
       std::fill_n(sums + row * sumsStride, gemm.n, Number{});
     if constexpr (std::is_same_v<Number, float>)
       addStreamed(gemm, sums, sumsStride, strips);
@@ -210,7 +183,7 @@ private:
     const int64_t depth = std::min(slabDepth, gemm.k - start);
     const int64_t padded = roundUp(depth, kLanes<Number>);
     const int64_t right = std::min(gemm.n, left + blockColumns);
-    const bool adds = start > 0 || (isInPlace && gemm.product->accumulates);
+    const bool adds = start > 0 || (isInPlace && gemm.accumulates);
 
     const BlockPacker<Number> next =
         right < gemm.n ? packerAt(start, right) : packerAt(start + slabDepth, 0);
@@ -240,14 +213,10 @@ private:
 
   void finish(int64_t row, int64_t left, int64_t count) {
     Number *numbers = sums + row * sumsStride + left;
-    auto add = [&](const Matrix &matrix) {
-      loadRow(matrix.type, matrix.at(row, left), count, room);
-      std::transform(numbers, numbers + count, room, numbers, plus<Number>);
-    };
-    if (gemm.product->hasBias)
-      add(gemm.bias);
-    if (gemm.product->accumulates)
-      add(gemm.result);
+    if (gemm.accumulates) {
+      loadRow(gemm.result.type, gemm.result.at(row, left), count, room);
+      std::transform(numbers, numbers + count, room, numbers, std::plus());
+    }
     storeRow(gemm.result.type, numbers, count, gemm.result.at(row, left));
   }
 
@@ -268,10 +237,8 @@ private:
 
 TiledGemm::Tiling::Tiling(const Gemm &gemm, int64_t team)
     : rows(evenPart(gemm.m, kMostTileRows, kStripRows)) {
-  const bool isInPlace = withNumberFor(
-      gemm.result.type, [&]<typename Number>(Number) { return sumsInPlace<Number>(gemm); });
   int64_t down = countOf(gemm.m, rows);
-  int64_t parts = isInPlace ? 1 : countOf(gemm.n, kMostSums / rows);
+  int64_t parts = sumsInPlace(gemm) ? 1 : countOf(gemm.n, kMostSums / rows);
   // Each member gets as many tiles, cut across whichever side is longer.
   while (down * parts % team != 0 && down * parts < 8 * team)
     ++(gemm.m / down > gemm.n / parts ? down : parts);
@@ -290,8 +257,8 @@ void TiledGemm::run(const Gemm &gemm, const Tiling &tiling, int64_t begin, int64
     for (const Gemm &part :
          {tile.part(0, 0, tile.m, streamed), tile.part(0, streamed, tile.m, tile.n)})
       if (part.n > 0)
-        withNumberFor(gemm.result.type,
-                      [&]<typename Number>(Number) { Tile<Number>(part, scratch).compute(); });
+        gemm.result.type == abi::kF64 ? Tile<double>(part, scratch).compute()
+                                      : Tile<float>(part, scratch).compute();
   }
 }
 

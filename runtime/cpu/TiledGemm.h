@@ -9,7 +9,7 @@
 
 namespace strew::runtime::cpu {
 
-/// Products of any types and strides. Blocks are converted as they are packed, so the extra memory
+/// Products with any strides. Blocks are converted as they are packed, so the extra memory
 /// is fixed. For one thread.
 class TiledGemm {
 public:

@@ -69,7 +69,7 @@ int64_t trim(const Gemm &gemm, Bits exponent) {
 } // namespace
 
 int64_t depthWithoutZeros(const Gemm &gemm) {
-  if (gemm.m < kFewestRows || gemm.lhs.type != gemm.rhs.type || gemm.lhs.columnStride != 1 ||
+  if (gemm.m < kFewestRows || gemm.lhs.columnStride != 1 ||
       (gemm.rhs.columnStride != 1 && gemm.rhs.rowStride != 1))
     return gemm.k;
   if (gemm.lhs.type == abi::kF32)

@@ -28,9 +28,7 @@ Array filled(abi::ElementType type, const Shape &shape, size_t broadcastable, Ra
   for (size_t dim = 0; dim < broadcastable; ++dim)
     stored[dim] = draw(random, 0, 2) == 0 ? 1 : shape[dim];
   Array array(type, stored, &random);
-  forEachIndex(stored, [&](const Shape &index) {
-    array.set(index, Value(draw(random, -7, 7), draw(random, -7, 7)));
-  });
+  forEachIndex(stored, [&](const Shape &index) { array.set(index, draw(random, -7, 7)); });
   for (size_t dim = 0; dim < shape.size(); ++dim)
     array.strides[dim] *= stored[dim] == shape[dim] ? 1 : 0;
   array.shape = shape;
@@ -42,9 +40,7 @@ struct Case {
        Random &random)
       : product(product), lhs(filled(product.lhs, joined(batch, m, k), batch.size(), random)),
         rhs(filled(product.rhs, joined(batch, k, n), batch.size(), random)),
-        result(filled(product.result, joined(batch, m, n), 0, random)),
-        bias(filled(product.result, joined(batch, m, n), batch.size() + 2, random)),
-        before(result) {}
+        result(filled(product.result, joined(batch, m, n), 0, random)), before(result) {}
 
   Value expectedAt(const Shape &index) const {
     Shape left = index;
@@ -52,11 +48,9 @@ struct Case {
     Value sum = 0;
     for (int64_t step = 0; step < lhs.shape.back(); ++step) {
       left.back() = right.end()[-2] = step;
-      sum += product.result.isComplex() ? lhs.get(left) * rhs.get(right)
-                                        : lhs.get(left).real() * rhs.get(right).real();
+      sum += lhs.get(left).real() * rhs.get(right).real();
     }
-    return roundedTo(product.result, sum + (product.hasBias ? bias.get(index) : 0) +
-                                         (product.accumulates ? before.get(index) : 0));
+    return roundedTo(product.result, sum + (product.accumulates ? before.get(index) : 0));
   }
 
   int64_t wrongElements() const {
@@ -70,7 +64,7 @@ struct Case {
   }
 
   abi::Status multiply(abi::Host *host, int64_t index) {
-    const std::array buffers{lhs.buffer(), rhs.buffer(), result.buffer(), bias.buffer()};
+    const std::array buffers{lhs.buffer(), rhs.buffer(), result.buffer()};
     return host->services->product(host, index, buffers.data(), 0);
   }
 
@@ -78,7 +72,6 @@ struct Case {
   Array lhs;
   Array rhs;
   Array result;
-  Array bias;
   Array before;
 };
 
@@ -99,8 +92,7 @@ std::vector<Case> randomCases(const Types &types, int count, Random &random) {
                                .rhs = types.rhs,
                                .result = types.result,
                                .batchDimensions = std::ssize(batch),
-                               .accumulates = draw(random, 0, 2) == 0,
-                               .hasBias = draw(random, 0, 3) == 0};
+                               .accumulates = draw(random, 0, 2) == 0};
     cases.emplace_back(product, batch, sizes[0], sizes[1], sizes[2], random);
   }
   return cases;
@@ -131,8 +123,7 @@ void check(std::vector<Case> cases, Mode mode) {
     };
     EXPECT_EQ(each.wrongElements(), 0)
         << describe(each.lhs) << " x " << describe(each.rhs) << " = " << describe(each.result)
-        << ", accumulates " << each.product.accumulates
-        << (each.product.hasBias ? ", bias " + describe(each.bias) : "");
+        << ", accumulates " << each.product.accumulates;
   }
 }
 
@@ -176,8 +167,7 @@ TEST(Products, FewRowsWithEitherOrderOfTheRhs) {
         const abi::Product product{.lhs = type,
                                    .rhs = type,
                                    .result = m % 2 ? type : abi::kF32,
-                                   .accumulates = draw(random, 0, 2) == 0,
-                                   .hasBias = draw(random, 0, 3) == 0};
+                                   .accumulates = draw(random, 0, 2) == 0};
         Case &each = cases.emplace_back(product, Shape{}, m, n, k, random);
         each.rhs = Array(type, each.rhs.shape);
         if (isColumnMajor)
@@ -219,20 +209,23 @@ TEST(Products, SixteenBitFloatsAreSummedInF32) {
         check(randomCases({type, type, result}, 60, random), mode);
 }
 
-TEST(Products, TypesThatOneDnnLacks) {
+TEST(Products, F64) {
   Random random(3);
-  for (const Types &types :
-       std::initializer_list<Types>{{abi::kF64, abi::kF64, abi::kF64},
-                                    {abi::kF32, abi::kF32, abi::kF64},
-                                    {abi::kBF16, abi::kF32, abi::kF32},
-                                    {abi::kI8, abi::kF32, abi::kF32},
-                                    {abi::kI1, abi::kI1, abi::kI1},
-                                    {abi::kI8, abi::kI8, abi::kI8},
-                                    {abi::kI8, abi::kI8, abi::kI32},
-                                    {abi::kI64, abi::kI64, abi::kI64},
-                                    {abi::kComplex64, abi::kComplex64, abi::kComplex64},
-                                    {abi::kComplex128, abi::kComplex128, abi::kComplex128}})
-    check(randomCases(types, 30, random), Mode::Team);
+  check(randomCases({abi::kF64, abi::kF64, abi::kF64}, 60, random), Mode::Team);
+}
+
+TEST(Products, ThatNoCompilerAsksForAreRefused) {
+  for (const abi::Product &product : {abi::Product{abi::kI8, abi::kI8, abi::kI32},
+                                      {abi::kComplex64, abi::kComplex64, abi::kComplex64},
+                                      {abi::kF32, abi::kF32, abi::kF64},
+                                      {abi::kBF16, abi::kF32, abi::kF32},
+                                      {.hasBias = true}}) {
+    FakeLibrary library({});
+    library.descriptor.products = {product};
+    strew_program *program = nullptr;
+    EXPECT_TRUE(fails(strew_program_adopt(&library.symbol(), nullptr, nullptr, &program),
+                      STREW_INVALID_ARGUMENT, "no such product"));
+  }
 }
 
 TEST(Products, NanPropagatesButAnOverwrittenResultIsIgnored) {
