@@ -67,10 +67,9 @@ def test_the_tools_compile_and_run_llama(package, tmp_path):
     assert "matches" in run(root / "bin/strew-run", root / LLAMA, "--check", cwd=tmp_path)
     run(root / "bin/strew-compile", root / LLAMA, "-o", "llama.so", cwd=tmp_path)
     assert "on 8 ranks" in run(root / "bin/strew-run", "llama.so", cwd=tmp_path)
-    # Only the launcher's place tells where Open MPI's library is.
     launcher = [elf.TOOLCHAIN / "bin/mpirun", *MPIRUN.split()]
     launcher += ["--mca", "btl_sm_backing_directory", tmp_path]
-    command = [*launcher, "env", "-u", "LD_LIBRARY_PATH", root / "bin/strew-run", "llama.so"]
+    command = [*launcher, root / "bin/strew-run", "llama.so"]
     assert "on 8 ranks" in run(*command, cwd=tmp_path, HOME=tmp_path)
 
 
@@ -129,40 +128,34 @@ def test_the_compiler_runs_the_packages_linker(package, tmp_path):
     assert (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize(
-    ("variable", "value", "toolkit"),
-    [
-        ("STREW_CUDA_TOOLKIT", "cuda", "cuda"),
-        ("CUDA_HOME", "cuda", "cuda"),
-        ("PATH", "cuda/bin", "cuda"),
-        ("VIRTUAL_ENV", "venv", "venv/lib/python3.12/site-packages/nvidia/cu13"),
-        ("CONDA_PREFIX", "conda", "conda"),
-    ],
-)
-def test_nvidias_files_are_found_on_the_machine(package, tmp_path, variable, value, toolkit):
+@pytest.mark.parametrize("is_wheel", [False, True])
+def test_nvidias_files_are_found_on_the_machine(package, tmp_path, is_wheel):
     root, _ = package
-    add_spy(tmp_path / toolkit / "bin/ptxas", elf.TOOLCHAIN / "bin/ptxas", tmp_path / "ran")
+    toolkit = root.parent / "nvidia/cu13" if is_wheel else tmp_path / "cuda"
+    add_spy(toolkit / "bin/ptxas", elf.TOOLCHAIN / "bin/ptxas", tmp_path / "ran")
     for file in CUDA_TOOLS[1:] + [f"lib/{name}" for name in CUDA_LIBRARIES]:
-        (tmp_path / toolkit / file).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / toolkit / file).symlink_to(elf.TOOLCHAIN / file)
-    settings = {"PATH": "", variable: tmp_path / value, "CUDA_VISIBLE_DEVICES": ""}
+        (toolkit / file).parent.mkdir(parents=True, exist_ok=True)
+        (toolkit / file).symlink_to(elf.TOOLCHAIN / file)
+    named = {"STREW_CUDA_TOOLKIT": toolkit, "LD_LIBRARY_PATH": toolkit / "lib"}
+    settings = {"PATH": "", "CUDA_VISIBLE_DEVICES": ""} | ({} if is_wheel else named)
     compiler = [root / "bin/strew-compile", "--target=cuda:sm_90", "-o", "gpu.so"]
-    run(*compiler, root / LLAMA, cwd=tmp_path, **settings)
-    assert (tmp_path / "ran").exists()
-    command = [*without_cuda(), root / "bin/strew-run", "gpu.so"]
-    message = run(*command, cwd=tmp_path, status=1, **settings)
+    try:
+        run(*compiler, root / LLAMA, cwd=tmp_path, **settings)
+        assert (tmp_path / "ran").exists()
+        message = run(root / "bin/strew-run", "gpu.so", cwd=tmp_path, status=1, **settings)
+    finally:
+        shutil.rmtree(toolkit)
     assert "no NVIDIA driver" in message or "this machine has 0" in message
 
 
 def test_a_machine_without_cuda_is_told_what_to_install(package, tmp_path):
     root, _ = package
     command = [root / "bin/strew-compile", root / LLAMA, "--target=cuda:sm_90", "-o", "gpu.so"]
-    message = run(*without_cuda(), *command, cwd=tmp_path, status=1, PATH="")
-    assert "needs NVIDIA's ptxas, fatbinary and libdevice: set CUDA_HOME" in message
-    run(*command, cwd=tmp_path, CUDA_HOME=elf.TOOLCHAIN)
+    assert "set STREW_CUDA_TOOLKIT" in run(*command, cwd=tmp_path, status=1)
+    run(*command, cwd=tmp_path, STREW_CUDA_TOOLKIT=elf.TOOLCHAIN)
     command = [*without_cuda(), root / "bin/strew-run", "gpu.so"]
     message = run(*command, cwd=tmp_path, status=1, PATH="")
-    assert f"needs NVIDIA's {', '.join(CUDA_LIBRARIES)}: set CUDA_HOME" in message
+    assert re.search(r"put their folders in LD_LIBRARY_PATH.*\(lib(cu|nccl)", message)
 
 
 @pytest.mark.skipif(

@@ -56,7 +56,11 @@ def fill(root: Path, contents: Path) -> str:
             0o755 if path.is_dir() or path.parent.name == "bin" or path.suffix == ".so" else 0o644
         )
     for binary in binaries(root):
-        set_run_path(binary, "$ORIGIN/../lib")
+        (folders,) = dynamic_entries(binary, "RUNPATH")
+        wheels = [
+            folder for folder in folders.split(":") if folder.startswith("$ORIGIN/../../nvidia/")
+        ]
+        set_run_path(binary, ":".join(["$ORIGIN/../lib", *wheels]))
     borrow(root, LINKER)
     add_notices(root, [LINKER, *borrow_libraries(root)])
     # Python may have loaded the system's libstdc++ first, and before GCC 14 that lacks this

@@ -12,7 +12,8 @@ namespace mlir::strew {
 /// The folder of `ld.lld`: the package's that this code was loaded from, else the toolchain's.
 std::string linkerFolder();
 
-/// The folder with NVIDIA's `bin/ptxas`, `bin/fatbinary` and libdevice.
+/// The folder with NVIDIA's `bin/ptxas`, `bin/fatbinary` and libdevice: the one that
+/// STREW_CUDA_TOOLKIT names, else that of NVIDIA's wheels beside a package, else the toolchain's.
 llvm::Expected<std::string> findCudaToolkit();
 
 } // namespace mlir::strew

@@ -1,13 +1,13 @@
 #include "runtime/api/Context.h"
 
 #include "runtime/Errors.h"
-#include "runtime/api/OptionalPart.h"
 #include "runtime/backend/Piece.h"
 #include "runtime/collectives/BlockWalk.h"
 
+#include <dlfcn.h>
+
 #include <array>
 #include <cmath>
-#include <optional>
 #include <utility>
 
 #pragma weak strewMakeCpuBackend
@@ -21,16 +21,33 @@ constexpr int64_t kMostThreadRanks = 4096;
 constexpr int64_t kMostThreadsPerRank = 4096;
 constexpr std::chrono::seconds kDefaultTimeout(600);
 
+/// A part of the runtime that is loaded on first use, since it needs others' libraries.
+struct OptionalPart {
+  const char *library;
+  const char *maker;
+  const char *remedy;
+};
+
+constexpr OptionalPart kMpi{"libstrew_mpi.so", "strewMakeMpiProcesses",
+                            "running as processes needs Open MPI 5: put its libraries' folder in "
+                            "LD_LIBRARY_PATH"};
+constexpr OptionalPart kCuda{"libstrew_cuda.so", "strewMakeCudaBackend",
+                             "running on CUDA needs CUDA 13's runtime, cuBLAS and NCCL: put their "
+                             "folders in LD_LIBRARY_PATH, or pip install strew's extra [cuda]"};
+
 /// Makes a part with `linked`, or if that is null with what `loadable` brings.
 template <typename Part>
 absl::StatusOr<std::unique_ptr<Part>>
 makePart(void (*linked)(const BackendOptions &, absl::StatusOr<std::unique_ptr<Part>> &),
-         std::optional<OptionalPart> loadable, const BackendOptions &options) {
+         const OptionalPart *loadable, const BackendOptions &options) {
   auto *make = linked;
   if (!make) {
     if (!loadable)
       return absl::UnavailableError("this build of the runtime lacks that target");
-    STREW_ASSIGN_OR_RETURN(void *maker, loadMaker(*loadable));
+    void *handle = dlopen(loadable->library, RTLD_NOW | RTLD_LOCAL);
+    void *maker = handle ? dlsym(handle, loadable->maker) : nullptr;
+    if (!maker)
+      return absl::UnavailableError(absl::StrCat(loadable->remedy, " (", dlerror(), ")"));
     make = reinterpret_cast<decltype(make)>(maker);
   }
   absl::StatusOr<std::unique_ptr<Part>> part;
@@ -129,15 +146,14 @@ absl::StatusOr<Context> Context::create(const strew_context_options &options) {
   if (options.devices)
     settings.devices.assign(options.devices, options.devices + settings.localRankCount);
   if (options.launch == STREW_MPI_WORLD || options.launch == STREW_MPI_COMMUNICATOR) {
-    STREW_ASSIGN_OR_RETURN(settings.processes,
-                           makePart(strewMakeMpiProcesses, OptionalPart::Mpi, settings));
+    STREW_ASSIGN_OR_RETURN(settings.processes, makePart(strewMakeMpiProcesses, &kMpi, settings));
     STREW_RETURN_IF_ERROR(checkRankCount(*settings.processes, options.rank_count));
     settings.firstRank = settings.processes->rank();
   }
 
   absl::StatusOr<std::unique_ptr<Backend>> backend =
-      options.target == STREW_CPU ? makePart(strewMakeCpuBackend, std::nullopt, settings)
-                                  : makePart(strewMakeCudaBackend, OptionalPart::Cuda, settings);
+      options.target == STREW_CPU ? makePart(strewMakeCpuBackend, nullptr, settings)
+                                  : makePart(strewMakeCudaBackend, &kCuda, settings);
   STREW_RETURN_IF_ERROR(settings.processes ? settings.processes->agree(backend.status())
                                            : backend.status());
   Context context;
