@@ -75,20 +75,23 @@ WorkPtr Machine::enqueue(cudaStream_t stream, Work work) {
 void Machine::submit(const WorkPtr &work) {
   work->id = nextId();
   work->clock = hostClock;
-  for (const WorkPtr &earlier : work->after)
+  for (const WorkPtr &earlier : work->after) {
     join(work->clock, earlier->clock);
+    if (!earlier->done)
+      earlier->followers.push_back(work);
+  }
   work->clock[work->lane] = work->id;
   pending[work->id] = work;
+  if (work->isReady())
+    ready[work->id] = work;
   if (work->onSubmit)
     work->onSubmit(work);
   notify();
 }
 
 bool Machine::runOne() {
-  for (auto latest = pending.rbegin(); latest != pending.rend(); ++latest) {
+  for (auto latest = ready.rbegin(); latest != ready.rend(); ++latest) {
     WorkPtr work = latest->second;
-    if (!work->isReady())
-      continue;
     try {
       if (work->run && !work->run(*work))
         continue;
@@ -100,6 +103,10 @@ bool Machine::runOne() {
     work->run = nullptr;
     work->onSubmit = nullptr;
     pending.erase(work->id);
+    ready.erase(work->id);
+    for (const WorkPtr &follower : std::exchange(work->followers, {}))
+      if (follower->isReady())
+        ready[follower->id] = follower;
     notify();
     return true;
   }

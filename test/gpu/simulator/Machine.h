@@ -40,6 +40,8 @@ struct Work {
   int64_t id = 0;
   Clock clock;
   std::vector<std::shared_ptr<Work>> after;
+  /// The submitted work that has this among its `after`, until this ends.
+  std::vector<std::shared_ptr<Work>> followers;
   /// Runs at each submission, which for captured work is each launch of its graph.
   std::function<void(const std::shared_ptr<Work> &)> onSubmit;
   /// Returns false if it must wait for another rank.
@@ -104,6 +106,8 @@ private:
 
   int64_t lastId = 0;
   std::map<int64_t, WorkPtr> pending;
+  /// The pending work that waits for no other.
+  std::map<int64_t, WorkPtr> ready;
   std::condition_variable_any changed;
 };
 
