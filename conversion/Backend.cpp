@@ -1,19 +1,52 @@
 #include "conversion/Backend.h"
 
-#include "conversion/cpu/Passes.h"
+#include "conversion/Passes.h"
 #include "conversion/gpu/Passes.h"
+#include "conversion/gpu/Staging.h"
+#include "conversion/host/Footprint.h"
 #include "conversion/native/Native.h"
+#include "runtime/Abi.h"
+#include "transforms/Passes.h"
 
-#include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
 
 namespace mlir::strew {
 
-static void loadDialects(MLIRContext &context) {
-  DialectRegistry registry;
-  registerConversionDialects(registry);
-  context.appendDialectRegistry(registry);
-  for (StringRef name : registry.getDialectNames())
-    context.getOrLoadDialect(name);
+static void addToHost(OpPassManager &passes, bool isCuda) {
+  passes.addPass(createGeneralize());
+  passes.addPass(createExpandScatters({isCuda}));
+  passes.addPass(createSimplifyBodies());
+  passes.addPass(createFuse({isCuda}));
+  passes.addPass(createBufferize({isCuda}));
+}
+
+/// As far as a host program whose memory is planned.
+static void addToPlannedHost(OpPassManager &passes, Target target) {
+  addToHost(passes, target == Target::Cuda);
+  if (target == Target::Cpu) {
+    passes.addPass(createGroupRows());
+    passes.addPass(createTileChains());
+    passes.addPass(createShareKernels());
+    passes.addPass(createPlanMemory());
+  } else {
+    passes.addPass(createSplitReductions());
+    passes.addPass(createGroupRows());
+    passes.addPass(createKeepScalarsOnDevice());
+    passes.addPass(createFuseBiases());
+    passes.addPass(createOverlapCollectives());
+    passes.addPass(createPlanMemory({::strew::abi::kAlignment}));
+  }
+}
+
+/// `--strew-to-cpu` or `--strew-to-gpu`.
+static void addToTarget(OpPassManager &passes, Target target, bool allowsTf32 = false) {
+  addToPlannedHost(passes, target);
+  passes.addPass(createOutlineKernels());
+  if (target == Target::Cuda) {
+    passes.addPass(createMapKernels());
+    passes.addPass(createEnqueueWork({allowsTf32}));
+  }
 }
 
 /// A GPU's host does no arithmetic to speak of, and is often not the machine that compiles.
@@ -21,36 +54,39 @@ static Processor processorFor(const BackendOptions &options) {
   return options.target == Target::Cpu ? Processor::This : Processor::Any;
 }
 
-static LogicalResult lowerToTarget(ModuleOp module, const BackendOptions &options) {
-  loadDialects(*module.getContext());
-  LogicalResult converted = options.target == Target::Cpu
-                                ? convertToCpu(module)
-                                : cuda::convertToGpu(module, options.allowsTf32);
-  return success(succeeded(converted) && succeeded(verify(module)));
+static LogicalResult lower(ModuleOp module, const BackendOptions &options, bool reachesLlvm) {
+  PassManager passes(module.getContext());
+  // This fails in a program that has not registered those options.
+  (void)applyPassManagerCLOptions(passes);
+  applyDefaultTimingPassManagerCLOptions(passes);
+  addToTarget(passes, options.target, options.allowsTf32);
+  if (reachesLlvm)
+    passes.addPass(options.target == Target::Cpu ? createCpuToLlvm()
+                                                 : createGpuToLlvm({options.chip}));
+  return passes.run(module);
 }
 
-static LogicalResult lowerToLlvm(ModuleOp module, const BackendOptions &options) {
-  if (failed(lowerToTarget(module, options)))
-    return failure();
-  return options.target == Target::Cpu ? convertCpuToLlvm(module)
-                                       : cuda::convertToLibrary(module, options.chip);
-}
-
-template <auto HeldBytes>
-static int64_t withDialects(Operation *local) {
-  loadDialects(*local->getContext());
-  return HeldBytes(local);
+template <Target For>
+static int64_t heldBytes(Operation *local) {
+  PassManager passes(local->getContext());
+  passes.enableVerifier(false);
+  addToPlannedHost(passes, For);
+  TrialModule trial(local);
+  if (failed(trial.lower([&](ModuleOp module) { return passes.run(module); })))
+    return 0;
+  return For == Target::Cpu ? footprintOf(trial.entry(), ::strew::abi::Target::Cpu)
+                            : cuda::footprintWithStaging(trial.entry());
 }
 
 auto heldBytesOn(Target target) -> int64_t (*)(Operation *local) {
-  return target == Target::Cpu ? withDialects<heldBytesOnCpu> : withDialects<cuda::heldBytes>;
+  return target == Target::Cpu ? heldBytes<Target::Cpu> : heldBytes<Target::Cuda>;
 }
 
 static FailureOr<std::string> toGpuText(ModuleOp module, const BackendOptions &options,
                                         Artifact artifact) {
   if (options.target == Target::Cpu)
     return emitError(module.getLoc()) << "--emit=gpu and --emit=ptx need --target=cuda";
-  if (failed(lowerToTarget(module, options)))
+  if (failed(lower(module, options, /*reachesLlvm=*/false)))
     return failure();
   if (artifact == Artifact::Ptx)
     return cuda::compileToPtx(module, options.chip);
@@ -63,7 +99,7 @@ FailureOr<std::string> compileToArtifact(ModuleOp module, const BackendOptions &
                                          Artifact artifact) {
   if (artifact == Artifact::GpuDialect || artifact == Artifact::Ptx)
     return toGpuText(module, options, artifact);
-  if (failed(lowerToLlvm(module, options)))
+  if (failed(lower(module, options, /*reachesLlvm=*/true)))
     return failure();
   if (artifact == Artifact::Llvm)
     return toLlvmIr(module, processorFor(options));
@@ -74,12 +110,61 @@ FailureOr<std::string> compileToArtifact(ModuleOp module, const BackendOptions &
 }
 
 FailureOr<LoadedLibrary> compileToMemory(ModuleOp module, const BackendOptions &options) {
-  if (failed(lowerToLlvm(module, options)))
+  if (failed(lower(module, options, /*reachesLlvm=*/true)))
     return failure();
   FailureOr<std::string> object = toObject(module, processorFor(options));
   if (failed(object))
     return failure();
   return loadObject(*object, module.getLoc());
+}
+
+namespace {
+
+struct ToHostOptions : PassPipelineOptions<ToHostOptions> {
+  Option<bool> isCuda{*this, "cuda", llvm::cl::desc("As for --strew-bufferize")};
+};
+
+struct ToGpuOptions : PassPipelineOptions<ToGpuOptions> {
+  Option<bool> allowsTf32{*this, "tf32", llvm::cl::desc("As for --strew-enqueue-work")};
+};
+
+struct GpuPipelineOptions : SpmdPipelineOptions {
+  GpuPipelineOptions() { hardware = "h100"; }
+
+  Option<bool> allowsTf32{*this, "tf32", llvm::cl::desc("As for --strew-enqueue-work")};
+  Option<std::string> chip{*this, "chip", llvm::cl::desc("As for --strew-assemble-kernels")};
+};
+
+} // namespace
+
+void registerConversionPasses() {
+  registerBackendPasses();
+  PassPipelineRegistration<ToHostOptions>(
+      "strew-to-host", "From a local program to kernels, products and collectives on memory",
+      [](OpPassManager &passes, const ToHostOptions &options) {
+        addToHost(passes, options.isCuda);
+      });
+  PassPipelineRegistration<>("strew-to-cpu", "From a local program to a host program for the CPU",
+                             [](OpPassManager &passes) { addToTarget(passes, Target::Cpu); });
+  PassPipelineRegistration<ToGpuOptions>(
+      "strew-to-gpu", "From a local program to GPU kernels, cuBLAS calls and NCCL collectives",
+      [](OpPassManager &passes, const ToGpuOptions &options) {
+        addToTarget(passes, Target::Cuda, options.allowsTf32);
+      });
+  PassPipelineRegistration<SpmdPipelineOptions>(
+      "strew-cpu-pipeline", "From an annotated or a local program to the LLVM dialect",
+      [](OpPassManager &passes, const SpmdPipelineOptions &options) {
+        options.build(passes, heldBytesOn(Target::Cpu));
+        addToTarget(passes, Target::Cpu);
+        passes.addPass(createCpuToLlvm());
+      });
+  PassPipelineRegistration<GpuPipelineOptions>(
+      "strew-gpu-pipeline", "From an annotated or a local program to cubins and PTX",
+      [](OpPassManager &passes, const GpuPipelineOptions &options) {
+        options.build(passes, heldBytesOn(Target::Cuda));
+        addToTarget(passes, Target::Cuda, options.allowsTf32);
+        passes.addPass(createAssembleKernels({options.chip}));
+      });
 }
 
 } // namespace mlir::strew

@@ -1,11 +1,14 @@
-#include "conversion/host/Passes.h"
+#include "conversion/Passes.h"
+
 #include "conversion/Backend.h"
-#include "conversion/bufferize/ToHost.h"
+#include "conversion/bufferize/Bufferize.h"
 #include "conversion/cpu/Passes.h"
+#include "conversion/fuse/Passes.h"
 #include "conversion/gpu/Passes.h"
+#include "conversion/host/Passes.h"
 #include "conversion/ir/Ops.h"
 #include "dialect/Dialect.h"
-#include "transforms/Passes.h"
+#include "dialect/LocalProgram.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -18,24 +21,28 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/Pass/PassManager.h"
-#include "mlir/Pass/PassRegistry.h"
-#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
-#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 
 namespace mlir::strew {
 
-#define GEN_PASS_DECL
-#include "conversion/Passes.h.inc"
-
+#define GEN_PASS_DEF_ASSEMBLEKERNELS
+#define GEN_PASS_DEF_BUFFERIZE
 #define GEN_PASS_DEF_CPUTOLLVM
+#define GEN_PASS_DEF_ENQUEUEWORK
+#define GEN_PASS_DEF_EXPANDSCATTERS
+#define GEN_PASS_DEF_FUSE
+#define GEN_PASS_DEF_FUSEBIASES
+#define GEN_PASS_DEF_GENERALIZE
+#define GEN_PASS_DEF_GPUTOLLVM
 #define GEN_PASS_DEF_GROUPROWS
+#define GEN_PASS_DEF_KEEPSCALARSONDEVICE
+#define GEN_PASS_DEF_MAPKERNELS
 #define GEN_PASS_DEF_OUTLINEKERNELS
+#define GEN_PASS_DEF_OVERLAPCOLLECTIVES
 #define GEN_PASS_DEF_PLANMEMORY
 #define GEN_PASS_DEF_SHAREKERNELS
+#define GEN_PASS_DEF_SIMPLIFYBODIES
+#define GEN_PASS_DEF_SPLITREDUCTIONS
 #define GEN_PASS_DEF_TILECHAINS
-#define GEN_PASS_DEF_TOCPU
-#define GEN_PASS_DEF_TOHOST
 #include "conversion/Passes.h.inc"
 
 void registerConversionDialects(DialectRegistry &registry) {
@@ -44,8 +51,6 @@ void registerConversionDialects(DialectRegistry &registry) {
                   linalg::LinalgDialect, LLVM::LLVMDialect, math::MathDialect, scf::SCFDialect,
                   StrewDialect, tensor::TensorDialect, ub::UBDialect, vector::VectorDialect>();
   cuda::registerDialects(registry);
-  registerBuiltinDialectTranslation(registry);
-  registerLLVMDialectTranslation(registry);
 }
 
 namespace {
@@ -53,6 +58,9 @@ namespace {
 /// A pass that calls `Derived::apply`, which may use any of the back ends' dialects.
 template <typename Derived, template <typename> typename Base>
 struct ConversionPass : Base<Derived> {
+  using Generated = Base<Derived>;
+  using Generated::Generated;
+
   void getDependentDialects(DialectRegistry &registry) const override {
     registerConversionDialects(registry);
   }
@@ -63,8 +71,41 @@ struct ConversionPass : Base<Derived> {
   }
 };
 
-struct ToHost : ConversionPass<ToHost, impl::ToHostBase> {
-  LogicalResult apply(ModuleOp module) { return convertToHost(module, cpuHostOptions()); }
+template <typename Rewrite, typename... Options>
+LogicalResult forEachLocal(ModuleOp module, Rewrite rewrite, const Options &...options) {
+  for (func::FuncOp function : module.getOps<func::FuncOp>())
+    if (function->hasAttr(kPartitionedAttr))
+      rewrite(function, options...);
+  return success();
+}
+
+struct Generalize : ConversionPass<Generalize, impl::GeneralizeBase> {
+  LogicalResult apply(ModuleOp module) {
+    return failed(checkLocalProgram(module)) ? failure() : forEachLocal(module, generalize);
+  }
+};
+
+struct ExpandScatters : ConversionPass<ExpandScatters, impl::ExpandScattersBase> {
+  using ConversionPass::ConversionPass;
+  LogicalResult apply(ModuleOp module) {
+    return forEachLocal(module, expandScatters, hostOptions(isCuda));
+  }
+};
+
+struct SimplifyBodies : ConversionPass<SimplifyBodies, impl::SimplifyBodiesBase> {
+  LogicalResult apply(ModuleOp module) { return forEachLocal(module, simplifyBodies); }
+};
+
+struct Fuse : ConversionPass<Fuse, impl::FuseBase> {
+  using ConversionPass::ConversionPass;
+  LogicalResult apply(ModuleOp module) {
+    return forEachLocal(module, markFusedOps, hostOptions(isCuda));
+  }
+};
+
+struct Bufferize : ConversionPass<Bufferize, impl::BufferizeBase> {
+  using ConversionPass::ConversionPass;
+  LogicalResult apply(ModuleOp module) { return bufferize(module, hostOptions(isCuda)); }
 };
 
 struct GroupRows : ConversionPass<GroupRows, impl::GroupRowsBase> {
@@ -80,9 +121,7 @@ struct ShareKernels : ConversionPass<ShareKernels, impl::ShareKernelsBase> {
 };
 
 struct PlanMemory : ConversionPass<PlanMemory, impl::PlanMemoryBase> {
-  PlanMemory() = default;
-  explicit PlanMemory(PlanMemoryOptions options) { alignment = options.alignment; }
-
+  using ConversionPass::ConversionPass;
   LogicalResult apply(ModuleOp module) {
     if (alignment <= 0 || !llvm::isPowerOf2_64(alignment))
       return emitError(module.getLoc()) << "the alignment must be a power of two";
@@ -94,29 +133,45 @@ struct OutlineKernels : ConversionPass<OutlineKernels, impl::OutlineKernelsBase>
   LogicalResult apply(ModuleOp module) { return outlineKernels(module), success(); }
 };
 
-struct ToCpu : ConversionPass<ToCpu, impl::ToCpuBase> {
-  LogicalResult apply(ModuleOp module) { return convertToCpu(module); }
-};
-
 struct CpuToLlvm : ConversionPass<CpuToLlvm, impl::CpuToLlvmBase> {
   LogicalResult apply(ModuleOp module) { return convertCpuToLlvm(module); }
 };
 
-#define GEN_PASS_REGISTRATION
-#include "conversion/Passes.h.inc"
+struct SplitReductions : ConversionPass<SplitReductions, impl::SplitReductionsBase> {
+  LogicalResult apply(ModuleOp module) { return cuda::splitReductions(module), success(); }
+};
+
+struct KeepScalarsOnDevice : ConversionPass<KeepScalarsOnDevice, impl::KeepScalarsOnDeviceBase> {
+  LogicalResult apply(ModuleOp module) { return cuda::keepScalarsOnDevice(module), success(); }
+};
+
+struct FuseBiases : ConversionPass<FuseBiases, impl::FuseBiasesBase> {
+  LogicalResult apply(ModuleOp module) { return cuda::fuseBiases(module), success(); }
+};
+
+struct OverlapCollectives : ConversionPass<OverlapCollectives, impl::OverlapCollectivesBase> {
+  LogicalResult apply(ModuleOp module) { return cuda::overlapCollectives(module), success(); }
+};
+
+struct MapKernels : ConversionPass<MapKernels, impl::MapKernelsBase> {
+  LogicalResult apply(ModuleOp module) { return cuda::mapKernels(module), success(); }
+};
+
+struct EnqueueWork : ConversionPass<EnqueueWork, impl::EnqueueWorkBase> {
+  using ConversionPass::ConversionPass;
+  LogicalResult apply(ModuleOp module) { return cuda::enqueueWork(module, allowsTf32), success(); }
+};
+
+struct AssembleKernels : ConversionPass<AssembleKernels, impl::AssembleKernelsBase> {
+  using ConversionPass::ConversionPass;
+  LogicalResult apply(ModuleOp module) { return cuda::assembleKernels(module, chip); }
+};
+
+struct GpuToLlvm : ConversionPass<GpuToLlvm, impl::GpuToLlvmBase> {
+  using ConversionPass::ConversionPass;
+  LogicalResult apply(ModuleOp module) { return cuda::convertToLibrary(module, chip); }
+};
 
 } // namespace
-
-void registerConversionPasses() {
-  registerBackendPasses();
-  cuda::registerPasses();
-  PassPipelineRegistration<SpmdPipelineOptions>(
-      "strew-cpu-pipeline", "From an annotated or a local program to the LLVM dialect",
-      [](OpPassManager &passes, const SpmdPipelineOptions &options) {
-        options.build(passes, heldBytesOnCpu);
-        passes.addPass(createToCpu());
-        passes.addPass(createCpuToLlvm());
-      });
-}
 
 } // namespace mlir::strew

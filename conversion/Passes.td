@@ -1,47 +1,114 @@
 #ifndef STREW_CONVERSION_PASSES_TD
 #define STREW_CONVERSION_PASSES_TD
 
+// The examples leave out types and operands that do not matter to them.
+
 include "mlir/Pass/PassBase.td"
 
-def ToHost : Pass<"strew-to-host", "::mlir::ModuleOp"> {
-  let summary = "Turn the local program into kernels, products and collectives on strided memory";
+class Backend_Pass<string name> : Pass<name, "::mlir::ModuleOp">;
+
+defvar Backend_Cuda = Option<"isCuda", "cuda", "bool", "false", "Choose for a GPU, not for the CPU">;
+defvar Backend_Chip = Option<"chip", "chip", "std::string", "", "By default, sm_80 and sm_90">;
+
+// On tensors
+
+def Generalize : Backend_Pass<"strew-generalize"> {
+  let summary = "Leaves the local program few kinds of ops";
   let description = [{
-    Fuses pointwise ops into their consumers, folds transposes, broadcasts, slices and reshapes into
-    strides, and writes results where they are wanted. It takes the products that the CPU's BLAS does.
+    All computing becomes `linalg.generic`, and all joining `tensor.insert_slice`. The flops of the
+    products are counted first.
 
     ```mlir
-    %t = linalg.transpose ins(%w : tensor<8x4xf32>) outs(%e : tensor<4x8xf32>) permutation = [1, 0]
-    %y = strew.einsum "mk,kn->mn" %x, %t : (tensor<2x4xf32>, tensor<4x8xf32>) -> tensor<2x8xf32>
+    %y = strew.einsum "mk,kn->mn" %x, %w
     // becomes
-    %b = strew_host.view %w[0] sizes [4, 8] strides [1, 4] : <f32>
-    strew_host.product %a, %b to %c : <f32>, <f32> to <f32>
+    strew_host.count_flops %c128
+    %y = linalg.generic ins(%x, %w) outs(%zeros) { arith.mulf, arith.addf }
     ```
   }];
 }
 
-def GroupRows : Pass<"strew-group-rows", "::mlir::ModuleOp"> {
-  let summary = "Join kernels that work row by row";
+def ExpandScatters : Backend_Pass<"strew-expand-scatters"> {
+  let summary = "Makes a scatter visit only the rows that it updates";
   let description = [{
-    The four kernels of a softmax become one of four stages. A row's maximum and sum become
-    `strew_host.local`s, and take no memory.
+    A scatter arrives as an op that offers every update to every row. With `cuda` it stays one op, and
+    the comparison that picks the row is marked.
+
+    ```mlir
+    %y = linalg.generic ins(%ids, %updates) outs(%table)
+    // becomes
+    %y = scf.for %i iter_args(%t = %table) { extract_slice, linalg.generic, insert_slice }
+    ```
+  }];
+  let options = [Backend_Cuda];
+}
+
+def SimplifyBodies : Backend_Pass<"strew-simplify-bodies"> {
+  let summary = "Moves work into and out of the bodies of `linalg.generic`";
+  let description = [{
+    A body fetches an element that only it needs, and any input whose map divides. Sizes are computed
+    before it, unused results are dropped, and `affine` ops become `arith`.
+
+    ```mlir
+    %s = tensor.extract %scale[]
+    %y = linalg.generic ins(%x) { arith.mulf %in, %s }
+    // becomes
+    %y = linalg.generic ins(%x) { %s = tensor.extract %scale[], arith.mulf %in, %s }
+    ```
   }];
 }
 
-def TileChains : Pass<"strew-tile-chains", "::mlir::ModuleOp"> {
-  let summary = "Run product, row-wise kernels and product a few rows at a time";
+def Fuse : Backend_Pass<"strew-fuse"> {
+  let summary = "Chooses which results are never stored";
   let description = [{
-    The chain moves into a `strew_host.parallel` over tiles of rows, and its temporaries shrink to
-    one tile for each thread. Attention's scores then stay in the cache.
+    It marks a pointwise op, slice or reshape whose users will compute the elements that they need.
+
+    ```mlir
+    %e = linalg.generic ins(%x) { math.exp }
+    %y = linalg.generic ins(%e) { arith.addf }
+    // becomes
+    %e = linalg.generic ins(%x) attrs = {strew_host.fused} { math.exp }
+    %y = linalg.generic ins(%e) { arith.addf }
+    ```
+  }];
+  let options = [Backend_Cuda];
+}
+
+def Bufferize : Backend_Pass<"strew-bufferize"> {
+  let summary = "Turns tensors into kernels, products and collectives on strided memory";
+  let description = [{
+    Transposes, broadcasts, slices and reshapes become strides, and results are written where they are
+    wanted.
+
+    ```mlir
+    %t = linalg.generic ins(%w)        // a transpose
+    %y = linalg.generic ins(%x, %t)    // a matrix product
+    // becomes
+    %b = strew_host.view %w[0] sizes [4, 8] strides [1, 4]
+    strew_host.product %a, %b to %c
+    ```
+  }];
+  let options = [Backend_Cuda];
+}
+
+// On the host program, for both targets
+
+def GroupRows : Backend_Pass<"strew-group-rows"> {
+  let summary = "Joins kernels that work row by row";
+  let description = [{
+    The four kernels of a softmax become one of four stages. A row's maximum and sum take no memory.
+
+    ```mlir
+    %max = strew_host.alloc
+    strew_host.kernel rows 0 { stage }
+    strew_host.kernel rows 0 { stage }
+    // becomes
+    strew_host.kernel rows 1 { %max = strew_host.local, stage, stage }
+    ```
   }];
 }
 
-def ShareKernels : Pass<"strew-share-kernels", "::mlir::ModuleOp"> {
-  let summary = "Share each large kernel among the rank's threads";
-  let description = "The kernel moves into a `strew_host.parallel` over one of its parallel loops.";
-}
-
-def PlanMemory : Pass<"strew-plan-memory", "::mlir::ModuleOp"> {
-  let summary = "Place all temporaries in one workspace";
+def PlanMemory : Backend_Pass<"strew-plan-memory"> {
+  let summary = "Places all temporaries in one workspace";
   let description = [{
     Temporaries whose lives do not overlap share memory.
 
@@ -55,25 +122,175 @@ def PlanMemory : Pass<"strew-plan-memory", "::mlir::ModuleOp"> {
   let options = [Option<"alignment", "alignment", "int64_t", "64", "In bytes: a power of two">];
 }
 
-def OutlineKernels : Pass<"strew-outline-kernels", "::mlir::ModuleOp"> {
-  let summary = "Make one function of all kernels that are the same";
-  let description = "Each kernel and copy becomes a `strew_host.launch`, with its loops merged.";
-}
-
-def ToCpu : Pass<"strew-to-cpu", "::mlir::ModuleOp"> {
-  let summary = "Turn the local program into a host program for the CPU";
+def OutlineKernels : Backend_Pass<"strew-outline-kernels"> {
+  let summary = "Makes one function of all kernels that are the same";
   let description = [{
-    Runs `--strew-to-host`, `--strew-group-rows`, `--strew-tile-chains`, `--strew-share-kernels`,
-    `--strew-plan-memory` and `--strew-outline-kernels`.
+    Copies become kernels, and loops are merged where strides allow.
+
+    ```mlir
+    strew_host.kernel { stage ins(%x) outs(%y) }
+    // becomes
+    strew_host.launch @kernel_0(%x, %y)
+    func.func private @kernel_0(%in, %out) { strew_host.kernel }
+    ```
   }];
 }
 
-def CpuToLlvm : Pass<"strew-cpu-to-llvm", "::mlir::ModuleOp"> {
-  let summary = "Lower a host program for the CPU to the LLVM dialect";
+// For the CPU
+
+def TileChains : Backend_Pass<"strew-tile-chains"> {
+  let summary = "Runs a product, row-wise kernels and a product a few rows at a time";
   let description = [{
-    Kernels become loops, the other ops become calls to the runtime, and the module gains the symbol
-    `strew_library`.
+    The temporaries between them shrink to one tile for each thread, so attention's scores stay in the
+    cache.
+
+    ```mlir
+    product, kernel, product
+    // becomes
+    strew_host.parallel %tiles { scf.for { product, kernel, product } }
+    ```
   }];
+}
+
+def ShareKernels : Backend_Pass<"strew-share-kernels"> {
+  let summary = "Shares each large kernel among the rank's threads";
+  let description = [{
+    ```mlir
+    strew_host.kernel                                // 1024 rows
+    // becomes
+    strew_host.parallel %c32 { strew_host.kernel }   // a multiple of 32 rows
+    ```
+  }];
+}
+
+def CpuToLlvm : Backend_Pass<"strew-cpu-to-llvm"> {
+  let summary = "Lowers a host program for the CPU to the LLVM dialect";
+  let description = [{
+    Kernels become loops, and the other ops become calls to the runtime.
+
+    ```mlir
+    strew_host.entry @main
+    // becomes
+    llvm.func @strew.main.run
+    llvm.mlir.global external constant @strew_library
+    ```
+  }];
+}
+
+// For CUDA
+
+def SplitReductions : Backend_Pass<"strew-split-reductions"> {
+  let summary = "Splits a long reduction with few rows, so that it fills the GPU";
+  let description = [{
+    ```mlir
+    strew_host.stage reductions 1    // sizes [16777216]
+    // becomes
+    strew_host.stage reductions 1    // sizes [512, 32768]
+    strew_host.stage reductions 1    // sizes [512]
+    ```
+  }];
+}
+
+def KeepScalarsOnDevice : Backend_Pass<"strew-keep-scalars-on-device"> {
+  let summary = "Spares the host from waiting for a tensor's element";
+  let description = [{
+    Unless the host needs the scalar itself, each kernel that uses it computes it.
+
+    ```mlir
+    %at = strew_host.load %position[]
+    %row = strew_host.view %cache[%at]
+    strew_host.kernel { stage outs(%row) }
+    // becomes
+    strew_host.kernel { %at = load %position[], %row = view %cache[%at], stage outs(%row) }
+    ```
+  }];
+}
+
+def FuseBiases : Backend_Pass<"strew-fuse-biases"> {
+  let summary = "Lets cuBLAS add a bias";
+  let description = [{
+    It takes a product that starts from a row, or is followed by a kernel that only adds one.
+
+    ```mlir
+    strew_host.product %x, %w to %y
+    strew_host.kernel { stage ins(%y, %bias) outs(%y) { arith.addf } }
+    // becomes
+    strew_cuda.biased_product %x, %w plus %bias to %y
+    ```
+  }];
+}
+
+def OverlapCollectives : Backend_Pass<"strew-overlap-collectives"> {
+  let summary = "Starts collectives early and awaits them late";
+  let description = [{
+    It keeps to the entry's memory limit.
+
+    ```mlir
+    strew_host.product %x, %a to %h
+    strew_host.collective "all_gather" %piece to %b
+    strew_host.product %h, %b to %y
+    // becomes
+    %gather = strew_cuda.nccl async { strew_host.collective "all_gather" %piece to %b }
+    strew_host.product %x, %a to %h
+    strew_cuda.await %gather
+    strew_host.product %h, %b to %y
+    ```
+  }];
+}
+
+def MapKernels : Backend_Pass<"strew-map-kernels"> {
+  let summary = "Gives each outlined kernel's loops to the GPU's threads";
+  let description = [{
+    It also adds the kernels that collectives need.
+
+    ```mlir
+    strew_host.launch @kernel_0(%x, %y)
+    // becomes
+    gpu.launch_func async @kernels::@map_0 blocks in (%c32) threads in (%c256) args(%x, %y)
+    ```
+  }];
+}
+
+def EnqueueWork : Backend_Pass<"strew-enqueue-work"> {
+  let summary = "Orders launches, products and collectives with tokens";
+  let description = [{
+    ```mlir
+    gpu.launch_func async @kernels::@map_0
+    strew_host.product
+    // becomes
+    %1 = gpu.launch_func async [%0] @kernels::@map_0
+    %2 = strew_cuda.cublas async [%1] { strew_host.product }
+    ```
+  }];
+  let options = [Option<"allowsTf32", "tf32", "bool", "false", "Lets cuBLAS multiply f32 as TF32">];
+}
+
+def AssembleKernels : Backend_Pass<"strew-assemble-kernels"> {
+  let summary = "Compiles the kernels to a cubin for each chip, and PTX for later ones";
+  let description = [{
+    ```mlir
+    gpu.module @kernels
+    // becomes
+    gpu.binary @kernels
+    ```
+  }];
+  let options = [Backend_Chip];
+}
+
+def GpuToLlvm : Backend_Pass<"strew-gpu-to-llvm"> {
+  let summary = "Lowers a host program for CUDA to the LLVM dialect";
+  let description = [{
+    It compiles the kernels into one fat binary, and tokens become streams and events.
+
+    ```mlir
+    strew_host.entry @main
+    gpu.module @kernels
+    // becomes
+    llvm.func @strew.main.run
+    llvm.mlir.global external constant @strew_library
+    ```
+  }];
+  let options = [Backend_Chip];
 }
 
 #endif // STREW_CONVERSION_PASSES_TD

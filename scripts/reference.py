@@ -10,13 +10,15 @@ PASSES_INTRODUCTION = """\
 # Passes
 
 `strew-opt` runs each of these alone. Options follow an equals sign and are separated by spaces, as
-in `--strew-propagate='hardware=h100 widen-reductions'`. Three pipelines put them together:
+in `--strew-propagate='hardware=h100 widen-reductions'`. These pipelines put them together:
 
 | Pipeline | Gives |
 |---|---|
 | `--strew-spmd` | [The local program](../local-program.md) |
-| `--strew-cpu-pipeline` | The LLVM dialect, for the CPU |
-| `--strew-gpu-pipeline` | The same for CUDA. [Its steps](../gpu.md) start with `--strew-to-gpu` |
+| `--strew-to-host` | From there, [the host program](../backends.md). Its option is `cuda` |
+| `--strew-to-cpu`, `--strew-to-gpu` | The same, scheduled for one target and with its memory planned |
+| `--strew-cpu-pipeline` | From the source, the LLVM dialect for the CPU |
+| `--strew-gpu-pipeline` | From the source, [cubins and PTX](../gpu.md) |
 """
 # What only a C++ programmer needs is in the .td files.
 CLUTTER = [

@@ -179,7 +179,7 @@ bool Converter::reindexLazily(Operation *op, ArrayRef<OpFoldResult> sizes, View 
     memory.define(op->getResult(0), {source.kind, Indices(sizes), {}, source.scalar});
     return true;
   }
-  if (source.kind == Kind::Fused && fused.contains(op)) {
+  if (source.kind == Kind::Fused && op->hasAttr(kFusedAttr)) {
     defineFused(op, sizes);
     return true;
   }
@@ -356,6 +356,10 @@ LogicalResult Converter::convertGeneric(GenericOp op) {
     return failure();
   if (op.getNumResults() == 0)
     return op.hasPureTensorSemantics() && isMemoryEffectFree(op) ? success() : refuse(op);
+  for (OpOperand &use : op->getOpOperands())
+    if ((op.isDpsInit(&use) || readsElements(use)) && !isLinear(op.getMatchingIndexingMap(&use)))
+      return op.emitOpError("cannot be compiled: the map of an ")
+             << (op.isDpsInit(&use) ? "output" : "input") << " divides";
 
   // The strides of an empty tensor may be zero, which no matrix has.
   if (isBlasProduct(op, options) && !llvm::is_contained(op.getStaticLoopRanges(), 0))
@@ -429,7 +433,7 @@ void Converter::convertPointwise(GenericOp op) {
       return loop ? loopSizes[loop.getPosition()] : OpFoldResult(builder.getIndexAttr(1));
     });
   };
-  if (fused.contains(op))
+  if (op->hasAttr(kFusedAttr))
     return defineFused(op, sizesOf(op.getDpsInitsMutable()[0]));
 
   StageBuilder stage(memory, loopSizes);

@@ -1,12 +1,20 @@
-// Walks a prepared local program once, in order, and gives each tensor a place or leaves it to be
-// computed by its consumers. Converter.cpp has the ops on tensors, and ControlFlow.cpp the rest.
+// Walks a prepared local program once, in order, and gives each tensor a place in memory or leaves
+// it to be computed by its consumers. For `return exp(transpose(%x)) + %b`:
+//
+//   %x, %b          are views of the caller's buffers;
+//   the transpose   is the view of %x with its strides swapped, and emits nothing;
+//   the exp         is marked as fused, so `Memory` only notes that it reads the buffer of %x;
+//   the sum         is stored. `Destinations` finds the result's buffer for it, and `StageBuilder`
+//                   emits one kernel, whose body has both the exp and the sum.
+//
+// Converter.cpp has the ops on tensors, and ControlFlow.cpp the signature, loops and branches.
 
 #ifndef STREW_CONVERSION_BUFFERIZE_CONVERTER_H
 #define STREW_CONVERSION_BUFFERIZE_CONVERTER_H
 
 #include "conversion/bufferize/Destinations.h"
 #include "conversion/bufferize/StageBuilder.h"
-#include "conversion/fuse/Fusion.h"
+#include "conversion/fuse/Passes.h"
 #include "dialect/Dialect.h"
 #include "dialect/ExtensionOps.h"
 
@@ -19,7 +27,7 @@ class Converter {
 public:
   Converter(func::FuncOp function, const HostOptions &options)
       : function(function), options(options), builder(function.getLoc(), function),
-        memory(function, builder), destinations(memory), fused(chooseFusedOps(function, options)) {}
+        memory(function, builder), destinations(memory) {}
 
   /// Creates the entry before the function, which is left as it is.
   FailureOr<host::EntryOp> run();
@@ -75,7 +83,6 @@ private:
   ImplicitLocOpBuilder builder;
   Memory memory;
   Destinations destinations;
-  DenseSet<Operation *> fused;
 };
 
 } // namespace mlir::strew

@@ -1,8 +1,7 @@
 // Walks each block backwards, so that an op knows the kernels in which its users are computed. It
 // joins them unless that repeats too much work or holds more memory than storing its result would.
 
-#include "conversion/fuse/Fusion.h"
-
+#include "conversion/fuse/Passes.h"
 #include "conversion/fuse/Structure.h"
 #include "conversion/ir/Strides.h"
 #include "dialect/Dialect.h"
@@ -102,6 +101,7 @@ public:
         for (const Evaluation &evaluation : demand->evaluations)
           ++roots[evaluation.root].fusedOps;
         fused[&op] = std::move(*demand);
+        op.setAttr(kFusedAttr, UnitAttr::get(op.getContext()));
         continue;
       }
       here.allocations += allocates(&op);
@@ -109,8 +109,6 @@ public:
       roots[&op] = here;
     }
   }
-
-  DenseMap<Operation *, Demand> fused;
 
 private:
   static bool allocates(Operation *op) {
@@ -230,12 +228,13 @@ private:
 
   const HostOptions &options;
   Root here;
+  DenseMap<Operation *, Demand> fused;
   DenseMap<Operation *, Root> roots;
 };
 
 } // namespace
 
-DenseSet<Operation *> chooseFusedOps(Operation *function, const HostOptions &options) {
+void markFusedOps(func::FuncOp function, const HostOptions &options) {
   Chooser chooser(options);
   function->walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (isa<GenericOp>(op))
@@ -245,8 +244,6 @@ DenseSet<Operation *> chooseFusedOps(Operation *function, const HostOptions &opt
         chooser.visit(block);
     return WalkResult::advance();
   });
-  auto ops = llvm::make_first_range(chooser.fused);
-  return {ops.begin(), ops.end()};
 }
 
 } // namespace mlir::strew

@@ -1,16 +1,14 @@
 #ifndef STREW_CONVERSION_FUSE_HOSTOPTIONS_H
 #define STREW_CONVERSION_FUSE_HOSTOPTIONS_H
 
-#include "mlir/IR/Types.h"
-
 #include <cstdint>
 
 namespace mlir::strew {
 
 /// What a target asks of its host program.
 struct HostOptions {
-  /// Whether BLAS takes a product of these elements. The others become kernels.
-  bool (*isBlasType)(Type operands, Type result) = nullptr;
+  /// Whether BLAS takes complex numbers beside real floats. Other products become kernels.
+  bool multipliesComplex = false;
   /// Makes the sources and target of every collective dense and row-major.
   bool denseCollectives = false;
   /// A pointwise op with several consumers is computed in each if that repeats at most this much
@@ -19,6 +17,16 @@ struct HostOptions {
   /// Leaves a scatter as one stage, for which `getAddresses` gives the positions.
   bool keepsScatters = false;
 };
+
+/// On a GPU, arithmetic is cheap beside a trip to memory: a softmax computes its exponentials
+/// twice.
+inline HostOptions hostOptions(bool isCuda) {
+  return isCuda ? HostOptions{.multipliesComplex = true,
+                              .denseCollectives = true,
+                              .recomputeBudget = 32,
+                              .keepsScatters = true}
+                : HostOptions{};
+}
 
 } // namespace mlir::strew
 

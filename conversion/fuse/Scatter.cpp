@@ -1,5 +1,6 @@
 #include "conversion/fuse/Scatter.h"
 
+#include "conversion/fuse/Passes.h"
 #include "dialect/analysis/Scatters.h"
 
 #include "mlir/Dialect/Affine/Utils.h"
@@ -35,6 +36,7 @@ bool isWorthwhile(linalg::GenericOp op, ArrayRef<AddressedLoop> addressed) {
   return targets > kFew && offers > 1;
 }
 
+/// Rewrites a scatter as a loop over its positions, which updates one slice of the table for each.
 class ScatterExpander {
 public:
   ScatterExpander(RewriterBase &rewriter, linalg::GenericOp op)
@@ -42,7 +44,7 @@ public:
         driving(op.getNumLoops()) {}
 
   void run() {
-    if (addressed.empty() || !findDrivingLoops() || !isWorthwhile(op, addressed))
+    if (!findDrivingLoops())
       return;
     for (const Range &range : cast<linalg::LinalgOp>(*op).createLoopRanges(b, loc))
       sizes.push_back(range.size);
@@ -183,17 +185,19 @@ private:
 
 } // namespace
 
-void expandScatter(RewriterBase &rewriter, linalg::GenericOp op) {
-  ScatterExpander(rewriter, op).run();
-}
-
-void markScatter(linalg::GenericOp op) {
-  SmallVector<AddressedLoop> addressed = getAddressedLoops(op);
-  if (!isWorthwhile(op, addressed))
-    return;
-  for (const AddressedLoop &each : addressed)
-    each.position->getOwner()->setAttr(
-        kPositionAttr, Builder(op).getI64IntegerAttr(each.position->getOperandNumber()));
+void expandScatters(func::FuncOp function, const HostOptions &options) {
+  IRRewriter rewriter(function.getContext());
+  function.walk([&](linalg::GenericOp op) {
+    SmallVector<AddressedLoop> addressed = getAddressedLoops(op);
+    if (!isWorthwhile(op, addressed))
+      return;
+    rewriter.setInsertionPoint(op);
+    if (!options.keepsScatters)
+      return ScatterExpander(rewriter, op).run();
+    for (const AddressedLoop &each : addressed)
+      each.position->getOwner()->setAttr(
+          kPositionAttr, rewriter.getI64IntegerAttr(each.position->getOperandNumber()));
+  });
 }
 
 bool isMarkedScatter(Operation *op) {

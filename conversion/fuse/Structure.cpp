@@ -83,11 +83,19 @@ static bool isMultiplyAdd(Block &body) {
          llvm::all_of(body.without_terminator(), [](Operation &op) { return isPure(&op); });
 }
 
+static bool isBlasType(Type operands, Type result, const HostOptions &options) {
+  if (operands.isFloat(16))
+    return result == operands || result.isF32();
+  auto complex = dyn_cast<ComplexType>(operands);
+  Type real = complex && options.multipliesComplex ? complex.getElementType() : operands;
+  return result == operands && isa<Float32Type, Float64Type>(real);
+}
+
 bool isBlasProduct(GenericOp op, const HostOptions &options) {
   if (op.getNumDpsInputs() != 2 || op.getNumDpsInits() != 1 || !isMultiplyAdd(*op.getBody()))
     return false;
   auto elementOf = [&](unsigned operand) { return getElementTypeOrSelf(op->getOperand(operand)); };
-  if (elementOf(0) != elementOf(1) || !options.isBlasType(elementOf(0), elementOf(2)) ||
+  if (elementOf(0) != elementOf(1) || !isBlasType(elementOf(0), elementOf(2), options) ||
       !isProjection(op, &op->getOpOperand(0)) || !isProjection(op, &op->getOpOperand(1)) ||
       scatters(op))
     return false;

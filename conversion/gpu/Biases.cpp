@@ -1,6 +1,7 @@
-#include "conversion/gpu/Biases.h"
+// A kernel that does more than add the row stays, since it adds the row at no cost.
 
 #include "conversion/gpu/Ops.h"
+#include "conversion/gpu/Passes.h"
 #include "conversion/ir/Loops.h"
 #include "conversion/ir/Strides.h"
 
@@ -109,9 +110,9 @@ void fuseSum(ProductOp product, const View &target) {
 
 } // namespace
 
-void fuseBiases(host::EntryOp entry) {
+void fuseBiases(ModuleOp module) {
   SmallVector<ProductOp> products;
-  entry.walk([&](ProductOp product) { products.push_back(product); });
+  module.walk([&](ProductOp product) { products.push_back(product); });
   for (ProductOp product : products) {
     View target = View::of(product.getTarget());
     if (target.sizes.size() == 2 && isa<FloatType>(target.element) &&

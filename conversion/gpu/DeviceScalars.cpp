@@ -1,10 +1,11 @@
-// Every kernel computes again the scalars that it needs, from the elements that they come from.
+// Every kernel computes again the scalars that it needs, from the elements that they come from. So
+// it gets a prologue: before its stages, it holds the loads, arithmetic and views that lead there,
+// and a `strew_host.check` for each reason not to run.
 // Only a scalar whose element does not last, or that control flow passes on, is stored in a slot.
-
-#include "conversion/gpu/DeviceScalars.h"
 
 #include "conversion/gpu/Accesses.h"
 #include "conversion/gpu/Ops.h"
+#include "conversion/gpu/Passes.h"
 #include "conversion/gpu/Residence.h"
 #include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Loops.h"
@@ -324,9 +325,10 @@ private:
 
 } // namespace
 
-void keepScalarsOnDevice(host::EntryOp entry) {
-  if (DenseSet<Value> onDevice = findDeviceValues(entry); !onDevice.empty())
-    Rewriter(entry, std::move(onDevice)).run();
+void keepScalarsOnDevice(ModuleOp module) {
+  for (host::EntryOp entry : module.getOps<host::EntryOp>())
+    if (DenseSet<Value> onDevice = findDeviceValues(entry); !onDevice.empty())
+      Rewriter(entry, std::move(onDevice)).run();
 }
 
 } // namespace mlir::strew::cuda

@@ -1,11 +1,17 @@
-#include "conversion/gpu/Overlap.h"
-
 #include "conversion/gpu/Accesses.h"
 #include "conversion/gpu/Ops.h"
+#include "conversion/gpu/Passes.h"
+#include "conversion/gpu/Staging.h"
+#include "conversion/host/Footprint.h"
+#include "conversion/host/Passes.h"
+#include "conversion/ir/Signature.h"
 #include "conversion/ir/Strides.h"
 #include "conversion/library/Library.h"
+#include "runtime/Abi.h"
 
 #include "llvm/ADT/SetVector.h"
+
+#include <limits>
 
 namespace mlir::strew::cuda {
 namespace {
@@ -173,9 +179,8 @@ private:
   const double allowance;
 };
 
-} // namespace
-
-double overlapCollectives(host::EntryOp entry, double allowance) {
+/// No temporary of more than `allowance` bytes lives longer for it. Returns the largest that does.
+double overlap(host::EntryOp entry, double allowance) {
   SmallVector<host::CollectiveOp> collectives;
   entry.walk([&](host::CollectiveOp op) {
     // Over no axes it is a local copy, and stays with the kernels.
@@ -191,6 +196,28 @@ double overlapCollectives(host::EntryOp entry, double allowance) {
   for (Block *block : blocks)
     overlapper.insertAwaits(*block);
   return overlapper.largest;
+}
+
+/// The largest buffer that overlapping may keep for longer, if the entry is to keep its limit.
+double allowanceOf(host::EntryOp entry) {
+  auto limit = entry->getAttrOfType<IntegerAttr>(kEntryMemoryLimitAttr);
+  double allowance = std::numeric_limits<double>::infinity();
+  while (limit) {
+    TrialModule trial(entry);
+    double largest = overlap(trial.entry(), allowance);
+    planMemory(trial.module(), ::strew::abi::kAlignment);
+    if (largest == 0 || footprintWithStaging(trial.entry()) <= limit.getInt())
+      break;
+    allowance = largest / 2;
+  }
+  return allowance;
+}
+
+} // namespace
+
+void overlapCollectives(ModuleOp module) {
+  for (host::EntryOp entry : module.getOps<host::EntryOp>())
+    overlap(entry, allowanceOf(entry));
 }
 
 } // namespace mlir::strew::cuda

@@ -1,4 +1,4 @@
-// The CUDA back end, from a local program to code. See docs/gpu.md.
+// The CUDA back end, from a host program to code. conversion/Passes.td shows each pass.
 
 #ifndef STREW_CONVERSION_GPU_PASSES_H
 #define STREW_CONVERSION_GPU_PASSES_H
@@ -7,21 +7,22 @@
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Support/LLVM.h"
 
-#include <cstdint>
 #include <string>
 
 namespace mlir::strew::cuda {
 
-/// `--strew-to-gpu`: kernels in a `gpu.module`, and entries that enqueue them, cuBLAS and NCCL.
-LogicalResult convertToGpu(ModuleOp module, bool allowsTf32);
+void splitReductions(ModuleOp module);
+void keepScalarsOnDevice(ModuleOp module);
+void fuseBiases(ModuleOp module);
+/// Memory must not be planned yet.
+void overlapCollectives(ModuleOp module);
+/// Kernels must be outlined.
+void mapKernels(ModuleOp module);
+void enqueueWork(ModuleOp module, bool allowsTf32);
 
-/// What a rank will really hold for a partitioned function, which is left as it is; 0 if it cannot
-/// be compiled. Beyond its tensors, that is early gathers, copies and the staging buffer.
-int64_t heldBytes(Operation *local);
+// These take what `enqueueWork` made. `chip` is such as `sm_90`; empty means sm_80 and sm_90.
 
-// These take what `convertToGpu` made. `chip` is such as `sm_90`; empty means sm_80 and sm_90.
-
-/// The rest of `--strew-gpu-pipeline`: the `gpu.module` becomes a `gpu.binary` with a cubin for
+/// The `gpu.module` becomes a `gpu.binary` with a cubin for
 /// each chip, and PTX for later ones.
 LogicalResult assembleKernels(ModuleOp module, StringRef chip);
 
@@ -37,7 +38,6 @@ using ImageMaker = FailureOr<std::string> (*)(Operation *kernels);
 void setImageMaker(ImageMaker maker);
 
 void registerDialects(DialectRegistry &registry);
-void registerPasses();
 
 } // namespace mlir::strew::cuda
 

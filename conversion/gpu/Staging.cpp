@@ -1,5 +1,6 @@
 #include "conversion/gpu/Staging.h"
 
+#include "conversion/host/Footprint.h"
 #include "conversion/ir/Signature.h"
 #include "conversion/library/Library.h"
 #include "layout/Ownership.h"
@@ -25,7 +26,7 @@ static int64_t stagingOf(const ::strew::abi::Collective &collective) {
   return most;
 }
 
-int64_t stagingBytesOf(host::EntryOp entry) {
+int64_t footprintWithStaging(host::EntryOp entry) {
   int64_t staging = 0;
   DenseSet<std::tuple<Attribute, Attribute, Type>> scheduled;
   entry.walk([&](host::CollectiveOp collective) {
@@ -33,7 +34,7 @@ int64_t stagingBytesOf(host::EntryOp entry) {
     if (scheduled.insert({collective.getKindAttr(), collective.getTransfer(), element}).second)
       staging = std::max(staging, stagingOf({getTransfer(collective), toElementType(element)}));
   });
-  return staging;
+  return footprintOf(entry, ::strew::abi::Target::Cuda) + staging;
 }
 
 } // namespace mlir::strew::cuda

@@ -7,9 +7,9 @@
 
 namespace mlir::strew::cuda {
 
-/// The size of the staging buffer that the runtime will make for an entry's collectives, on the
-/// rank that has the most to stage.
-int64_t stagingBytesOf(host::EntryOp entry);
+/// An entry's `footprintOf`, and the staging buffer that the runtime will make for its collectives
+/// on the rank that has the most to stage.
+int64_t footprintWithStaging(host::EntryOp entry);
 
 } // namespace mlir::strew::cuda
 

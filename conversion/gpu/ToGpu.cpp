@@ -1,5 +1,4 @@
 #include "conversion/fuse/Scatter.h"
-#include "conversion/gpu/HostProgram.h"
 #include "conversion/gpu/Ops.h"
 #include "conversion/gpu/Passes.h"
 #include "conversion/gpu/kernels/HelperKernels.h"
@@ -40,7 +39,7 @@ bool followsFromElements(Value value, DenseSet<Value> &seen) {
          });
 }
 
-/// Moves each kernel's prologue (DeviceScalars.h) before it, into its function.
+/// Moves each kernel's prologue (DeviceScalars.cpp) before it, into its function.
 void liftPrologues(ModuleOp module) {
   module.walk([](host::KernelOp kernel) {
     for (Operation &op : llvm::make_early_inc_range(*kernel.getBody())) {
@@ -228,10 +227,7 @@ void threadTokens(Block &block) {
 
 } // namespace
 
-LogicalResult convertToGpu(ModuleOp module, bool allowsTf32) {
-  if (failed(convertToPlannedHost(module)))
-    return failure();
-  outlineKernels(module);
+void mapKernels(ModuleOp module) {
   liftPrologues(module);
 
   OpBuilder builder(module.getContext());
@@ -239,17 +235,22 @@ LogicalResult convertToGpu(ModuleOp module, bool allowsTf32) {
   auto kernels = builder.create<gpu::GPUModuleOp>(module.getLoc(), "kernels");
   SymbolTable(module).insert(kernels);
   KernelConverter(module, kernels).run();
-
-  for (auto entry : module.getOps<host::EntryOp>()) {
+  for (auto entry : module.getOps<host::EntryOp>())
     entry.walk([&](host::CollectiveOp op) {
       Type element = op.getTarget().getType().getElementType();
       addHelperKernels(kernels, {getTransfer(op), toElementType(element)}, element);
     });
+  if (kernels.getBody()->empty())
+    kernels.erase();
+}
+
+void enqueueWork(ModuleOp module, bool allowsTf32) {
+  for (auto entry : module.getOps<host::EntryOp>()) {
     entry.walk([&](Operation *op) {
       if (!isa<host::ProductOp, BiasedProductOp>(op))
         return;
       if (allowsTf32)
-        op->setAttr(kTf32Attr, builder.getUnitAttr());
+        op->setAttr(kTf32Attr, UnitAttr::get(op->getContext()));
       wrapIn<CublasOp>(op);
     });
     entry.walk([](Block *block) { threadTokens(*block); });
@@ -257,9 +258,6 @@ LogicalResult convertToGpu(ModuleOp module, bool allowsTf32) {
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, entry);
   }
-  if (kernels.getBody()->empty())
-    kernels.erase();
-  return success();
 }
 
 } // namespace mlir::strew::cuda

@@ -11,7 +11,6 @@
 
 namespace mlir::strew {
 
-/// `--strew-group-rows`: joins consecutive kernels that work row by row, as those of a softmax do.
 void groupRows(ModuleOp module);
 
 /// `--strew-plan-memory`: places allocations in one workspace. One lives from the first to the last

@@ -3,7 +3,6 @@
 
 #include "conversion/ir/Ops.h"
 
-#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
 
 #include <optional>
@@ -34,10 +33,6 @@ private:
   Type element;
   Value termValue;
 };
-
-/// Makes each long reduction with few rows into two: one of pieces, which fills the GPU, and one of
-/// their results.
-void splitReductions(ModuleOp module);
 
 } // namespace mlir::strew::cuda
 

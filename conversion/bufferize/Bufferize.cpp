@@ -1,7 +1,6 @@
-#include "conversion/bufferize/ToHost.h"
+#include "conversion/bufferize/Bufferize.h"
 #include "conversion/bufferize/Converter.h"
 #include "conversion/fuse/HostOptions.h"
-#include "conversion/fuse/Prepare.h"
 #include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Signature.h"
 #include "dialect/Limits.h"
@@ -59,14 +58,21 @@ static LogicalResult checkFunction(func::FuncOp function) {
   return failure(result.wasInterrupted());
 }
 
-LogicalResult convertToHost(ModuleOp module, const HostOptions &options) {
-  auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
-  if (llvm::none_of(functions, [](func::FuncOp f) { return f->hasAttr(kPartitionedAttr); }))
+LogicalResult checkLocalProgram(ModuleOp module) {
+  auto functions = llvm::make_filter_range(module.getOps<func::FuncOp>(), [](func::FuncOp each) {
+    return each->hasAttr(kPartitionedAttr);
+  });
+  if (functions.empty())
     return emitError(module.getLoc()) << "no function is partitioned: run --strew-spmd first";
-  for (func::FuncOp function : functions) {
+  return success(
+      llvm::all_of(functions, [](func::FuncOp each) { return succeeded(checkFunction(each)); }));
+}
+
+LogicalResult bufferize(ModuleOp module, const HostOptions &options) {
+  if (failed(checkLocalProgram(module)))
+    return failure();
+  for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>())) {
     if (function->hasAttr(kPartitionedAttr)) {
-      if (failed(checkFunction(function)) || failed(prepareForHost(function, options)))
-        return failure();
       FailureOr<host::EntryOp> entry = Converter(function, options).run();
       if (failed(entry))
         return failure();

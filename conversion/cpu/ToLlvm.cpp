@@ -1,47 +1,11 @@
-#include "conversion/bufferize/ToHost.h"
 #include "conversion/cpu/Kernels.h"
 #include "conversion/cpu/Passes.h"
-#include "conversion/host/Footprint.h"
-#include "conversion/host/Passes.h"
 #include "conversion/library/Library.h"
 #include "conversion/native/Native.h"
 
 #include "mlir/IR/AttrTypeSubElements.h"
 
 namespace mlir::strew {
-
-static bool isBlasType(Type operands, Type result) {
-  if (isa<Float16Type, BFloat16Type>(operands))
-    return result == operands || result.isF32();
-  return result == operands && isa<Float32Type, Float64Type>(operands);
-}
-
-HostOptions cpuHostOptions() { return {.isBlasType = isBlasType}; }
-
-static LogicalResult convertToPlannedHost(ModuleOp module) {
-  constexpr int64_t kCacheLine = 64;
-  if (failed(convertToHost(module, cpuHostOptions())))
-    return failure();
-  groupRows(module);
-  tileChains(module);
-  shareKernels(module);
-  planMemory(module, kCacheLine);
-  return success();
-}
-
-LogicalResult convertToCpu(ModuleOp module) {
-  if (failed(convertToPlannedHost(module)))
-    return failure();
-  outlineKernels(module);
-  return success();
-}
-
-int64_t heldBytesOnCpu(Operation *local) {
-  TrialModule trial(local);
-  return succeeded(trial.lower(convertToPlannedHost))
-             ? footprintOf(trial.entry(), ::strew::abi::Target::Cpu)
-             : 0;
-}
 
 static bool lowerLaunch(AbiBuilder &builder, Operation *op) {
   auto launch = dyn_cast<host::LaunchOp>(op);

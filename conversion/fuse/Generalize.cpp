@@ -1,0 +1,201 @@
+#include "conversion/fuse/Passes.h"
+#include "conversion/fuse/RareOps.h"
+#include "conversion/ir/Strides.h"
+#include "dialect/Elements.h"
+#include "dialect/LocalProgram.h"
+#include "dialect/analysis/Constants.h"
+#include "dialect/analysis/Counters.h"
+#include "dialect/analysis/Products.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Tensor/Transforms/Transforms.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::strew {
+
+using linalg::GenericOp;
+
+namespace {
+
+/// Static counts are summed for each block.
+class FlopCounter {
+public:
+  explicit FlopCounter(IRRewriter &rewriter) : rewriter(rewriter) {}
+
+  void count(linalg::LinalgOp op) {
+    rewriter.setInsertionPoint(op);
+    Indices factors = {rewriter.getIndexAttr(2)};
+    for (const Range &range : op.createLoopRanges(rewriter, op.getLoc()))
+      factors.push_back(range.size);
+    OpFoldResult flops = host::productOf(rewriter, op.getLoc(), factors);
+    if (std::optional<int64_t> known = getConstantIntValue(flops))
+      totals[op->getBlock()] += *known;
+    else
+      emit(op.getLoc(), flops);
+  }
+
+  void finish() {
+    for (auto [block, total] : totals) {
+      rewriter.setInsertionPointToStart(block);
+      emit(block->getParentOp()->getLoc(), rewriter.getIndexAttr(total));
+    }
+  }
+
+private:
+  void emit(Location location, OpFoldResult flops) {
+    rewriter.create<host::CountFlopsOp>(location, host::toValue(rewriter, location, flops));
+  }
+
+  IRRewriter &rewriter;
+  llvm::MapVector<Block *, int64_t> totals;
+};
+
+Value insertAt(OpBuilder &builder, Location location, Value part, Value whole,
+               ArrayRef<OpFoldResult> offsets) {
+  return builder.create<tensor::InsertSliceOp>(location, part, whole, offsets,
+                                               tensor::getMixedSizes(builder, location, part),
+                                               Indices(offsets.size(), builder.getIndexAttr(1)));
+}
+
+Value insertElement(OpBuilder &builder, Location location, Value scalar, Value whole,
+                    ArrayRef<OpFoldResult> indices) {
+  Value one = generate(builder, location, Indices(indices.size(), builder.getIndexAttr(1)),
+                       scalar.getType(), {}, [&](ValueRange, ValueRange) { return scalar; });
+  return insertAt(builder, location, one, whole, indices);
+}
+
+LogicalResult expandInsert(tensor::InsertOp op, PatternRewriter &rewriter) {
+  rewriter.replaceOp(op, insertElement(rewriter, op.getLoc(), op.getScalar(), op.getDest(),
+                                       getAsOpFoldResult(op.getIndices())));
+  return success();
+}
+
+LogicalResult expandSlice(LocalSliceOp op, PatternRewriter &rewriter) {
+  if (getShardedConstant(op))
+    return failure();
+  expandLocalSlice(rewriter, op);
+  return success();
+}
+
+LogicalResult expandFromElements(tensor::FromElementsOp op, PatternRewriter &rewriter) {
+  ArrayRef<int64_t> shape = op.getType().getShape();
+  Value whole = rewriter.create<tensor::EmptyOp>(op.getLoc(), op.getType(), ValueRange());
+  for (auto [number, element] : llvm::enumerate(op.getElements())) {
+    Indices indices(shape.size());
+    int64_t rest = number;
+    for (size_t dim = shape.size(); dim-- > 0; rest /= shape[dim])
+      indices[dim] = rewriter.getIndexAttr(rest % shape[dim]);
+    whole = insertElement(rewriter, op.getLoc(), element, whole, indices);
+  }
+  rewriter.replaceOp(op, whole);
+  return success();
+}
+
+/// Where the source will go, the body must not run: it may read out of bounds there.
+Value paddingAt(OpBuilder &builder, tensor::PadOp op, ArrayRef<OpFoldResult> inner,
+                ValueRange indices) {
+  auto runBody = [&] {
+    IRMapping mapping;
+    mapping.map(op.getBody()->getArguments(), indices);
+    for (Operation &step : op.getBody()->without_terminator())
+      builder.clone(step, mapping);
+    return mapping.lookupOrDefault(op.getBody()->back().getOperand(0));
+  };
+  if (op.getConstantPaddingValue())
+    return runBody();
+  Location location = op.getLoc();
+  Value isBorder = builder.create<arith::ConstantIntOp>(location, builder.getI1Type(), 0);
+  for (auto [index, low, size] : llvm::zip_equal(indices, op.getMixedLowPad(), inner)) {
+    Value within =
+        builder.create<arith::SubIOp>(location, index, host::toValue(builder, location, low));
+    Value isOutside = builder.create<arith::CmpIOp>(location, arith::CmpIPredicate::uge, within,
+                                                    host::toValue(builder, location, size));
+    isBorder = builder.createOrFold<arith::OrIOp>(location, isOutside, isBorder);
+  }
+  Type element = op.getType().getElementType();
+  auto branch = builder.create<scf::IfOp>(location, element, isBorder, /*addThenBlock=*/true,
+                                          /*addElseBlock=*/true);
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToEnd(branch.thenBlock());
+  builder.create<scf::YieldOp>(location, runBody());
+  builder.setInsertionPointToEnd(branch.elseBlock());
+  builder.create<scf::YieldOp>(location, createIdentity(builder, location, element, Combiner::Sum));
+  return branch.getResult(0);
+}
+
+LogicalResult expandPad(tensor::PadOp op, PatternRewriter &rewriter) {
+  Location location = op.getLoc();
+  const Indices inner = tensor::getMixedSizes(rewriter, location, op.getSource());
+  Indices sizes = inner;
+  for (auto [size, low, high] : llvm::zip(sizes, op.getMixedLowPad(), op.getMixedHighPad()))
+    size = host::add(rewriter, location, size, host::add(rewriter, location, low, high));
+  Value border = generate(
+      rewriter, location, sizes, op.getType().getElementType(), {},
+      [&](ValueRange, ValueRange indices) { return paddingAt(rewriter, op, inner, indices); });
+  Value padded = insertAt(rewriter, location, op.getSource(), border, op.getMixedLowPad());
+  rewriter.replaceOp(op, castTensor(rewriter, location, padded, op.getType()));
+  return success();
+}
+
+void generalizeNamedOp(IRRewriter &rewriter, linalg::LinalgOp op) {
+  rewriter.setInsertionPoint(op);
+  auto generic = rewriter.create<GenericOp>(op.getLoc(), op->getResultTypes(), op.getDpsInputs(),
+                                            op.getDpsInits(), op.getIndexingMapsArray(),
+                                            op.getIteratorTypesArray());
+  generic.getRegion().takeBody(op->getRegion(0));
+  // A linalg.map has no argument for its output.
+  if (generic.getBody()->getNumArguments() < generic->getNumOperands())
+    generic.getBody()->addArgument(getElementTypeOrSelf(generic.getResult(0)), op.getLoc());
+  rewriter.replaceOp(op, generic);
+}
+
+/// A tensor that a loop only passes on would otherwise be copied to a buffer of the loop's own.
+void dropInvariantLoopValues(func::FuncOp function) {
+  SmallVector<Operation *> loops;
+  function.walk([&](Operation *op) {
+    if (isa<scf::ForOp, scf::WhileOp>(op))
+      loops.push_back(op);
+  });
+  if (loops.empty())
+    return;
+  RewritePatternSet patterns(function.getContext());
+  scf::ForOp::getCanonicalizationPatterns(patterns, function.getContext());
+  scf::WhileOp::getCanonicalizationPatterns(patterns, function.getContext());
+  GreedyRewriteConfig config;
+  config.setStrictness(GreedyRewriteStrictness::ExistingAndNewOps).enableFolding(false);
+  (void)applyOpPatternsGreedily(loops, std::move(patterns), config);
+}
+
+} // namespace
+
+void generalize(func::FuncOp function) {
+  expandRareOps(function);
+  function.walk(widenCounter);
+  dropInvariantLoopValues(function);
+
+  IRRewriter rewriter(function.getContext());
+  FlopCounter flops(rewriter);
+  function.walk([&](Operation *op) {
+    bool counts = isProduct(op);
+    if (auto einsum = dyn_cast<EinsumOp>(op))
+      op = lowerEinsum(rewriter, einsum);
+    if (counts)
+      flops.count(cast<linalg::LinalgOp>(op));
+  });
+  flops.finish();
+
+  RewritePatternSet patterns(function.getContext());
+  patterns.add(expandInsert).add(expandSlice).add(expandFromElements).add(expandPad);
+  tensor::populateDecomposeTensorConcatPatterns(patterns);
+  walkAndApplyPatterns(function, std::move(patterns));
+  function.walk([&](linalg::LinalgOp op) {
+    if (!isa<GenericOp>(*op))
+      generalizeNamedOp(rewriter, op);
+  });
+}
+
+} // namespace mlir::strew
