@@ -53,10 +53,7 @@ View Memory::denseView(Value base, Type element, ArrayRef<OpFoldResult> sizes,
 }
 
 View Memory::allocate(Type element, ArrayRef<OpFoldResult> sizes, ArrayRef<int64_t> order) {
-  Location location = builder.getLoc();
-  OpFoldResult bytes = host::multiply(builder, location, host::productOf(builder, location, sizes),
-                                      builder.getIndexAttr(host::byteSize(element)));
-  Value base = builder.create<host::AllocOp>(host::toValue(builder, location, bytes));
+  Value base = host::allocate(builder, builder.getLoc(), element, sizes);
   markWritable(base);
   return denseView(base, element, sizes, order);
 }

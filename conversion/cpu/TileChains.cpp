@@ -7,6 +7,7 @@
 #include "conversion/cpu/Masks.h"
 #include "conversion/cpu/Passes.h"
 #include "conversion/cpu/Threads.h"
+#include "conversion/ir/Accesses.h"
 #include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Loops.h"
 #include "conversion/ir/Strides.h"
@@ -37,25 +38,6 @@ constexpr int64_t kMostMaskedRows = 64;
 /// Wider products gain more from whole operands than from a cached intermediate.
 constexpr double kWidestHead = 256;
 constexpr size_t kMostMembers = 12;
-
-struct Accesses {
-  llvm::SmallSetVector<Value, 4> read, written;
-  bool isUnknown = false;
-
-  explicit Accesses(Operation *op) {
-    if (isa<host::CountFlopsOp, cf::AssertOp>(op))
-      return;
-    std::optional<SmallVector<MemoryEffects::EffectInstance>> effects = getEffectsRecursively(op);
-    isUnknown = !effects;
-    for (const MemoryEffects::EffectInstance &effect :
-         effects.value_or(SmallVector<MemoryEffects::EffectInstance>()))
-      if (effect.getValue() && !isa<MemoryEffects::Allocate>(effect.getEffect()))
-        (isa<MemoryEffects::Read>(effect.getEffect()) ? read : written)
-            .insert(host::rootOf(effect.getValue()));
-  }
-
-  bool touches(Value buffer) const { return read.contains(buffer) || written.contains(buffer); }
-};
 
 struct Member {
   Operation *op;
@@ -161,15 +143,13 @@ private:
     SmallVector<Accesses> earlier;
     const Member *member = members.begin();
     for (Operation *op = member->op; member != members.end(); op = op->getNextNode()) {
+      // Work may wait until after an assertion.
+      if (isa<cf::AssertOp>(op))
+        continue;
       Accesses own(op);
-      auto clashes = [&](const Accesses &writer, const Accesses &other) {
-        return llvm::any_of(writer.written, [&](Value buffer) {
-          return !temporaries.contains(buffer) && other.touches(buffer);
-        });
-      };
-      if (own.isUnknown || llvm::any_of(earlier, [&](const Accesses &each) {
-            return clashes(each, own) || clashes(own, each);
-          }))
+      for (Value buffer : llvm::make_first_range(temporaries))
+        own.ignore(buffer);
+      if (llvm::any_of(earlier, [&](const Accesses &each) { return each.conflictsWith(own); }))
         return false;
       if (op == member->op) {
         earlier.push_back(own);

@@ -33,9 +33,17 @@ static void holdBf16AsIntegers(ModuleOp module) {
                                         /*replaceTypes=*/true);
 }
 
+static bool usesBf16(ModuleOp module) {
+  auto find = [](Operation *op) {
+    return WalkResult(failure(llvm::any_of(op->getOperandTypes(), llvm::IsaPred<BFloat16Type>)));
+  };
+  return module.walk(find).wasInterrupted();
+}
+
 LogicalResult convertCpuToLlvm(ModuleOp module) {
   if (module.getOps<host::EntryOp>().empty())
     return emitError(module.getLoc()) << "there is no host program: run --strew-to-cpu first";
+  bool hasBf16 = usesBf16(module);
   AbiBuilder builder(module);
   builder.descriptor.cpuFeatures = hostCpuFeatures();
   for (func::FuncOp function : module.getOps<func::FuncOp>())
@@ -45,7 +53,8 @@ LogicalResult convertCpuToLlvm(ModuleOp module) {
     return failure();
   if (failed(lowerToLlvmDialect(module)))
     return failure();
-  holdBf16AsIntegers(module);
+  if (hasBf16)
+    holdBf16AsIntegers(module);
   return success();
 }
 

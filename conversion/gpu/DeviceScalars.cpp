@@ -3,10 +3,11 @@
 // and a `strew_host.check` for each reason not to run.
 // Only a scalar whose element does not last, or that control flow passes on, is stored in a slot.
 
-#include "conversion/gpu/Accesses.h"
 #include "conversion/gpu/Ops.h"
 #include "conversion/gpu/Passes.h"
 #include "conversion/gpu/Residence.h"
+#include "conversion/host/Sizes.h"
+#include "conversion/ir/Accesses.h"
 #include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Loops.h"
 #include "conversion/ir/Strides.h"
@@ -35,19 +36,12 @@ bool holdsKernelThatAsserts(Operation *root) {
   return result.wasInterrupted();
 }
 
-Value allocate(ImplicitLocOpBuilder &builder, Type element, ArrayRef<OpFoldResult> sizes) {
-  Location location = builder.getLoc();
-  OpFoldResult bytes = host::multiply(builder, location, host::productOf(builder, location, sizes),
-                                      builder.getIndexAttr(host::byteSize(element)));
-  return builder.create<host::AllocOp>(host::toValue(builder, location, bytes));
-}
-
 Value scalarView(ImplicitLocOpBuilder &builder, Value pointer, Type type) {
   return View{pointer, type, builder.getIndexAttr(0), {}, {}}.create(builder, builder.getLoc());
 }
 
 Value createSlot(ImplicitLocOpBuilder &builder, Type type) {
-  return scalarView(builder, allocate(builder, type, {}), type);
+  return scalarView(builder, host::allocate(builder, builder.getLoc(), type, {}), type);
 }
 
 /// A kernel of one thread. Gives the end of its body.
@@ -140,7 +134,7 @@ private:
           if (!isZeroInteger(stride) && isOneInteger(stride) == isUnit)
             order.push_back(dim);
       Indices sizes = selectDimensions(original, order).sizes;
-      copy.base = allocate(builder, copy.element, sizes);
+      copy.base = host::allocate(builder, op->getLoc(), copy.element, sizes);
       copy.offset = builder.getIndexAttr(0);
       for (auto [dim, stride] : llvm::zip_equal(order, denseStrides(builder, sizes)))
         copy.strides[dim] = stride;

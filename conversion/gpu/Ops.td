@@ -19,7 +19,7 @@ def Cuda_Dialect : Dialect {
 class Cuda_Op<string mnemonic, list<Trait> traits = []> : Op<Cuda_Dialect, mnemonic, traits>;
 
 class Cuda_CallOp<string mnemonic, string text>
-    : Cuda_Op<mnemonic, [NoTerminator, SingleBlock]> {
+    : Cuda_Op<mnemonic, [NoTerminator, RecursiveMemoryEffects, SingleBlock]> {
   let summary = text;
   let arguments = (ins Optional<GPU_AsyncToken>:$after);
   let results = (outs GPU_AsyncToken:$token);

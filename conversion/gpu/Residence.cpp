@@ -189,24 +189,6 @@ SmallVector<Value> usedBy(Operation *op) {
   return SmallVector<Value>(used.getArrayRef());
 }
 
-SmallVector<OpOperand *, 2> sourcesOf(Value value) {
-  auto argument = dyn_cast<BlockArgument>(value);
-  Operation *op = argument ? argument.getOwner()->getParentOp() : value.getDefiningOp();
-  unsigned number = argument ? argument.getArgNumber() : cast<OpResult>(value).getResultNumber();
-  if (auto branch = dyn_cast<scf::IfOp>(op))
-    return {&branch.thenYield()->getOpOperand(number), &branch.elseYield()->getOpOperand(number)};
-  if (auto loop = dyn_cast<scf::ForOp>(op); loop && value != loop.getInductionVar()) {
-    number -= bool(argument);
-    return {&loop.getInitArgsMutable()[number], &loop.getBody()->back().getOpOperand(number)};
-  }
-  auto loop = dyn_cast<scf::WhileOp>(op);
-  if (!loop)
-    return {};
-  if (argument && argument.getOwner() == loop.getBeforeBody())
-    return {&loop->getOpOperand(number), &loop.getYieldOp()->getOpOperand(number)};
-  return {&loop.getConditionOp().getArgsMutable()[number]};
-}
-
 void forEachStep(host::EntryOp entry, function_ref<void(Operation *)> visit) {
   SmallVector<Operation *> steps;
   entry.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {

@@ -14,9 +14,6 @@ bool onlyComputes(Operation *op);
 /// The operands of `op`, and what its regions use from outside.
 SmallVector<Value> usedBy(Operation *op);
 
-/// The operands that a loop or branch passes on as `value`. Empty for any other value.
-SmallVector<OpOperand *, 2> sourcesOf(Value value);
-
 /// Visits the ops outside kernels in order, without entering those that only compute.
 void forEachStep(host::EntryOp entry, function_ref<void(Operation *)> visit);
 

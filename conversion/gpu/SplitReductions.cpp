@@ -60,9 +60,8 @@ void split(host::StageOp stage, ArrayRef<Reducer> reducers, int64_t pieces) {
     int64_t elements = 1;
     for (size_t loop = rows + 1; loop-- > 0; elements *= *getConstantIntValue(sizes[loop]))
       strides[loop] = builder.getIndexAttr(elements);
-    Value memory = builder.create<host::AllocOp>(
-        host::pointerType(builder.getContext()),
-        builder.create<arith::ConstantIndexOp>(elements * host::byteSize(reducer.type())));
+    Value memory =
+        host::allocate(builder, location, reducer.type(), {builder.getIndexAttr(elements)});
     partials.push_back(
         View{memory, reducer.type(), zero, sizes, strides}.create(builder, location));
     identities.push_back(reducer.identity(builder));

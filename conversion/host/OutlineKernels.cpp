@@ -3,7 +3,6 @@
 #include "conversion/ir/Loops.h"
 #include "conversion/ir/Strides.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -16,22 +15,6 @@ namespace mlir::strew {
 using host::View;
 
 namespace {
-
-/// Each view of a kernel that was cut into parts has its own ops for its offset.
-bool areComputedAlike(OpFoldResult a, OpFoldResult b, int depth = 0) {
-  constexpr int kDeepest = 8;
-  if (areEqual(a, b))
-    return true;
-  auto arithmeticOf = [](OpFoldResult index) {
-    Operation *op = isa<Value>(index) ? cast<Value>(index).getDefiningOp() : nullptr;
-    return isa_and_nonnull<arith::AddIOp, arith::MulIOp>(op) ? op : nullptr;
-  };
-  Operation *x = arithmeticOf(a), *y = arithmeticOf(b);
-  return x && y && x->getName() == y->getName() && depth < kDeepest &&
-         llvm::equal(
-             x->getOperands(), y->getOperands(),
-             [&](Value left, Value right) { return areComputedAlike(left, right, depth + 1); });
-}
 
 /// A copy of a kernel in a function that is in no module yet.
 class Outlined {
@@ -101,7 +84,7 @@ private:
   Value passPointer(const View &view) {
     for (const auto &[known, pointer] : pointers)
       if (known.base == view.base && known.element == view.element &&
-          areComputedAlike(known.offset, view.offset))
+          areEqual(known.offset, view.offset))
         return pointer;
     Value start = view.base;
     if (!isZeroInteger(view.offset)) {

@@ -10,25 +10,29 @@
 
 namespace mlir::strew {
 
-/// The values of which `value` is one, if it only passes them on. A loop's first value is first.
-static SmallVector<Value, 2> sourcesOf(Value value) {
+SmallVector<OpOperand *, 2> sourcesOf(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   Operation *op = argument ? argument.getOwner()->getParentOp() : value.getDefiningOp();
   unsigned number = argument ? argument.getArgNumber() : cast<OpResult>(value).getResultNumber();
-  if (auto select = dyn_cast<arith::SelectOp>(op))
-    return {select.getTrueValue(), select.getFalseValue()};
   if (auto branch = dyn_cast<scf::IfOp>(op))
-    return {branch.thenYield().getOperand(number), branch.elseYield().getOperand(number)};
+    return {&branch.thenYield()->getOpOperand(number), &branch.elseYield()->getOpOperand(number)};
   if (auto loop = dyn_cast<scf::ForOp>(op); loop && value != loop.getInductionVar()) {
     number -= bool(argument);
-    return {loop.getInitArgs()[number], loop.getYieldedValues()[number]};
+    return {&loop.getInitArgsMutable()[number], &loop.getBody()->back().getOpOperand(number)};
   }
   auto loop = dyn_cast<scf::WhileOp>(op);
   if (!loop)
     return {};
   if (argument && argument.getOwner() == loop.getBeforeBody())
-    return {loop.getInits()[number], loop.getYieldOp().getOperand(number)};
-  return {loop.getConditionOp().getArgs()[number]};
+    return {&loop->getOpOperand(number), &loop.getYieldOp()->getOpOperand(number)};
+  return {&loop.getConditionOp().getArgsMutable()[number]};
+}
+
+/// The values of which `value` is one, if it only passes them on.
+static SmallVector<Value, 2> choicesOf(Value value) {
+  if (auto select = value.getDefiningOp<arith::SelectOp>())
+    return {select.getTrueValue(), select.getFalseValue()};
+  return llvm::map_to_vector<2>(sourcesOf(value), [](OpOperand *use) { return use->get(); });
 }
 
 static void assertUnchanged(Value carried, Value first) {
@@ -47,7 +51,7 @@ Value SizeHoister::exact(Value scalar) {
 }
 
 Value SizeHoister::computeExact(Value scalar) {
-  SmallVector<Value, 2> sources = sourcesOf(scalar);
+  SmallVector<Value, 2> sources = choicesOf(scalar);
   if (sources.size() == 1)
     return exact(sources.front());
   auto result = dyn_cast<OpResult>(scalar);
@@ -106,7 +110,7 @@ SizeHoister::Bounds SizeHoister::hullOfSources(Value index) {
   values.insert(index);
   std::optional<Bounds> hull;
   for (size_t next = 0; next < values.size(); ++next) {
-    SmallVector<Value, 2> sources = sourcesOf(values[next]);
+    SmallVector<Value, 2> sources = choicesOf(values[next]);
     values.insert_range(sources);
     if (!sources.empty())
       continue;
@@ -140,7 +144,7 @@ SizeHoister::Bounds SizeHoister::computeBounds(Value index) {
     return {bounds(loop.getLowerBound()).least,
             both<arith::SubIOp>(bounds(loop.getUpperBound()).most, one)};
   }
-  if (!sourcesOf(index).empty())
+  if (!choicesOf(index).empty())
     return hullOfSources(index);
   Operation *op = index.getDefiningOp();
   if (!isa_and_nonnull<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::MinSIOp, arith::MaxSIOp,

@@ -6,6 +6,10 @@
 
 namespace mlir::strew {
 
+/// The operands that a loop or branch passes on as `value`, a loop's first value first. Empty for
+/// any other value.
+SmallVector<OpOperand *, 2> sourcesOf(Value value);
+
 /// Computes, at a builder's insertion point, what can be known of an entry's scalars before it
 /// runs, from the rank and the global sizes.
 class SizeHoister {

@@ -73,10 +73,17 @@ void coalesceLoops(KernelOp kernel) {
 void restrictLoop(KernelOp kernel, unsigned loop, OpFoldResult begin, OpFoldResult size) {
   OpBuilder builder(kernel);
   Location location = kernel.getLoc();
+  // Views that started at one place must still be seen to, so each offset is built once.
+  SmallVector<std::pair<Indices, OpFoldResult>> offsets;
   for (StageOp stage : kernel.getOps<StageOp>()) {
     changeViews(stage, [&](View &view) {
-      view.offset = host::add(builder, location, view.offset,
-                              host::multiply(builder, location, begin, view.strides[loop]));
+      Indices key = {view.offset, view.strides[loop]};
+      auto *known = llvm::find_if(offsets, [&](auto &each) { return areEqual(each.first, key); });
+      if (known == offsets.end()) {
+        OpFoldResult skipped = host::multiply(builder, location, begin, view.strides[loop]);
+        known = &offsets.emplace_back(key, host::add(builder, location, view.offset, skipped));
+      }
+      view.offset = known->second;
       view.sizes[loop] = size;
     });
     Value index = stage.getIndices()[loop];

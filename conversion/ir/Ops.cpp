@@ -153,6 +153,12 @@ void ProductOp::getEffects(Effects &effects) {
   effects.emplace_back(MemoryEffects::Write::get(), &getTargetMutable());
 }
 
+Value allocate(OpBuilder &builder, Location location, Type element, ArrayRef<OpFoldResult> sizes) {
+  OpFoldResult bytes = multiply(builder, location, productOf(builder, location, sizes),
+                                builder.getIndexAttr(byteSize(element)));
+  return builder.create<AllocOp>(location, toValue(builder, location, bytes));
+}
+
 Value toValue(OpBuilder &builder, Location location, OpFoldResult index) {
   return getValueOrCreateConstantIndexOp(builder, location, index);
 }

@@ -1,4 +1,16 @@
-// The host program: see Ops.td and docs/backends.md.
+// The host program: what one rank does, in order, on strided memory. This one sums each row of a
+// 4 x 3 matrix:
+//
+//   %in = strew_host.view %x[0] sizes [4, 3] strides [3, 1] : <f32>
+//   %out = strew_host.view %y[0] sizes [4, 3] strides [1, 0] : <f32>
+//   strew_host.kernel rows 0 {
+//     strew_host.stage ins(%in) outs(%out) reductions 1 from(%zero) {
+//     ^bb0(%i: index, %j: index, %element: f32, %sum: f32):
+//       %next = arith.addf %sum, %element : f32
+//       strew_host.yield %next : f32
+//
+// A stage is a loop nest, and each of its views has a size and a stride for every loop. The stride
+// of 0 says that all iterations of %j meet in one element of %y. Ops.td has the other ops.
 
 #ifndef STREW_CONVERSION_IR_OPS_H
 #define STREW_CONVERSION_IR_OPS_H
@@ -65,6 +77,9 @@ bool loadsFrom(Operation *root, Value viewOrPointer);
 /// if `reductions` is not zero.
 StageOp createKernel(OpBuilder &builder, Location location, ValueRange inputs, ValueRange outputs,
                      ValueRange inits = {}, int64_t reductions = 0);
+
+/// A `strew_host.alloc` for so many elements.
+Value allocate(OpBuilder &builder, Location location, Type element, ArrayRef<OpFoldResult> sizes);
 
 // Arithmetic on indices that stays static where it can.
 OpFoldResult add(OpBuilder &builder, Location location, OpFoldResult a, OpFoldResult b);

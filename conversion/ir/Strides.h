@@ -1,4 +1,7 @@
-// Reasoning about sizes and strides that may be dynamic.
+// Reasoning about sizes and strides that may be dynamic. A number is an attribute if it is static,
+// and otherwise a value. A dense tensor of sizes [%n, 4, 8] has strides [32, 8, 1]. `reshape` gives
+// it the sizes [%n, 32] with strides [32, 1], but gives nothing for its transpose, which must be
+// copied.
 
 #ifndef STREW_CONVERSION_IR_STRIDES_H
 #define STREW_CONVERSION_IR_STRIDES_H

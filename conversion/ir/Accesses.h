@@ -1,9 +1,9 @@
-#ifndef STREW_CONVERSION_GPU_ACCESSES_H
-#define STREW_CONVERSION_GPU_ACCESSES_H
+#ifndef STREW_CONVERSION_IR_ACCESSES_H
+#define STREW_CONVERSION_IR_ACCESSES_H
 
 #include "mlir/IR/Operation.h"
 
-namespace mlir::strew::cuda {
+namespace mlir::strew {
 
 /// The buffers that an op of a host program, with all that it holds, reads and writes.
 class Accesses {
@@ -12,6 +12,7 @@ public:
 
   /// Whether the two must keep their order.
   bool conflictsWith(const Accesses &other) const;
+  void ignore(Value buffer);
 
 private:
   SmallVector<Value> reads;
@@ -20,6 +21,6 @@ private:
   bool isOpaque = false;
 };
 
-} // namespace mlir::strew::cuda
+} // namespace mlir::strew
 
-#endif // STREW_CONVERSION_GPU_ACCESSES_H
+#endif // STREW_CONVERSION_IR_ACCESSES_H
