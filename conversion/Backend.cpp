@@ -19,6 +19,7 @@ static void addToHost(OpPassManager &passes, bool isCuda) {
   passes.addPass(createSimplifyBodies());
   passes.addPass(createFuse({isCuda}));
   passes.addPass(createBufferize({isCuda}));
+  passes.addPass(createWidenSums());
 }
 
 /// As far as a host program whose memory is planned.
@@ -27,6 +28,7 @@ static void addToPlannedHost(OpPassManager &passes, Target target) {
   if (target == Target::Cpu) {
     passes.addPass(createGroupRows());
     passes.addPass(createTileChains());
+    passes.addPass(createSplitProducts());
     passes.addPass(createShareKernels());
     passes.addPass(createPlanMemory());
   } else {
@@ -35,6 +37,8 @@ static void addToPlannedHost(OpPassManager &passes, Target target) {
     passes.addPass(createKeepScalarsOnDevice());
     passes.addPass(createFuseBiases());
     passes.addPass(createOverlapCollectives());
+    // Only now, since collectives do not overlap with a branch.
+    passes.addPass(createSplitProducts());
     passes.addPass(createPlanMemory({::strew::abi::kAlignment}));
   }
 }

@@ -41,8 +41,10 @@ namespace mlir::strew {
 #define GEN_PASS_DEF_PLANMEMORY
 #define GEN_PASS_DEF_SHAREKERNELS
 #define GEN_PASS_DEF_SIMPLIFYBODIES
+#define GEN_PASS_DEF_SPLITPRODUCTS
 #define GEN_PASS_DEF_SPLITREDUCTIONS
 #define GEN_PASS_DEF_TILECHAINS
+#define GEN_PASS_DEF_WIDENSUMS
 #include "conversion/Passes.h.inc"
 
 void registerConversionDialects(DialectRegistry &registry) {
@@ -106,6 +108,14 @@ struct Fuse : ConversionPass<Fuse, impl::FuseBase> {
 struct Bufferize : ConversionPass<Bufferize, impl::BufferizeBase> {
   using ConversionPass::ConversionPass;
   LogicalResult apply(ModuleOp module) { return bufferize(module, hostOptions(isCuda)); }
+};
+
+struct WidenSums : ConversionPass<WidenSums, impl::WidenSumsBase> {
+  LogicalResult apply(ModuleOp module) { return widenSums(module), success(); }
+};
+
+struct SplitProducts : ConversionPass<SplitProducts, impl::SplitProductsBase> {
+  LogicalResult apply(ModuleOp module) { return splitProducts(module), success(); }
 };
 
 struct GroupRows : ConversionPass<GroupRows, impl::GroupRowsBase> {

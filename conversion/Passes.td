@@ -31,7 +31,8 @@ def ExpandScatters : Backend_Pass<"strew-expand-scatters"> {
   let summary = "Makes a scatter visit only the rows that it updates";
   let description = [{
     A scatter arrives as an op that offers every update to every row. With `cuda` it stays one op, and
-    the comparison that picks the row is marked.
+    the comparison that picks the row is marked. A table of f16 or bf16 to which updates are added is
+    copied to f32 for that.
 
     ```mlir
     %y = linalg.generic ins(%ids, %updates) outs(%table)
@@ -91,6 +92,35 @@ def Bufferize : Backend_Pass<"strew-bufferize"> {
 }
 
 // On the host program, for both targets
+
+def WidenSums : Backend_Pass<"strew-widen-sums"> {
+  let summary = "Keeps accumulators in a type that loses no small terms";
+  let description = [{
+    Those of f16 and bf16 become f32. A sum of more than 8,192 terms, or of a dynamic number, becomes
+    f64. Inputs and outputs keep their types.
+
+    ```mlir
+    ^bb0(%x: bf16, %sum: bf16): arith.addf %sum, %x
+    // becomes
+    ^bb0(%x: bf16, %sum: f32): %wide = arith.extf %x, arith.addf %sum, %wide
+    ```
+  }];
+}
+
+def SplitProducts : Backend_Pass<"strew-split-products"> {
+  let summary = "Sums a very deep product in pieces";
+  let description = [{
+    The pieces are a batch, and a kernel adds their results in f64. If the depth is dynamic, a branch
+    chooses when the program runs.
+
+    ```mlir
+    strew_host.product %a, %b to %c         // [1, 1048576] times [1048576, 8]
+    // becomes
+    strew_host.product %a, %b to %pieces    // 1024 of [1, 1024] times [1024, 8]
+    strew_host.kernel { stage ins(%pieces) outs(%c) reductions 1 }
+    ```
+  }];
+}
 
 def GroupRows : Backend_Pass<"strew-group-rows"> {
   let summary = "Joins kernels that work row by row";

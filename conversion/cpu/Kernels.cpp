@@ -2,6 +2,7 @@
 
 #include "conversion/cpu/Masks.h"
 #include "conversion/host/Passes.h"
+#include "conversion/ir/Accumulators.h"
 #include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Strides.h"
 
@@ -9,6 +10,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/SmallBitVector.h"
 
 namespace mlir::strew {
 
@@ -29,21 +31,26 @@ Operation *combinerOf(StageOp stage, BlockArgument accumulator) {
   return isAlone ? combiner : nullptr;
 }
 
-/// LLVM vectorises a maximum or minimum of f16 or bf16 only if it is kept in f32, which is exact.
-void widenExtrema(StageOp stage) {
-  for (BlockArgument accumulator : stage.getAccumulators()) {
-    Operation *combiner = combinerOf(stage, accumulator);
-    if (!isa<Float16Type, BFloat16Type>(accumulator.getType()) ||
-        !isa_and_nonnull<arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp, arith::MinNumFOp>(
-            combiner))
+/// Makes the body add in f32 again where `--strew-widen-sums` made it add terms of f32 in f64, and
+/// tells which accumulators those are. Only the sums of blocks of terms then need f64, which has
+/// half as many lanes.
+llvm::SmallBitVector narrowSums(StageOp stage) {
+  llvm::SmallBitVector narrowed(stage.getOutputs().size());
+  for (auto [number, accumulator, output] :
+       llvm::enumerate(stage.getAccumulators(), stage.getOutputs())) {
+    auto sum = dyn_cast_if_present<arith::AddFOp>(combinerOf(stage, accumulator));
+    if (!sum || !accumulator.getType().isF64() || View::of(output).element.isF64())
       continue;
-    OpBuilder builder(combiner);
-    Type wide = builder.getF32Type();
-    OpOperand &term = combiner->getOpOperand(combiner->getOperand(0) == accumulator);
-    term.set(builder.create<arith::ExtFOp>(combiner->getLoc(), wide, term.get()));
-    accumulator.setType(wide);
-    combiner->getResult(0).setType(wide);
+    OpOperand &term = sum->getOpOperand(sum.getLhs() == accumulator);
+    auto extension = term.get().getDefiningOp<arith::ExtFOp>();
+    if (!extension || !extension.getIn().getType().isF32())
+      continue;
+    term.set(extension.getIn());
+    for (Value value : {Value(accumulator), Value(sum)})
+      value.setType(term.get().getType());
+    narrowed.set(number);
   }
+  return narrowed;
 }
 
 /// Lets LLVM keep a sum or product of floats in the lanes of several vectors.
@@ -78,13 +85,13 @@ public:
       return emitPointwise();
     if (stage.scatters())
       return forEach(llvm::to_vector(llvm::concat<unsigned>(parallel, reductions)),
-                     [&] { update(); });
-    allowReordering(stage);
+                     [&] { update(outputs); });
     // Where both would do, sums stay in registers.
     if (!parallel.empty() &&
         costInnermost(parallel.back()) + 0.5 < costInnermost(reductions.back()))
       return emitAcrossOutputs();
-    widenExtrema(stage);
+    blockedSums = narrowSums(stage);
+    allowReordering(stage);
     forEach(parallel, [&] { emitReduction(); });
   }
 
@@ -100,7 +107,7 @@ private:
   }
 
   void emitPointwise() {
-    auto body = [&] { store(compute({})); };
+    auto body = [&] { store(compute({}), outputs); };
     std::optional<unsigned> across = transposedLoop();
     if (!across)
       return forEach(parallel, body);
@@ -110,17 +117,8 @@ private:
     unsigned inner = parallel.pop_back_val();
     llvm::erase(parallel, *across);
     forEach(parallel, [&] {
-      Value end = value(sizes[inner]), step = constant(kStrip);
-      auto strips = builder.create<scf::ForOp>(constant(0), end, step);
-      OpBuilder::InsertionGuard guard(builder);
-      builder.setInsertionPointToStart(strips.getBody());
-      Value first = strips.getInductionVar();
-      Value last = builder.create<arith::MinSIOp>(builder.create<arith::AddIOp>(first, step), end);
-      forEach(*across, [&] {
-        auto strip = builder.create<scf::ForOp>(first, last, constant(1));
-        builder.setInsertionPointToStart(strip.getBody());
-        indices[inner] = strip.getInductionVar();
-        body();
+      forStrips(inner, kStrip, [&](Value first, Value last) {
+        forEach(*across, [&] { forPart(inner, first, last, body); });
       });
     });
   }
@@ -137,51 +135,122 @@ private:
     return std::nullopt;
   }
 
+  Values starts() {
+    Values values = stage.getInits().empty() ? load(outputs) : Values(stage.getInits());
+    for (auto [start, type] : llvm::zip_equal(values, sumTypes))
+      start = convertFloat(builder, builder.getLoc(), start, type);
+    return values;
+  }
+
   void emitReduction() {
-    Values inits = stage.getInits().empty() ? load(outputs) : Values(stage.getInits());
-    for (auto [init, accumulator] : llvm::zip_equal(inits, stage.getAccumulators()))
-      if (init.getType() != accumulator.getType())
-        init = builder.create<arith::ExtFOp>(accumulator.getType(), init);
-    Values totals =
-        nest(reductions, inits, [&](ValueRange accumulators) { return compute(accumulators); });
-    for (auto [total, output] : llvm::zip_equal(totals, outputs))
-      if (total.getType() != output.element)
-        total = builder.create<arith::TruncFOp>(output.element, total);
-    store(totals);
+    store(nest(reductions, starts(), [&](ValueRange sums) { return compute(sums); }), outputs);
   }
 
   /// Column sums and convolutions: the last parallel loop is innermost, and accumulates in memory.
   void emitAcrossOutputs() {
+    allowReordering(stage);
     unsigned inner = parallel.pop_back_val();
+    if (!llvm::equal(sumTypes, outputs,
+                     [](Type type, const View &view) { return type == view.element; }))
+      return emitAcrossStrips(inner);
     forEach(parallel, [&] {
       if (!stage.getInits().empty())
-        forEach(inner, [&] { store(stage.getInits()); });
-      forEach(reductions, [&] { forEach(inner, [&] { update(); }); });
+        forEach(inner, [&] { store(stage.getInits(), outputs); });
+      forEach(reductions, [&] { forEach(inner, [&] { update(outputs); }); });
     });
   }
 
-  void update() { store(compute(load(outputs))); }
+  /// The same for sums that are wider than the outputs. A strip of them lies on the stack.
+  void emitAcrossStrips(unsigned inner) {
+    constexpr int64_t kStrip = 2048;
+    auto function = stage->getParentOfType<func::FuncOp>();
+    auto atStart = ImplicitLocOpBuilder::atBlockBegin(stage.getLoc(), &function.front());
+    SmallVector<View> sums;
+    for (Type type : sumTypes) {
+      Value bytes =
+          atStart.create<LLVM::ConstantOp>(atStart.getI64Type(), kStrip * host::byteSize(type));
+      Value memory = atStart.create<LLVM::AllocaOp>(host::pointerType(type.getContext()),
+                                                    atStart.getI8Type(), bytes, /*alignment=*/64);
+      sums.push_back({memory, type, {}, sizes, Indices(sizes.size(), builder.getIndexAttr(0))});
+      sums.back().strides[inner] = builder.getIndexAttr(1);
+    }
+    forEach(parallel, [&] {
+      forStrips(inner, kStrip, [&](Value first, Value last) {
+        for (View &view : sums)
+          view.offset = Value(builder.create<arith::SubIOp>(constant(0), first));
+        forPart(inner, first, last, [&] { store(starts(), sums); });
+        forEach(reductions, [&] { forPart(inner, first, last, [&] { update(sums); }); });
+        forPart(inner, first, last, [&] { store(load(sums), outputs); });
+      });
+    });
+  }
+
+  void update(ArrayRef<View> sums) { store(compute(load(sums)), sums); }
 
   Value constant(int64_t number) { return builder.create<arith::ConstantIndexOp>(number); }
   Value value(OpFoldResult index) { return host::toValue(builder, builder.getLoc(), index); }
 
+  using Body = function_ref<Values(Value index, ValueRange carried)>;
+
+  Values emitLoop(Value begin, Value end, int64_t step, ValueRange inits, Body body) {
+    auto loop = builder.create<scf::ForOp>(begin, end, constant(step), inits,
+                                           [](OpBuilder &, Location, Value, ValueRange) {});
+    builder.setInsertionPointToEnd(loop.getBody());
+    builder.create<scf::YieldOp>(body(loop.getInductionVar(), loop.getRegionIterArgs()));
+    builder.setInsertionPointAfter(loop);
+    return loop.getResults();
+  }
+
+  Value stripEnd(Value first, int64_t length, Value end) {
+    return builder.create<arith::MinSIOp>(builder.create<arith::AddIOp>(first, constant(length)),
+                                          end);
+  }
+
+  void forStrips(unsigned loop, int64_t length, function_ref<void(Value, Value)> body) {
+    Value end = value(sizes[loop]);
+    emitLoop(constant(0), end, length, {}, [&](Value first, ValueRange) {
+      return body(first, stripEnd(first, length, end)), Values();
+    });
+  }
+
+  void forPart(unsigned loop, Value begin, Value end, function_ref<void()> body) {
+    emitLoop(begin, end, 1, {}, [&](Value index, ValueRange) {
+      indices[loop] = index;
+      return body(), Values();
+    });
+    indices[loop] = {};
+  }
+
+  /// A loop in which `blockedSums` start again for each block, and are then added to their totals.
+  Values emitInBlocks(Value begin, Value end, ValueRange inits, Body body) {
+    constexpr int64_t kBlock = 1024;
+    return emitLoop(begin, end, kBlock, inits, [&](Value first, ValueRange totals) {
+      Values sums = totals;
+      for (unsigned number : blockedSums.set_bits())
+        sums[number] = builder.create<arith::ConstantOp>(builder.getF32FloatAttr(-0.0F));
+      sums = emitLoop(first, stripEnd(first, kBlock, end), 1, sums, body);
+      for (unsigned number : blockedSums.set_bits())
+        sums[number] = builder.create<arith::AddFOp>(
+            totals[number], builder.create<arith::ExtFOp>(sumTypes[number], sums[number]));
+      return sums;
+    });
+  }
+
   Values nest(ArrayRef<unsigned> loops, ValueRange carried, function_ref<Values(ValueRange)> body) {
     if (loops.empty())
       return body(carried);
-    auto run = [&](Value begin, Value end, ValueRange inits) -> Values {
-      auto loop = builder.create<scf::ForOp>(begin, end, constant(1), inits,
-                                             [](OpBuilder &, Location, Value, ValueRange) {});
-      builder.setInsertionPointToEnd(loop.getBody());
-      indices[loops.front()] = loop.getInductionVar();
-      Values next = nest(loops.drop_front(), loop.getRegionIterArgs(), body);
-      builder.setInsertionPointToEnd(loop.getBody());
-      builder.create<scf::YieldOp>(next);
-      builder.setInsertionPointAfter(loop);
+    bool isInnermost = loops.front() + 1 == sizes.size() && llvm::count(indices, Value()) == 1;
+    auto iterate = [&](Value index, ValueRange before) {
+      indices[loops.front()] = index;
+      Values next = nest(loops.drop_front(), before, body);
       indices[loops.front()] = {};
-      return loop.getResults();
+      return next;
+    };
+    auto run = [&](Value begin, Value end, ValueRange inits) {
+      return isInnermost && blockedSums.any() ? emitInBlocks(begin, end, inits, iterate)
+                                              : emitLoop(begin, end, 1, inits, iterate);
     };
     Value zero = constant(0), end = value(sizes[loops.front()]);
-    bool isInnermost = loops.front() + 1 == sizes.size() && llvm::count(indices, Value()) == 1;
     if (!mask || !isInnermost)
       return run(zero, end, carried);
 
@@ -215,9 +284,10 @@ private:
     return elements;
   }
 
-  void store(ValueRange elements) {
-    for (auto [element, view] : llvm::zip_equal(elements, outputs))
-      storeElement(builder, element, address(view));
+  void store(ValueRange elements, ArrayRef<View> views) {
+    for (auto [element, view] : llvm::zip_equal(elements, views))
+      storeElement(builder, convertFloat(builder, builder.getLoc(), element, view.element),
+                   address(view));
   }
 
   Values compute(ValueRange accumulators) {
@@ -245,6 +315,9 @@ private:
   /// The loops within a row.
   SmallVector<unsigned> parallel, reductions;
   std::optional<Mask> mask = findMask(stage);
+  /// The accumulators' own, which may be wider than the outputs'.
+  SmallVector<Type> sumTypes{ValueRange(stage.getAccumulators()).getTypes()};
+  llvm::SmallBitVector blockedSums;
   /// Set within either part of a loop that the mask splits.
   std::optional<bool> maskHolds;
 };

@@ -183,8 +183,14 @@ void generalize(func::FuncOp function) {
     bool counts = isProduct(op);
     if (auto einsum = dyn_cast<EinsumOp>(op))
       op = lowerEinsum(rewriter, einsum);
-    if (counts)
-      flops.count(cast<linalg::LinalgOp>(op));
+    if (!counts)
+      return;
+    flops.count(cast<linalg::LinalgOp>(op));
+    // As in BLAS, products of 16-bit floats are not rounded before they are added.
+    op->walk([](arith::MulFOp product) {
+      if (product.getType().isFloat(16))
+        product.setFastmath(product.getFastmath() | arith::FastMathFlags::contract);
+    });
   });
   flops.finish();
 

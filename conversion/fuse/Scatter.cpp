@@ -1,6 +1,9 @@
 #include "conversion/fuse/Scatter.h"
 
 #include "conversion/fuse/Passes.h"
+#include "conversion/fuse/Structure.h"
+#include "conversion/ir/Accumulators.h"
+#include "dialect/Elements.h"
 #include "dialect/analysis/Scatters.h"
 
 #include "mlir/Dialect/Affine/Utils.h"
@@ -9,6 +12,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/SmallBitVector.h"
 
@@ -34,6 +38,52 @@ bool isWorthwhile(linalg::GenericOp op, ArrayRef<AddressedLoop> addressed) {
       offers = std::min(offers * capped, kFew + 1);
   }
   return targets > kFew && offers > 1;
+}
+
+Value convertTable(OpBuilder &builder, Location loc, Value table, Type element) {
+  return generate(builder, loc, tensor::getMixedSizes(builder, loc, table), element, table,
+                  [&](ValueRange elements, ValueRange) {
+                    return convertFloat(builder, loc, elements.front(), element);
+                  });
+}
+
+/// A scatter's accumulators are its tables, so it needs wider copies of those. One in f64 is made
+/// only for at least as many updates as it has rows, when it costs little beside them.
+void widenTables(RewriterBase &rewriter, linalg::GenericOp op, ArrayRef<AddressedLoop> addressed) {
+  auto sizes = llvm::map_to_vector(op.getStaticLoopRanges(), [](int64_t size) -> double {
+    return ShapedType::isDynamic(size) ? 2 * kMostShortTerms : size;
+  });
+  double rows = 1, updates = 1;
+  for (const AddressedLoop &each : addressed)
+    rows *= sizes[each.loop];
+  // The longest loop in each index picks the element, and all the others add to it.
+  for (AffineExpr index : op.getIndexingMapsArray().back().getResults()) {
+    double *longest = nullptr;
+    for (auto [loop, size] : llvm::enumerate(sizes))
+      if (index.isFunctionOfDim(loop) && (!longest || size > *longest))
+        longest = &size;
+    if (longest)
+      *longest = 1;
+  }
+  for (double size : sizes)
+    updates *= size;
+  if (updates <= 1 || !op.hasPureTensorSemantics() ||
+      !widenAccumulators(*op.getBody(), {.isLong = updates > kMostShortTerms && updates >= rows}))
+    return;
+
+  for (auto [init, result] : llvm::zip_equal(op.getDpsInitsMutable(), op.getResults())) {
+    Type narrow = getElementTypeOrSelf(result), wide = op.getMatchingBlockArgument(&init).getType();
+    if (wide == narrow)
+      continue;
+    auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
+    rewriter.setInsertionPoint(op);
+    init.set(convertTable(rewriter, op.getLoc(), init.get(), wide));
+    result.setType(init.get().getType());
+    rewriter.setInsertionPointAfter(op);
+    Value rounded = convertTable(rewriter, op.getLoc(), result, narrow);
+    for (OpOperand *use : uses)
+      use->set(rounded);
+  }
 }
 
 /// Rewrites a scatter as a loop over its positions, which updates one slice of the table for each.
@@ -189,7 +239,10 @@ void expandScatters(func::FuncOp function, const HostOptions &options) {
   IRRewriter rewriter(function.getContext());
   function.walk([&](linalg::GenericOp op) {
     SmallVector<AddressedLoop> addressed = getAddressedLoops(op);
-    if (!isWorthwhile(op, addressed))
+    bool isAddressed = isWorthwhile(op, addressed);
+    if (isAddressed || scatters(op))
+      widenTables(rewriter, op, addressed);
+    if (!isAddressed)
       return;
     rewriter.setInsertionPoint(op);
     if (!options.keepsScatters)

@@ -2,6 +2,7 @@
 
 #include "conversion/gpu/Ops.h"
 #include "conversion/gpu/Passes.h"
+#include "conversion/host/Passes.h"
 #include "conversion/ir/Loops.h"
 #include "conversion/ir/Strides.h"
 
@@ -116,7 +117,7 @@ void fuseBiases(ModuleOp module) {
   for (ProductOp product : products) {
     View target = View::of(product.getTarget());
     if (target.sizes.size() == 2 && isa<FloatType>(target.element) &&
-        isOneInteger(target.strides.back()))
+        isOneInteger(target.strides.back()) && !mayBeDeep(product))
       product.getAccumulates() ? fuseStart(product, target) : fuseSum(product, target);
   }
 }

@@ -205,6 +205,7 @@ double allowanceOf(host::EntryOp entry) {
   while (limit) {
     TrialModule trial(entry);
     double largest = overlap(trial.entry(), allowance);
+    splitProducts(trial.module());
     planMemory(trial.module(), ::strew::abi::kAlignment);
     if (largest == 0 || footprintWithStaging(trial.entry()) <= limit.getInt())
       break;

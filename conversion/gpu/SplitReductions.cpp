@@ -93,6 +93,8 @@ void split(host::StageOp stage, ArrayRef<Reducer> reducers, int64_t pieces) {
     builder.clone(op, mapping);
 
   builder.setInsertionPointToEnd(last.getBody());
+  for (auto [reducer, total] : llvm::zip_equal(reducers, last.getAccumulators()))
+    total.setType(reducer.type());
   Values totals;
   for (auto [reducer, total, partial] :
        llvm::zip_equal(reducers, last.getAccumulators(), last.getElements()))
@@ -108,10 +110,7 @@ void splitReductions(ModuleOp module) {
   module.walk([&](host::StageOp stage) { stages.push_back(stage); });
   for (host::StageOp stage : stages) {
     std::optional<std::vector<Reducer>> reducers = Reducer::allOf(stage);
-    // Partial results in 16 bits would be rounded twice.
-    if (!reducers || !llvm::all_of(*reducers, [](const Reducer &reducer) {
-          return reducer.type() == reducer.term().getType();
-        }))
+    if (!reducers)
       continue;
     if (int64_t pieces = pieceCountOf(stage); pieces > 1)
       split(stage, *reducers, pieces);

@@ -11,7 +11,12 @@
 
 namespace mlir::strew {
 
+void widenSums(ModuleOp module);
 void groupRows(ModuleOp module);
+void splitProducts(ModuleOp module);
+
+/// Whether `splitProducts` would rewrite a `strew_host.product`.
+bool mayBeDeep(Operation *product);
 
 /// `--strew-plan-memory`: places allocations in one workspace. One lives from the first to the last
 /// op of any dialect that uses it or a view of it. It is aligned to `alignment` or, if less, to the

@@ -117,6 +117,12 @@ bool StageOp::scatters() {
   });
 }
 
+static bool isWiderFloat(Type wide, Type narrow) {
+  return (isa<FloatType>(wide) ? isa<FloatType>(narrow)
+                               : isa<ComplexType>(wide) && isa<ComplexType>(narrow)) &&
+         byteSize(wide) > byteSize(narrow);
+}
+
 LogicalResult StageOp::verify() {
   auto isView = [](Value value) { return value.getDefiningOp<ViewOp>(); };
   if (getOutputs().empty() || !llvm::all_of(getInputs(), isView) ||
@@ -124,10 +130,19 @@ LogicalResult StageOp::verify() {
     return emitOpError("needs an output, and a strew_host.view for each input and output");
   if (getReductions() > getLoopCount())
     return emitOpError("has more reductions than loops");
-  if (!llvm::equal(getBody()->getArgumentTypes(), bodyArgumentTypes(*this)))
+  SmallVector<Type> wanted = bodyArgumentTypes(*this);
+  auto fits = [&](BlockArgument argument, Type type) {
+    return argument.getType() == type || (llvm::is_contained(getAccumulators(), argument) &&
+                                          !scatters() && isWiderFloat(argument.getType(), type));
+  };
+  if (getBody()->getNumArguments() != wanted.size() ||
+      !llvm::equal(getBody()->getArguments(), wanted, fits))
     return emitOpError("needs body arguments for its loops, inputs and accumulators");
   auto yield = getBody()->empty() ? YieldOp() : dyn_cast<YieldOp>(getBody()->back());
-  if (!yield || !llvm::equal(yield->getOperandTypes(), llvm::map_range(getOutputs(), elementOf)))
+  if (!yield ||
+      (getReductions()
+           ? !llvm::equal(yield->getOperandTypes(), ValueRange(getAccumulators()).getTypes())
+           : !llvm::equal(yield->getOperandTypes(), llvm::map_range(getOutputs(), elementOf))))
     return emitOpError("must yield an element of each output");
   return success();
 }

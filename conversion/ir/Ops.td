@@ -199,6 +199,9 @@ def Host_StageOp : Host_Op<"stage", [AttrSizedOperandSegments, HasParent<"Kernel
     they hold. They have stride 0 along those loops, except in a stage that scatters: that has no
     `inits`, and updates memory in every iteration. An output overlaps an input only if the stage
     does not reduce and the two views are equal.
+
+    Unless the stage scatters, a value so far may be a wider float than its output. It is converted
+    once before the loops that reduce, and once after them.
   }];
   let arguments = (ins Variadic<Host_ViewType>:$inputs, Variadic<Host_ViewType>:$outputs,
                        Variadic<AnyType>:$inits, DefaultValuedAttr<I64Attr, "0">:$reductions);

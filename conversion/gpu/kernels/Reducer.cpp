@@ -50,10 +50,6 @@ std::optional<std::vector<Reducer>> Reducer::allOf(host::StageOp stage) {
   return reducers;
 }
 
-Type Reducer::type() const {
-  return element.isF16() || element.isBF16() ? Float32Type::get(element.getContext()) : element;
-}
-
 Value Reducer::identity(ImplicitLocOpBuilder &builder) const {
   using ::strew::Combiner;
   auto of = [&](Combiner combiner) {
@@ -76,14 +72,6 @@ Value Reducer::identity(ImplicitLocOpBuilder &builder) const {
         builder.getFloatAttr(type(), APFloat::getNaN(cast<FloatType>(type()).getFloatSemantics())));
   }
   llvm_unreachable("all identities are handled");
-}
-
-Value Reducer::widen(ImplicitLocOpBuilder &builder, Value element) const {
-  return element.getType() == type() ? element : builder.create<arith::ExtFOp>(type(), element);
-}
-
-Value Reducer::narrow(ImplicitLocOpBuilder &builder, Value partial) const {
-  return element == type() ? partial : builder.create<arith::TruncFOp>(element, partial);
 }
 
 // Without the op's flags: that sums in order do not overflow says nothing of those in another.

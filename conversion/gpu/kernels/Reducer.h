@@ -18,19 +18,14 @@ public:
 
   /// The value that the body folds in.
   Value term() const { return termValue; }
-  /// The type of partial results: 16-bit floats are combined in f32.
-  Type type() const;
+  Type type() const { return termValue.getType(); }
   Value identity(ImplicitLocOpBuilder &builder) const;
-  Value widen(ImplicitLocOpBuilder &builder, Value element) const;
-  Value narrow(ImplicitLocOpBuilder &builder, Value partial) const;
   Value combine(ImplicitLocOpBuilder &builder, Value a, Value b) const;
 
 private:
-  Reducer(Operation *op, Value term)
-      : name(op->getName()), element(op->getResult(0).getType()), termValue(term) {}
+  Reducer(Operation *op, Value term) : name(op->getName()), termValue(term) {}
 
   OperationName name;
-  Type element;
   Value termValue;
 };
 

@@ -3,6 +3,7 @@
 
 #include "conversion/gpu/kernels/Kernels.h"
 #include "conversion/gpu/kernels/Reducer.h"
+#include "conversion/ir/Accumulators.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -172,11 +173,21 @@ private:
     });
   }
 
+  /// Of the accumulators' types.
   Values initsOf(const StageCode &code) {
     StageOp stage = code.stage;
-    if (!stage.getInits().empty())
-      return stage.getInits();
-    return forRow(code, [&] { return code.readAll(code.outputs, row); });
+    Values inits = stage.getInits();
+    if (inits.empty())
+      inits = forRow(code, [&] { return code.readAll(code.outputs, row); });
+    for (auto [init, accumulator] : llvm::zip_equal(inits, stage.getAccumulators()))
+      init = convertFloat(builder, builder.getLoc(), init, accumulator.getType());
+    return inits;
+  }
+
+  Values toOutputTypes(const StageCode &code, Values results) {
+    for (auto [result, output] : llvm::zip_equal(results, code.outputs))
+      result = convertFloat(builder, builder.getLoc(), result, output.element);
+    return results;
   }
 
   Values reduceTogether(const StageCode &code, ArrayRef<Reducer> reducers) {
@@ -192,16 +203,13 @@ private:
           code.forRun(point, width, inputs, [&](ValueRange at, ValueRange elements) {
             for (auto [reducer, partial, term] :
                  llvm::zip_equal(reducers, partials, code.computeTerms(at, elements, terms)))
-              partial = reducer.combine(builder, partial, reducer.widen(builder, term));
+              partial = reducer.combine(builder, partial, term);
           });
           return partials;
         });
-    for (auto [reducer, total, init] : llvm::zip_equal(reducers, totals, initsOf(code))) {
-      total = reduceAcrossTeam(reducer, total);
-      total =
-          reducer.narrow(builder, reducer.combine(builder, reducer.widen(builder, init), total));
-    }
-    return totals;
+    for (auto [reducer, total, init] : llvm::zip_equal(reducers, totals, initsOf(code)))
+      total = reducer.combine(builder, init, reduceAcrossTeam(reducer, total));
+    return toOutputTypes(code, totals);
   }
 
   /// Visits all of a stage's own points in order, in one thread.
@@ -246,9 +254,11 @@ private:
     } else {
       Values inits = stage.getReductions() ? initsOf(code) : Values();
       results = forRow(code, [&] {
-        return inOrder(code, inits, [&](ValueRange point, ValueRange elements, ValueRange carried) {
-          return code.compute(point, elements, carried);
-        });
+        return toOutputTypes(
+            code,
+            inOrder(code, inits, [&](ValueRange point, ValueRange elements, ValueRange carried) {
+              return code.compute(point, elements, carried);
+            }));
       });
     }
     // The leader must not overwrite what another member has yet to read.
