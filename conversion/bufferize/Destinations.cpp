@@ -121,7 +121,6 @@ std::optional<View> Destinations::through(OpOperand &use, ArrayRef<OpFoldResult>
                                           bool isPermuted, int depth) {
   Operation *user = use.getOwner();
   Type element = getElementTypeOrSelf(use.get());
-  bool isOnlyReader = llvm::count_if(use.get().getUses(), readsElements) == 1;
   auto same = [&](Value result) { return search(result, sizes, isPermuted, depth); };
 
   if (isa<strew::ViewOp>(user))
@@ -151,7 +150,7 @@ std::optional<View> Destinations::through(OpOperand &use, ArrayRef<OpFoldResult>
   }
 
   // These overwrite their operand.
-  if (!isOnlyReader)
+  if (!llvm::hasSingleElement(llvm::make_filter_range(use.get().getUses(), readsElements)))
     return std::nullopt;
   if (isa<AllReduceOp>(user))
     return same(user->getResult(0));

@@ -24,6 +24,8 @@ constexpr int kProductsToOverlap = 1;
 constexpr int kProductsToOutlast = 2;
 /// Bounds the time to compile, and the life of a buffer where there are no products.
 constexpr int kLaunchesToPass = 16;
+/// Bounds that time where thousands of collectives follow one another.
+constexpr size_t kMostInFlight = 128;
 
 bool isControlFlow(Operation *op) {
   return op->getNumRegions() > 0 && !isa<host::KernelOp, NcclOp>(op);
@@ -82,7 +84,7 @@ public:
         need(op);
         continue;
       }
-      if (accesses.conflictsWith(Accesses(op)))
+      if (passed.size() == kMostInFlight || accesses.conflictsWith(Accesses(op)))
         break;
       if (isa<NcclOp>(op))
         passed.push_back(op);
@@ -113,10 +115,11 @@ public:
         auto last = llvm::find_if(llvm::reverse(inFlight), [&](const InFlight &each) {
           return call ? each.heldBytes > allowance : mustEndBefore(each, &op, accesses);
         });
+        InFlight *end = std::max(last.base(), inFlight.begin() + (inFlight.size() > kMostInFlight));
         // Those before it have ended too, and can let go of their buffers.
-        for (InFlight &each : llvm::make_range(inFlight.begin(), last.base()))
+        for (InFlight &each : llvm::make_range(inFlight.begin(), end))
           await(each.call, &op);
-        inFlight.erase(inFlight.begin(), last.base());
+        inFlight.erase(inFlight.begin(), end);
       }
       if (call || isWork(&op)) {
         for (InFlight &each : inFlight) {

@@ -2,6 +2,7 @@
 // Dynamic sizes are guessed for that. At run time each buffer then starts where the last of those
 // below it ends, which is right for any sizes.
 
+#include "conversion/host/Occupancy.h"
 #include "conversion/host/Passes.h"
 #include "conversion/host/Sizes.h"
 #include "conversion/ir/DeadOps.h"
@@ -14,6 +15,7 @@
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include <map>
 #include <numeric>
 
 namespace mlir::strew {
@@ -28,9 +30,9 @@ struct Buffer {
   OpFoldResult bytes;
   int64_t alignment = 1;
   int64_t guessedBytes = 0;
-  std::optional<int64_t> guessedOffset;
+  int64_t guessedOffset = 0;
+  Occupancy::Range life{};
   OpFoldResult end;
-  SmallVector<Buffer *> conflicts;
 };
 
 /// What a value becomes, if this use passes it out of a region.
@@ -112,20 +114,19 @@ int64_t alignmentOf(Value bytes, int64_t limit, int depth = 0) {
                              alignmentOf(product.getRhs(), limit, depth + 1));
 }
 
-/// Returns the most bytes that live at once.
-int64_t findConflicts(SmallVector<Buffer *> buffers) {
+/// Gives each buffer its `life`, and returns the most bytes that live at once.
+int64_t numberLives(SmallVector<Buffer *> buffers) {
   llvm::stable_sort(buffers, [](Buffer *a, Buffer *b) { return a->first < b->first; });
-  SmallVector<Buffer *> live;
-  int64_t most = 0;
-  for (Buffer *buffer : buffers) {
-    llvm::erase_if(live, [&](Buffer *other) { return other->last < buffer->first; });
-    int64_t bytes = buffer->guessedBytes;
-    for (Buffer *other : live) {
-      bytes += other->guessedBytes;
-      other->conflicts.push_back(buffer);
-      buffer->conflicts.push_back(other);
-    }
-    live.push_back(buffer);
+  SmallVector<int64_t> ending(buffers.size() + 1);
+  int64_t bytes = 0, most = 0;
+  for (int64_t number : llvm::seq<int64_t>(buffers.size())) {
+    Buffer *buffer = buffers[number];
+    Buffer **end =
+        std::partition_point(buffers.begin() + number + 1, buffers.end(),
+                             [&](Buffer *other) { return other->first <= buffer->last; });
+    buffer->life = {number, end - buffers.begin()};
+    ending[buffer->life.end] += buffer->guessedBytes;
+    bytes += buffer->guessedBytes - ending[number];
     most = std::max(most, bytes);
   }
   return most;
@@ -135,22 +136,11 @@ bool liesLower(const Buffer *a, const Buffer *b) { return a->guessedOffset < b->
 
 /// Puts each in the lowest gap, and returns the bytes taken.
 int64_t placeInOrder(ArrayRef<Buffer *> buffers) {
-  for (Buffer *buffer : buffers)
-    buffer->guessedOffset.reset();
+  Occupancy occupancy(std::ssize(buffers));
   int64_t total = 0;
   for (Buffer *buffer : buffers) {
-    llvm::sort(buffer->conflicts, liesLower);
-    int64_t offset = 0;
-    for (const Buffer *other : buffer->conflicts) {
-      if (!other->guessedOffset)
-        continue;
-      if (offset + buffer->guessedBytes <= *other->guessedOffset)
-        break;
-      int64_t end = *other->guessedOffset + other->guessedBytes;
-      offset = std::max<int64_t>(offset, llvm::alignTo(end, buffer->alignment));
-    }
-    buffer->guessedOffset = offset;
-    total = std::max(total, offset + buffer->guessedBytes);
+    buffer->guessedOffset = occupancy.take(buffer->life, buffer->guessedBytes, buffer->alignment);
+    total = std::max(total, buffer->guessedOffset + buffer->guessedBytes);
   }
   return total;
 }
@@ -163,7 +153,7 @@ void guessOffsets(SmallVector<Buffer *> order, int64_t mostLive) {
   int64_t total = placeInOrder(order), least = total;
   for (int round = 0; round < kMostRounds && least > mostLive; ++round) {
     std::stable_partition(order.begin(), order.end(), [&](Buffer *buffer) {
-      return *buffer->guessedOffset + buffer->guessedBytes == total;
+      return buffer->guessedOffset + buffer->guessedBytes == total;
     });
     total = placeInOrder(order);
     if (total < least)
@@ -173,17 +163,21 @@ void guessOffsets(SmallVector<Buffer *> order, int64_t mostLive) {
     placeInOrder(best);
 }
 
-/// The lower conflicts, without those that lie under another of them anyway. Sorts the conflicts.
-SmallVector<const Buffer *> directlyBelow(Buffer &buffer) {
-  llvm::stable_sort(buffer.conflicts, liesLower);
-  SmallVector<const Buffer *> below;
-  for (const Buffer *other : llvm::reverse(buffer.conflicts)) {
-    auto covers = [&](const Buffer *higher) {
-      return higher->first <= other->last && other->first <= higher->last;
-    };
-    if (liesLower(other, &buffer) && llvm::none_of(below, covers))
-      below.push_back(other);
-  }
+/// From each moment of a `life` on, the highest buffer so far, if there is one.
+using Skyline = std::map<int64_t, const Buffer *>;
+
+/// Puts the buffer on top, and gives those on which it lies.
+llvm::SmallSetVector<const Buffer *, 4> stack(Skyline &skyline, const Buffer &buffer) {
+  auto splitAt = [&](int64_t moment) {
+    return skyline.try_emplace(moment, std::prev(skyline.upper_bound(moment))->second).first;
+  };
+  auto begin = splitAt(buffer.life.begin), end = splitAt(buffer.life.end);
+  llvm::SmallSetVector<const Buffer *, 4> below;
+  for (const Buffer *other : llvm::make_second_range(llvm::make_range(begin, end)))
+    if (other)
+      below.insert(other);
+  skyline.erase(std::next(begin), end);
+  begin->second = &buffer;
   return below;
 }
 
@@ -325,20 +319,22 @@ void plan(host::EntryOp entry, int64_t alignment) {
   }
   if (planned.empty())
     return;
-  guessOffsets(planned, findConflicts(planned));
+  guessOffsets(planned, numberLives(planned));
 
   llvm::stable_sort(planned, liesLower);
-  Maximum total;
+  Skyline skyline = {{0, nullptr}};
   SmallVector<OpFoldResult> offsets;
   for (Buffer *buffer : planned) {
     Maximum start;
-    for (const Buffer *other : directlyBelow(*buffer))
+    for (const Buffer *other : stack(skyline, *buffer))
       start.add(other->end);
     offsets.push_back(shared(start.alignedTo(buffer->alignment, builder)));
     buffer->end = shared(host::add(builder, entry.getLoc(), offsets.back(), buffer->bytes));
-    if (buffer->conflicts.empty() || liesLower(buffer->conflicts.back(), buffer))
-      total.add(buffer->end);
   }
+  Maximum total;
+  for (const Buffer *top : llvm::make_second_range(skyline))
+    if (top)
+      total.add(top->end);
   Value workspace = builder.create<host::WorkspaceOp>(
       host::toValue(builder, entry.getLoc(), total.alignedTo(1, builder)));
   for (auto [buffer, offset] : llvm::zip_equal(planned, offsets)) {

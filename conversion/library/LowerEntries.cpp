@@ -169,9 +169,12 @@ private:
     auto countDynamic = [](ArrayRef<int64_t> shape) {
       return llvm::count(shape, ::strew::kDynamic);
     };
-    size_t position = countDynamic(ArrayRef(described.arguments[number].shape).take_front(dim));
-    for (const abi::Tensor &earlier : ArrayRef(described.arguments).take_front(number))
-      position += countDynamic(earlier.shape) + earlier.isSize;
+    while (firstSizes.size() <= number) {
+      const abi::Tensor &earlier = described.arguments[firstSizes.size() - 1];
+      firstSizes.push_back(firstSizes.back() + countDynamic(earlier.shape) + earlier.isSize);
+    }
+    size_t position = firstSizes[number] +
+                      countDynamic(ArrayRef(described.arguments[number].shape).take_front(dim));
     return builder.loadField(function.getArgument(Sizes), 8 * position, type);
   }
 
@@ -302,6 +305,8 @@ private:
   SmallVector<func::FuncOp> pending;
   func::FuncOp function;
   bool isQuery = false;
+  /// Where each argument's entries of `sizes` start, as far as that has been needed.
+  SmallVector<size_t> firstSizes = {0};
   llvm::StringMap<func::FuncOp> tasks;
 };
 

@@ -11,6 +11,8 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Iterators.h"
+#include "mlir/Rewrite/PatternApplicator.h"
 #include "mlir/Transforms/DialectConversion.h"
 
 namespace mlir::strew {
@@ -39,15 +41,22 @@ static void expandChecks(func::FuncOp function) {
   }
 }
 
+/// Outer ops first, and otherwise last first, so that here too splitting moves each op once.
 static LogicalResult flattenControlFlow(ModuleOp module) {
   RewritePatternSet owned(module.getContext());
   populateSCFToControlFlowConversionPatterns(owned);
   FrozenRewritePatternSet patterns(std::move(owned));
-  ConversionTarget target(*module.getContext());
-  target.addIllegalDialect<scf::SCFDialect>();
-  target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
-  if (failed(applyPartialConversion(module, target, patterns)))
-    return failure();
+  PatternApplicator applicator(patterns);
+  applicator.applyDefaultCostModel();
+  SmallVector<Operation *> ops;
+  module.walk<WalkOrder::PreOrder, ReverseIterator>([&](Operation *op) {
+    if (op->getNumRegions() > 0 && isa<scf::SCFDialect>(op->getDialect()))
+      ops.push_back(op);
+  });
+  PatternRewriter rewriter(module.getContext());
+  for (Operation *op : ops)
+    if (failed(applicator.matchAndRewrite(op, rewriter)))
+      return op->emitOpError("cannot be lowered to branches");
   llvm::for_each(module.getOps<func::FuncOp>(), expandChecks);
   return success();
 }

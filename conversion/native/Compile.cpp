@@ -11,6 +11,7 @@
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
+#include "llvm/Transforms/Scalar/Reg2Mem.h"
 
 namespace mlir::strew {
 
@@ -32,6 +33,23 @@ constexpr StringLiteral kKernelPasses =
     "loop-mssa(licm,loop-rotate,licm,simple-loop-unswitch),simplifycfg,"
     "loop(indvars,loop-deletion),inject-tli-mappings,loop-vectorize,"
     "instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm)";
+
+/// Even in a function that it must not optimise, LLVM takes more than linear time in the loop
+/// counters, in the values that outlive their block, and in the length of a block. So blocks are
+/// kept short, and pass values through the stack. Such a function only strings calls together.
+void isolateBlocks(llvm::Function &function, llvm::FunctionAnalysisManager &analyses) {
+  constexpr size_t kLongestBlock = 512;
+  SmallVector<llvm::Instruction *> starts;
+  for (llvm::BasicBlock &block : function)
+    for (auto [number, instruction] :
+         llvm::enumerate(llvm::make_range(block.getFirstNonPHIOrDbgOrAlloca(), block.end())))
+      if ((number + 1) % kLongestBlock == 0)
+        starts.push_back(&instruction);
+  // Last first, so that each instruction moves once.
+  for (llvm::Instruction *start : llvm::reverse(starts))
+    start->getParent()->splitBasicBlock(start);
+  llvm::RegToMemPass().run(function, analyses);
+}
 
 class Compilation {
 public:
@@ -62,7 +80,9 @@ public:
     llvm::cantFail(builder.parsePassPipeline(passes, kKernelPasses));
     for (llvm::Function &function : *module) {
       function.setDoesNotThrow();
-      if (!function.isDeclaration() && !function.hasOptNone())
+      if (function.hasOptNone())
+        isolateBlocks(function, functions);
+      else if (!function.isDeclaration())
         passes.run(function, functions);
     }
     return success();

@@ -20,8 +20,10 @@ Divisibility::Divisibility(ModuleOp module) {
   SymbolTable symbols(module);
   do {
     changed = false;
-    module.walk<WalkOrder::PreOrder>([&](Operation *op) {
-      visit(op, symbols);
+    // After its regions too, or each round would get past only one loop or branch.
+    module.walk([&](Operation *op, const WalkStage &stage) {
+      if (stage.isBeforeAllRegions() || stage.isAfterAllRegions())
+        visit(op, symbols);
       return isa<host::KernelOp>(op) ? WalkResult::skip() : WalkResult::advance();
     });
   } while (changed);
