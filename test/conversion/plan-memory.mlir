@@ -45,6 +45,33 @@ strew_host.entry @loop on @mesh {
 
 // -----
 
+// The first buffer outlives the second, whose gap the third and fourth then share.
+// CHECK-LABEL: strew_host.entry @fills_gaps
+// CHECK: %[[ALL:.+]] = strew_host.workspace %c768
+// CHECK: strew_host.advance %[[ALL]] by %c512
+// CHECK: strew_host.advance %[[ALL]] by %c0
+// CHECK: strew_host.advance %[[ALL]] by %c0
+// CHECK: strew_host.advance %[[ALL]] by %c256
+strew_host.entry @fills_gaps on @mesh {
+  %small = arith.constant 256 : index
+  %large = arith.constant 512 : index
+  %a = strew_host.alloc %small
+  %b = strew_host.alloc %large
+  %c = strew_host.alloc %small
+  %d = strew_host.alloc %small
+  %w = strew_host.view %a[0] sizes [64] strides [1] : <f32>
+  %x = strew_host.view %b[0] sizes [64] strides [2] : <f32>
+  %y = strew_host.view %c[0] sizes [64] strides [1] : <f32>
+  %z = strew_host.view %d[0] sizes [64] strides [1] : <f32>
+  strew_host.copy %x to %w : <f32>
+  strew_host.copy %w to %y : <f32>
+  strew_host.copy %y to %z : <f32>
+  strew_host.copy %z to %w : <f32>
+  strew_host.return
+} : () -> () {argument_attrs = [], result_attrs = []}
+
+// -----
+
 // CHECK-LABEL: strew_host.entry @unbounded
 // CHECK-NOT: strew_host.workspace
 // CHECK: %[[A:.+]] = strew_host.alloc

@@ -1,4 +1,12 @@
 // RUN: strew-opt %s --strew-spmd --strew-to-gpu | strew-opt | FileCheck %s
+// RUN: strew-opt %s --strew-spmd --strew-to-host=cuda --strew-overlap-collectives | FileCheck %s --check-prefix=ALONE
+
+// ALONE: %[[FIRST:.*]] = strew_cuda.nccl async
+// ALONE: %[[SECOND:.*]] = strew_cuda.nccl async
+// ALONE: strew_cuda.await %[[FIRST]]
+// ALONE: strew_host.product
+// ALONE: strew_cuda.await %[[SECOND]]
+// ALONE: strew_host.product
 
 strew.mesh @mesh [dp = 4]
 #rows = #strew.sharding<@mesh, [shard(0)]>
