@@ -1,6 +1,7 @@
 #include "capi/strew_compiler.h"
 #include "dialect/Dialect.h"
 #include "driver/Driver.h"
+#include "support/LargeStack.h"
 
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
@@ -108,9 +109,15 @@ strew_code strew_compile(const char *source, size_t size, const strew_compile_op
   strew_compile_options known{};
   if (options)
     std::memcpy(&known, options, std::min(options->struct_size, sizeof known));
-  return mlir::succeeded(mlir::strew::compile({source, size}, known, **compilation))
-             ? STREW_OK
-             : STREW_INVALID_ARGUMENT;
+  strew_code code = STREW_INVALID_ARGUMENT;
+  auto compile = [&] {
+    if (mlir::succeeded(mlir::strew::compile({source, size}, known, **compilation)))
+      code = STREW_OK;
+  };
+  if (strew::runOnLargeStack(compile))
+    return code;
+  (*compilation)->products[STREW_DIAGNOSTICS] = "error: there is no room for a thread\n";
+  return STREW_OUT_OF_MEMORY;
 }
 
 void strew_compilation_destroy(strew_compilation *compilation) {

@@ -74,7 +74,7 @@ struct Excess {
 
 } // namespace
 
-/// MLIR's parser recurses into brackets, and takes quadratic time over a list of dimensions.
+/// MLIR takes quadratic time over nested regions and literals, and over a list of dimensions.
 static std::optional<Excess> findExcess(StringRef text) {
   int depth = 0;
   for (size_t at = 0; at < text.size(); ++at) {

@@ -17,7 +17,7 @@ LogicalResult verifyTensorLimits(Operation *op);
 /// Checks all tensors under `root`, and what upstream's verifiers let through but no rule allows.
 LogicalResult verifyLimits(Operation *root);
 
-/// Checks the main file before it is parsed, since MLIR's parser recurses without a bound.
+/// Checks the main file before it is parsed, since MLIR is slow on deep nesting.
 LogicalResult verifyNesting(llvm::SourceMgr &sources, MLIRContext &context);
 
 } // namespace mlir::strew

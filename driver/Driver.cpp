@@ -2,8 +2,11 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/Limits.h"
+#include "support/Text.h"
 #include "transforms/import/Import.h"
+#include "transforms/perturb/Perturb.h"
 
+#include "mlir/Transforms/Passes.h"
 #include "llvm/Support/WithColor.h"
 
 #include <utility>
@@ -14,12 +17,6 @@ void registerDialects(DialectRegistry &registry) {
   registerSourceDialects(registry);
   registerConversionDialects(registry);
   registerImportDialects(registry);
-}
-
-std::unique_ptr<llvm::MemoryBuffer> withoutByteOrderMark(std::unique_ptr<llvm::MemoryBuffer> file) {
-  if (StringRef text = file->getBuffer(); text.consume_front("\xEF\xBB\xBF"))
-    return llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
-  return file;
 }
 
 /// Takes the errors that have no place in a file.
@@ -67,7 +64,11 @@ LogicalResult Driver::load(std::unique_ptr<llvm::MemoryBuffer> file) {
   if (file->getBuffer().starts_with("\177ELF"))
     return error() << file->getBufferIdentifier()
                    << " is compiled already; this needs the program's MLIR";
-  sources.AddNewSourceBuffer(withoutByteOrderMark(std::move(file)), SMLoc());
+  std::string name = file->getBufferIdentifier().str();
+  ::strew::TextOrError text = ::strew::decodeText(std::move(file));
+  if (!text)
+    return error() << "cannot read " << name << ": " << toString(text.takeError());
+  sources.AddNewSourceBuffer(std::move(*text), SMLoc());
   if (failed(readTarget()) || failed(verifyNesting(sources, context)))
     return failure();
   module = parseProgram(sources, context);
@@ -134,16 +135,26 @@ FailureOr<std::string> Driver::emit(std::optional<Artifact> artifact) {
   return text + (StringRef(text).ends_with("\n") ? "" : "\n");
 }
 
-FailureOr<LoadedLibrary> Driver::compileUnsharded() {
+LogicalResult Driver::keepUnsharded() {
   if (func::FuncOp entry = firstEntry(); entry->hasAttr(kPartitionedAttr))
     return entry.emitError("--check needs the program on whole tensors, not the local one");
-  OwningOpRef<ModuleOp> whole = module->clone();
-  eraseShardings(*whole);
+  unsharded = module->clone();
+  eraseShardings(*unsharded);
+  return success();
+}
+
+FailureOr<LoadedLibrary> Driver::compileUnsharded(bool isPerturbed) {
+  OwningOpRef<ModuleOp> whole = unsharded->clone();
   // Its warnings would repeat the sharded program's.
   ScopedDiagnosticHandler quiet(&context, [](Diagnostic &diagnostic) {
     return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
   });
   PassManager manager(&context);
+  if (isPerturbed) {
+    manager.addPass(createNormalizePass());
+    manager.addPass(createCSEPass());
+    manager.addPass(createPerturbPass(backend.allowsTf32));
+  }
   buildSpmdPipeline(manager, {.replicates = true});
   if (failed(manager.run(*whole)))
     return failure();

@@ -41,9 +41,8 @@ struct DriverOptions {
 /// Every dialect that a program or a later stage may use.
 void registerDialects(DialectRegistry &registry);
 
-std::unique_ptr<llvm::MemoryBuffer> withoutByteOrderMark(std::unique_ptr<llvm::MemoryBuffer> file);
-
 /// One compilation. Errors are printed with their place in the source, or with their option.
+/// Input of any depth needs the stack of `runOnLargeStack`.
 class Driver {
 public:
   Driver(DriverOptions given, raw_ostream &diagnostics);
@@ -54,8 +53,10 @@ public:
   LogicalResult load(std::unique_ptr<llvm::MemoryBuffer> file);
   StringRef source() const { return sources.getMemoryBuffer(sources.getMainFileID())->getBuffer(); }
   func::FuncOp firstEntry();
-  /// Compiles the program without its shardings for the CPU, and leaves the loaded one as it is.
-  FailureOr<LoadedLibrary> compileUnsharded();
+  /// Gives `compileUnsharded` a copy of the program, which `shard` will change.
+  LogicalResult keepUnsharded();
+  /// For the CPU, without shardings. transforms/perturb/Perturb.h describes the perturbed program.
+  FailureOr<LoadedLibrary> compileUnsharded(bool isPerturbed);
 
   LogicalResult shard();
   /// On the first entry, if the options ask for reports.
@@ -76,6 +77,7 @@ private:
   MLIRContext context{MLIRContext::Threading::DISABLED};
   SourceMgrDiagnosticHandler sourceHandler;
   OwningOpRef<ModuleOp> module;
+  OwningOpRef<ModuleOp> unsharded;
   std::optional<Report> firstReport;
 };
 

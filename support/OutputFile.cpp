@@ -22,8 +22,7 @@ static fs::path folderOf(const fs::path &path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-/// Unlike `canonical`, this follows a link to a file that is not there yet.
-static fs::path followLinks(fs::path path) {
+std::string followLinks(std::string path) {
   for (std::error_code error;;) {
     const fs::path next = fs::read_symlink(path, error);
     if (error)
@@ -104,6 +103,12 @@ FileError OutputFile::write(int64_t offset, std::string_view bytes) {
   return std::nullopt;
 }
 
+FileError OutputFile::read(int64_t offset, std::span<char> bytes) {
+  errno = EIO;
+  return pread(descriptor, bytes.data(), bytes.size(), offset) == std::ssize(bytes) ? std::nullopt
+                                                                                    : failure();
+}
+
 FileError OutputFile::giveName() {
   if (!temporary.empty())
     return std::nullopt;
@@ -143,7 +148,7 @@ FileError OutputFile::copyToDevice() {
     return failure();
   std::array<char, 1 << 16> chunk{};
   ssize_t size = 0;
-  while ((size = read(descriptor, chunk.data(), chunk.size())) > 0)
+  while ((size = ::read(descriptor, chunk.data(), chunk.size())) > 0)
     if (std::fwrite(chunk.data(), size, 1, device) != 1)
       break;
   return std::fclose(device) != 0 || size != 0 ? failure() : std::nullopt;

@@ -26,6 +26,7 @@ public:
 
   [[nodiscard]] FileError open(const std::string &name);
   [[nodiscard]] FileError write(int64_t offset, std::string_view bytes);
+  [[nodiscard]] FileError read(int64_t offset, std::span<char> bytes);
 
   /// Gives the contents a temporary name, by which other processes can `join` in writing them.
   [[nodiscard]] FileError share(std::string &temporaryName);
@@ -47,6 +48,9 @@ private:
   std::string temporary;
   int descriptor = -1;
 };
+
+/// Unlike `canonical`, this follows a link to a file that is not there yet.
+std::string followLinks(std::string path);
 
 [[nodiscard]] FileError writeFileAtomically(const std::string &path, std::string_view contents);
 

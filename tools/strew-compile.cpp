@@ -1,3 +1,5 @@
 #include "tools/mains/Tools.h"
 
-int main(int argc, char **argv) { return mlir::strew::compileMain(argc, argv); }
+int main(int argc, char **argv) {
+  return mlir::strew::runTool(mlir::strew::compileMain, argc, argv);
+}

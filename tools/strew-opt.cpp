@@ -1,3 +1,3 @@
 #include "tools/mains/Tools.h"
 
-int main(int argc, char **argv) { return mlir::strew::optMain(argc, argv); }
+int main(int argc, char **argv) { return mlir::strew::runTool(mlir::strew::optMain, argc, argv); }

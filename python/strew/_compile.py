@@ -71,7 +71,7 @@ def compile(
     auto: bool = False,
     memory_limit: int | str | None = None,
     target: str = "cpu",
-    hardware: str = "",
+    hardware: str | os.PathLike[str] = "",
     entry: str | None = None,
     widen_reductions: bool = False,
     kernels: Mapping[str, Kernel] | None = None,
@@ -95,12 +95,12 @@ def compile(
     source = _read(model, inputs, kwargs or {})
     options = _native.CompileOptions(
         emit=_native.EMIT_SIGNATURE,
-        source_name=source.name.encode(),
+        source_name=os.fsencode(source.name),
         target=target.encode(),
         entries=Strings([entry] if entry else []),
         mesh=",".join(f"{axis}={size}" for axis, size in (mesh or {}).items()).encode(),
         argument_names=Strings(source.argument_names),
-        hardware=hardware.encode(),
+        hardware=os.fsencode(hardware),
         memory_limit=b"" if memory_limit is None else str(memory_limit).encode(),
         auto_shard=auto,
         widen_reductions=widen_reductions,

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -90,10 +91,25 @@ def test_errors_name_their_place(tmp_path):
         strew.compile(tmp_path / "model.mlir")
 
 
-def test_deep_nesting_does_not_overflow_the_hosts_stack(tmp_path):
-    (tmp_path / "deep.mlir").write_text("module attributes {a.b = " + "[" * 100_000)
-    with pytest.raises(strew.Error, match="brackets nest more than"):
-        strew.compile(tmp_path / "deep.mlir")
+def test_deep_nesting_does_not_overflow_a_threads_small_stack():
+    text = f"#map = affine_map<(i) -> ({'- ' * 30_000}i)>\n{LAYER}"
+    wanted = strew.compile(LAYER).argument_names
+    usual = threading.stack_size(128 << 10)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(strew.compile, text).result().argument_names == wanted
+    finally:
+        threading.stack_size(usual)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_text_as_windows_saves_it(tmp_path, encoding):
+    path = tmp_path / "model.mlir"
+    path.write_text("\ufeff" + LAYER, encoding, newline="\r\n")
+    inputs = draw(4, 6), draw(6, 10), draw(10, 3)
+    wanted = strew.compile(LAYER)(*inputs)
+    for model in [path, path.read_bytes(), path.read_text(encoding)]:
+        np.testing.assert_array_equal(strew.compile(model)(*inputs), wanted)
 
 
 def test_threads_compile_and_solve_at_once():

@@ -44,10 +44,10 @@ TEST_F(Check, FindsOneWrongValueInOneReplica) {
   EXPECT_THAT(errors, HasSubstr("in 1 of 12 values; at [1, 2] rank 1 has 2.5 instead of 2"));
 }
 
-TEST_F(Check, ToleranceFollowsTheType) {
-  EXPECT_EQ(check(abi::kF64, 1, 1 + 1e-6, 1), 1);
-  EXPECT_EQ(check(abi::kF32, 1, 1 + 1e-6, 1), 0);
-  EXPECT_EQ(check(abi::kF32, 1, 1.01, 1), 1);
+TEST_F(Check, TheLastPlaceMayDiffer) {
+  EXPECT_EQ(check(abi::kF64, 1, 1 + 1e-7, 1), 1);
+  EXPECT_EQ(check(abi::kF32, 1, 1 + 1e-7, 1), 0);
+  EXPECT_EQ(check(abi::kF32, 1e9, 1.00001, 1), 1);
   EXPECT_EQ(check(abi::kBF16, 1, 1.01, 1), 0);
   EXPECT_EQ(check(abi::kI64, 1, 1e15 + 1, 1e15), 1);
 }

@@ -121,7 +121,7 @@ def test_bad_files_are_explained(folder):
     assert "2 --output files for 1" in folder.fail([*good, "--output=other.npy"])
     assert "no/stats.json: No such file" in folder.fail([*good, "--statistics=no/stats.json"])
     assert "No space left" in folder.fail([*good, "--statistics=/dev/full"])
-    assert "twice" in folder.fail([*good, "--statistics=./out.npy"])
+    assert "another output" in folder.fail([*good, "--statistics=./out.npy"])
 
 
 def save_safetensors(path, **arrays):

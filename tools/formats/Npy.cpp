@@ -81,7 +81,7 @@ absl::Status explainOtherFile(std::string_view start) {
   if (start.empty())
     return invalid("the file is empty");
   if (start.starts_with("PK"))
-    return invalid("it is a zip archive, such as a .npz file; save each array with numpy.save");
+    return invalid("it is a zip archive, such as a .npz file; give that to --weights");
   if (start.starts_with('\x80'))
     return invalid("it is a pickle, not a .npy file");
   return invalid(kMagic.starts_with(start) ? "the file is truncated" : "it is not a .npy file");

@@ -1,6 +1,7 @@
 #include "tools/formats/Safetensors.h"
 
 #include "runtime/Errors.h"
+#include "tools/formats/Json.h"
 #include "tools/formats/Scanner.h"
 
 #include "absl/strings/escaping.h"
@@ -10,6 +11,7 @@
 #include <cstring>
 #include <optional>
 #include <utility>
+#include <vector>
 
 namespace strew::run {
 namespace {
@@ -79,7 +81,8 @@ absl::StatusOr<int64_t> safetensorsHeaderSize(std::string_view start, int64_t fi
     return invalid("the file is truncated, within its header");
   std::memcpy(&length, start.data(), sizeof length);
   if (length > kMostHeaderBytes)
-    return invalid("it is not a safetensors file");
+    return invalid("it is not a safetensors file; --weights takes that, a .npz file, or a "
+                   "checkpoint's folder or index");
   if (std::cmp_greater(length, fileSize - kSafetensorsLengthBytes))
     return invalid("the file is truncated, within its header");
   return kSafetensorsLengthBytes + static_cast<int64_t>(length);
@@ -98,6 +101,36 @@ absl::StatusOr<NamedArrays> parseSafetensors(std::string_view header, int64_t fi
   if (!isWellFormed || !scanner.isAtEnd())
     return invalid("its header is malformed near character ", scanner.position());
   return arrays;
+}
+
+bool isSafetensorsType(abi::ElementType type) {
+  return std::ranges::count(kTypes, type, &decltype(kTypes)::value_type::second) > 0;
+}
+
+std::string layOutSafetensors(ArrayList &arrays) {
+  // With the widest elements first, every array is aligned.
+  std::vector<ArrayList::value_type *> order;
+  for (ArrayList::value_type &named : arrays)
+    order.push_back(&named);
+  std::ranges::stable_sort(order, {}, [](auto *named) { return -named->second.type.bytes(); });
+  std::string json = "{";
+  int64_t end = 0;
+  for (ArrayList::value_type *named : order) {
+    auto &[name, array] = *named;
+    array.offset = std::exchange(end, end + byteCount(array).value_or(0));
+    json += named == order.front() ? "" : ",";
+    appendQuoted(&json, name);
+    absl::StrAppendFormat(
+        &json, R"(:{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]})",
+        std::ranges::find(kTypes, array.type, &decltype(kTypes)::value_type::second)->first,
+        absl::StrJoin(array.shape, ","), array.offset, end);
+  }
+  json += '}';
+  json.append(-json.size() % kSafetensorsLengthBytes, ' ');
+  const int64_t length = std::ssize(json);
+  for (auto &[name, array] : arrays)
+    array.offset += kSafetensorsLengthBytes + length;
+  return std::string(reinterpret_cast<const char *>(&length), sizeof length) + json;
 }
 
 } // namespace strew::run

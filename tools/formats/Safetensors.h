@@ -8,7 +8,6 @@
 #include "absl/status/statusor.h"
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <string_view>
 
@@ -19,10 +18,12 @@ inline constexpr int64_t kSafetensorsLengthBytes = 8;
 /// The size of the whole header, from the file's first 8 bytes.
 absl::StatusOr<int64_t> safetensorsHeaderSize(std::string_view start, int64_t fileSize);
 
-/// By name. An array that cannot be read, such as one of 8-bit floats, matters only if it is used.
-using NamedArrays = std::map<std::string, absl::StatusOr<StoredArray>>;
-
 absl::StatusOr<NamedArrays> parseSafetensors(std::string_view header, int64_t fileSize);
+
+bool isSafetensorsType(abi::ElementType type);
+
+/// Gives the header for arrays of such types, and sets their offsets.
+std::string layOutSafetensors(ArrayList &arrays);
 
 } // namespace strew::run
 

@@ -1,4 +1,4 @@
-#include "support/OutputFile.h"
+#include "support/OutputPaths.h"
 #include "tools/mains/Flags.h"
 #include "tools/mains/Tools.h"
 
@@ -7,7 +7,6 @@
 #include <csignal>
 #include <cstdint>
 #include <deque>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <system_error>
@@ -55,24 +54,27 @@ using Outputs = std::vector<std::pair<std::string, std::string>>;
 
 static bool isPage(StringRef path) { return path.ends_with_insensitive(".html"); }
 
-static bool isSameFile(StringRef a, StringRef b) {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  auto resolved = [&](StringRef path) {
-    return fs::weakly_canonical(fs::absolute(path.str(), ignored), ignored);
-  };
-  return a != "-" && b != "-" && !a.empty() && !b.empty() && !fs::is_other(a.str(), ignored) &&
-         resolved(a) == resolved(b);
+static ::strew::FileError verifyName(const std::string &path, Emit kind) {
+  switch (kind) {
+  case Emit::Library:
+    return ::strew::verifyFormat(path, "a library, which --emit gives by default,",
+                                 {".so", ".bin"});
+  case Emit::Llvm:
+    return ::strew::verifyFormat(path, "LLVM IR", {".ll", ".txt"});
+  case Emit::Ptx:
+    return ::strew::verifyFormat(path, "PTX", {".ptx", ".txt"});
+  default:
+    return ::strew::verifyFormat(path, "MLIR text", {".mlir", ".txt"});
+  }
 }
 
 static LogicalResult verifyFlags(const CompileFlags &flags, Driver &driver) {
-  SmallVector<StringRef> paths{flags.file.getValue(), flags.output.getValue()};
-  llvm::append_range(paths, flags.reports);
-  for (auto [index, path] : llvm::enumerate(paths))
-    for (size_t earlier : llvm::seq(index))
-      if (isSameFile(path, paths[earlier]))
-        return driver.error() << "writing " << path << " would replace "
-                              << (earlier == 0 ? "the input" : "another output");
+  std::vector<std::string> written{flags.output};
+  llvm::append_range(written, flags.reports);
+  for (const ::strew::FileError &error :
+       {::strew::verifyDistinct(flags.sources(), written), verifyName(flags.output, flags.emit)})
+    if (error)
+      return driver.error() << *error;
   for (StringRef report : flags.reports)
     if (report != "-" && !report.ends_with_insensitive(".json") && !isPage(report))
       return driver.error() << "--report=" << report

@@ -1,5 +1,6 @@
 #include "tools/mains/Flags.h"
 
+#include "support/LargeStack.h"
 #include "tools/mains/Tools.h"
 
 #include "mlir/IR/AsmState.h"
@@ -19,6 +20,13 @@ constexpr StringLiteral kByteOrderMark = "\xEF\xBB\xBF";
 
 void printVersion(llvm::raw_ostream &stream) {
   stream << "strew 0.1.0, on LLVM " << LLVM_VERSION_STRING << "\n";
+}
+
+int runTool(int (*tool)(int, char **), int argc, char **argv) {
+  int status = 1;
+  if (!::strew::runOnLargeStack([&] { status = tool(argc, argv); }))
+    llvm::errs() << "error: there is no room for a thread\n";
+  return status;
 }
 
 /// Without the line end that a CRLF script leaves, or a byte-order mark and spaces around a value.

@@ -9,6 +9,7 @@
 #include "llvm/Support/CommandLine.h"
 
 #include <string>
+#include <vector>
 
 namespace mlir::strew {
 
@@ -58,6 +59,8 @@ struct ProgramFlags {
   DriverOptions driverOptions();
   /// Gives the driver the file that the command line names.
   LogicalResult load(Driver &driver) const;
+  /// The files that compiling may read.
+  std::vector<std::string> sources() const { return {file, hardware}; }
 
   DefaultTimingManager timing;
   TimingScope wholeTime;

@@ -1,14 +1,15 @@
 #include "dialect/Limits.h"
 #include "driver/Driver.h"
-#include "support/OutputFile.h"
+#include "support/OutputPaths.h"
+#include "support/Text.h"
 #include "tools/mains/Tools.h"
 #include "transforms/import/Import.h"
+#include "transforms/perturb/Perturb.h"
 
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/InitAllPasses.h"
-#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
@@ -20,6 +21,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace mlir::strew {
 
@@ -31,6 +33,22 @@ static LogicalResult checkNesting(const llvm::MemoryBuffer &input) {
   return verifyNesting(sources, context);
 }
 
+static int fail(const Twine &message) {
+  llvm::WithColor::error() << message << "\n";
+  return 1;
+}
+
+/// The hardware profiles that the passes' options name.
+static std::vector<std::string> findProfiles(ArrayRef<char *> words) {
+  std::vector<std::string> paths;
+  for (StringRef word : words)
+    while (!(word = word.split("hardware=").second).empty())
+      paths.push_back(word.ltrim("{'\"")
+                          .take_until([](char c) { return StringRef(" }'\"").contains(c); })
+                          .str());
+  return paths;
+}
+
 int optMain(int argc, char **argv) {
   DialectRegistry registry;
   registerAllDialects(registry);
@@ -38,6 +56,7 @@ int optMain(int argc, char **argv) {
   registerDialects(registry);
   registerAllPasses();
   registerPass(createImportPass);
+  registerPass([] { return createPerturbPass(); });
   registerTransformPasses();
   registerConversionPasses();
   llvm::cl::SetVersionPrinter(printVersion);
@@ -47,19 +66,30 @@ int optMain(int argc, char **argv) {
       "  strew-opt model.mlir --strew-propagate\n"
       "  strew-opt model.mlir --strew-spmd='mesh=tp=4 arg={1=shard(0)}'\n",
       registry);
+  // MLIR's threads would have small stacks.
+  llvm::cl::getRegisteredOptions()["mlir-disable-threading"]->addOccurrence(0, "", "true");
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
   if (config.shouldShowDialects() || config.shouldListPasses())
     return asMainReturnCode(MlirOptMain(argc, argv, inputPath, outputPath, registry));
 
   llvm::InitLLVM init(argc, argv);
   std::signal(SIGXFSZ, SIG_IGN);
-  std::string error;
-  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputPath, &error);
-  if (!input) {
-    llvm::errs() << error << "\n";
-    return 1;
-  }
-  input = withoutByteOrderMark(std::move(input));
+  std::vector<std::string> inputs = findProfiles({argv, argv + argc});
+  inputs.push_back(inputPath);
+  for (const ::strew::FileError &error :
+       {::strew::verifyDistinct(inputs, std::array{outputPath}),
+        config.shouldEmitBytecode()
+            ? ::strew::verifyFormat(outputPath, "MLIR bytecode", {".mlirbc", ".bc"})
+            : ::strew::verifyFormat(outputPath, "MLIR text, without --emit-bytecode,",
+                                    {".mlir", ".txt"})})
+    if (error)
+      return fail(*error);
+  auto bytes = llvm::MemoryBuffer::getFileOrSTDIN(inputPath);
+  ::strew::TextOrError decoded =
+      bytes ? ::strew::decodeText(std::move(*bytes)) : llvm::errorCodeToError(bytes.getError());
+  if (!decoded)
+    return fail("cannot read " + inputPath + ": " + toString(decoded.takeError()));
+  std::unique_ptr<llvm::MemoryBuffer> input = std::move(*decoded);
   if (failed(checkNesting(*input)))
     return 1;
   importFirst(config, input->getBuffer());
@@ -76,9 +106,7 @@ int optMain(int argc, char **argv) {
     problem = file.write(0, text);
   if (!problem)
     problem = ::strew::OutputFile::commit(std::array{&file});
-  if (problem)
-    llvm::WithColor::error() << *problem << "\n";
-  return problem ? 1 : 0;
+  return problem ? fail(*problem) : 0;
 }
 
 } // namespace mlir::strew

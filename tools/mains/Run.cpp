@@ -1,8 +1,10 @@
 #include "tools/run/Run.h"
 
 #include "runtime/strew.h"
+#include "tools/mains/Checkpoint.h"
 #include "tools/mains/Flags.h"
 #include "tools/mains/Tools.h"
+#include "transforms/perturb/Perturb.h"
 
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FileSystem.h"
@@ -10,7 +12,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 
 namespace mlir::strew {
 
@@ -38,9 +42,14 @@ struct RunFlags : ProgramFlags {
   cl::cat own{running};
   List inputs{"input", Named("file.npy"),
               Help("A whole tensor for each argument, in order; with none, they are random"), own};
-  List weights{"weights", Named("file.safetensors"), Help("Gives arguments by name"), own};
-  List outputs{"output", Named("file.npy"), Help("Where to write each whole result, in order"),
+  List weights{"weights", Named("path"),
+               Help("Gives arguments by name, from a .safetensors or .npz file, or a checkpoint's "
+                    "folder or index"),
                own};
+  List outputs{
+      "output", Named("file.npy"),
+      Help("Where to write each whole result, in order; one .npz or .safetensors file takes all"),
+      own};
   Flag<bool> check{"check", Help("Compare the results with the unsharded program's"), own};
   Flag<int64_t> repeat{"repeat", cl::init(1), Named("N"), Help("Run and time it N times"), own};
   Flag<std::string> statistics{"statistics", Named("file.json"),
@@ -56,14 +65,16 @@ struct RunFlags : ProgramFlags {
   ::strew::run::Options toOptions() const {
     return {entries.empty() ? "" : StringRef(entries[0]).trim().ltrim('@').str(),
             {inputs.begin(), inputs.end()},
-            {weights.begin(), weights.end()},
+            /*weights=*/{},
             {outputs.begin(), outputs.end()},
             statistics,
             repeat,
             seed,
             {sizes.begin(), sizes.end()},
             timeout,
-            threads};
+            threads,
+            /*sourceDigest=*/0,
+            sources()};
   }
 };
 
@@ -74,6 +85,7 @@ struct Programs {
   Program sharded;
   /// For `--check`.
   Program unsharded;
+  Program perturbed;
   int64_t sourceDigest = 0;
 };
 
@@ -139,29 +151,52 @@ static bool isLibrary(StringRef path) {
          magic == llvm::file_magic::elf_shared_object;
 }
 
-static LogicalResult loadPrograms(RunFlags &flags, Programs &programs) {
-  Driver driver(flags.driverOptions(), llvm::errs());
+static LogicalResult loadPrograms(const RunFlags &flags, Driver &driver, Programs &programs) {
   if (flags.entries.size() > 1)
     return driver.error() << "--entry: strew-run runs one function";
   if (isLibrary(flags.file))
     return loadLibrary(flags, driver, programs.sharded);
-  if (failed(flags.load(driver)) ||
-      (flags.check && failed(adopt(driver.compileUnsharded(), driver, programs.unsharded))) ||
-      failed(driver.shard()))
+  if (failed(flags.load(driver)) || (flags.check && failed(driver.keepUnsharded())) ||
+      failed(driver.shard()) || failed(adopt(driver.emitToMemory(), driver, programs.sharded)))
     return failure();
   programs.sourceDigest = static_cast<int64_t>(llvm::xxh3_64bits(driver.source()));
-  return adopt(driver.emitToMemory(), driver, programs.sharded);
+  if (!flags.check)
+    return success();
+  return adopt(driver.compileUnsharded(/*isPerturbed=*/false), driver, programs.unsharded);
+}
+
+static int32_t giveSeed(const strew_kernel_call *call) {
+  *static_cast<int32_t *>(call->results[0]->data) = *static_cast<int32_t *>(call->user_data);
+  return 0;
 }
 
 int runMain(int argc, char **argv) {
   RunFlags flags;
   flags.parse(argc, argv, flags.running, kOverview);
-  Programs programs;
-  if (failed(loadPrograms(flags, programs)))
-    return 1;
+  std::optional<Driver> driver(std::in_place, flags.driverOptions(), llvm::errs());
   ::strew::run::Options options = flags.toOptions();
+  for (const std::string &path : flags.weights) {
+    if (llvm::Error error = ::strew::run::findWeights(path, options.weights)) {
+      driver->error() << toString(std::move(error));
+      return 1;
+    }
+  }
+  Programs programs;
+  if (failed(loadPrograms(flags, *driver, programs)))
+    return 1;
   options.sourceDigest = programs.sourceDigest;
-  return ::strew::run::run(options, programs.sharded.get(), programs.unsharded.get());
+  // The program's constants may be large.
+  if (!flags.check)
+    driver.reset();
+  auto perturbed = [&](int32_t *seed) {
+    // The call is gone from a program that needs no noise.
+    if (succeeded(
+            adopt(driver->compileUnsharded(/*isPerturbed=*/true), *driver, programs.perturbed)))
+      strew_error_destroy(
+          strew_program_bind_kernel(programs.perturbed.get(), kSeedKernel.data(), giveSeed, seed));
+    return programs.perturbed.get();
+  };
+  return ::strew::run::run(options, programs.sharded.get(), programs.unsharded.get(), perturbed);
 }
 
 } // namespace mlir::strew

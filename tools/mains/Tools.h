@@ -13,6 +13,9 @@ int optMain(int argc, char **argv);
 int compileMain(int argc, char **argv);
 int runMain(int argc, char **argv);
 
+/// Runs one of them, or another `main`, on a stack that input of any depth fits.
+int runTool(int (*tool)(int, char **), int argc, char **argv);
+
 void printVersion(llvm::raw_ostream &stream);
 
 } // namespace mlir::strew

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 namespace strew::run {
@@ -45,8 +46,8 @@ public:
   }
 
   absl::StatusOr<Arguments> choose() {
-    for (const std::string &path : options.weights)
-      STREW_RETURN_IF_ERROR(takeWeights(path));
+    for (const Weights &weights : options.weights)
+      STREW_RETURN_IF_ERROR(takeWeights(weights));
     STREW_RETURN_IF_ERROR(checkThatWeightsAreUsed());
     if (!options.inputs.empty() && !options.sizes.empty())
       return invalid("--sizes is for random inputs; files give their own sizes");
@@ -77,12 +78,29 @@ private:
     return absl::OkStatus();
   }
 
-  absl::Status takeWeights(const std::string &path) {
-    const absl::StatusOr<NamedArrays> arrays = readSafetensorsHeader(path);
-    STREW_RETURN_IF_ERROR(at(path, arrays.status()));
+  absl::StatusOr<const NamedArrays *> arraysIn(const std::string &path) {
+    if (!headers.contains(path)) {
+      absl::StatusOr<NamedArrays> arrays = readNamedHeaders(path);
+      STREW_RETURN_IF_ERROR(at(path, arrays.status()));
+      headers[path] = *std::move(arrays);
+    }
+    return &headers[path];
+  }
+
+  absl::Status takeWeights(const Weights &weights) {
+    const bool isIndex = !weights.shards.empty();
+    if (!isIndex)
+      STREW_RETURN_IF_ERROR(arraysIn(weights.path).status());
     for (const Tensor &argument : declared) {
+      if (argument.name.empty() || (isIndex && !weights.shards.contains(argument.name)))
+        continue;
+      const std::string &path = isIndex ? weights.shards.at(argument.name) : weights.path;
+      STREW_ASSIGN_OR_RETURN(const NamedArrays *arrays, arraysIn(path));
       const auto found = arrays->find(argument.name);
-      if (argument.name.empty() || found == arrays->end())
+      if (found == arrays->end() && isIndex)
+        return invalid(path, ": ", argument.label(), " is not there, though ", weights.path,
+                       " says so");
+      if (found == arrays->end())
         continue;
       if (const std::unique_ptr<Input> &earlier = chosen.inputs[argument.index])
         return invalid(path, ": ", argument.label(), " is also in ", earlier->origin);
@@ -96,7 +114,9 @@ private:
       return absl::OkStatus();
     const auto named =
         std::ranges::find_if(declared, [](const Tensor &tensor) { return !tensor.name.empty(); });
-    return invalid(absl::StrJoin(options.weights, ", "), ": no tensor has an argument's name",
+    auto appendPath = [](std::string *text, const Weights &weights) { *text += weights.path; };
+    return invalid(absl::StrJoin(options.weights, ", ", appendPath),
+                   ": no tensor has an argument's name",
                    named == declared.end() ? "; the program names none of its arguments"
                                            : ", such as '" + named->name + "'");
   }
@@ -170,6 +190,7 @@ private:
 
   const Options &options;
   const std::vector<Tensor> &declared;
+  std::map<std::string, NamedArrays> headers;
   Arguments chosen;
 };
 

@@ -4,6 +4,8 @@
 #include "runtime/collectives/BlockWalk.h"
 #include "runtime/collectives/Elements.h"
 #include "tools/formats/Npy.h"
+#include "tools/formats/Npz.h"
+#include "tools/formats/Safetensors.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -57,11 +59,17 @@ public:
     return absl::OkStatus();
   }
 
+  absl::StatusOr<std::string> operator()(int64_t offset, int64_t bytes) const {
+    if (bytes > size - offset)
+      return invalid("the file is truncated");
+    std::string part(bytes, '\0');
+    STREW_RETURN_IF_ERROR(read(offset, bytes, part.data()));
+    return part;
+  }
+
   /// No more than the first `bytes`.
   absl::StatusOr<std::string> readStart(int64_t bytes) const {
-    std::string start(std::min(bytes, size), '\0');
-    STREW_RETURN_IF_ERROR(read(0, std::ssize(start), start.data()));
-    return start;
+    return (*this)(0, std::min(bytes, size));
   }
 
   int64_t size = 0;
@@ -92,12 +100,10 @@ public:
 
   absl::Status read(int64_t first, int64_t count, abi::ElementType type,
                     std::byte *elements) override {
-    if (!file)
-      STREW_RETURN_IF_ERROR(file.emplace().open(path));
     const int64_t size = array.type.bytes();
     stored.resize(type == array.type ? 0 : count * size);
     std::byte *raw = type == array.type ? elements : stored.data();
-    STREW_RETURN_IF_ERROR(file->read(array.offset + first * size, count * size, raw));
+    STREW_RETURN_IF_ERROR(readBytes(array.offset + first * size, count * size, raw));
 
     const int64_t word = array.type.isComplex() ? size / 2 : size;
     if (array.isBigEndian)
@@ -116,10 +122,23 @@ public:
 
   void release() override {
     file.reset();
+    extracted.reset();
     stored = std::vector<std::byte>();
   }
 
 private:
+  absl::Status readBytes(int64_t offset, int64_t bytes, std::byte *data) {
+    if (!file)
+      STREW_RETURN_IF_ERROR(file.emplace().open(path));
+    if (!array.member)
+      return file->read(offset, bytes, data);
+    if (!extracted) {
+      STREW_ASSIGN_OR_RETURN(extracted, extract(*file, *array.member));
+    }
+    std::memcpy(data, extracted->data() + offset, bytes);
+    return absl::OkStatus();
+  }
+
   absl::Status checkRange(int64_t count, abi::ElementType type) {
     std::vector<int64_t> numbers(count);
     runtime::loadRow(array.type, {stored.data()}, count, numbers.data());
@@ -136,6 +155,7 @@ private:
   std::string path;
   StoredArray array;
   std::optional<File> file;
+  std::optional<std::string> extracted;
   std::vector<std::byte> stored;
 };
 
@@ -148,10 +168,16 @@ absl::StatusOr<StoredArray> readNpyHeader(const std::string &path) {
   return parseNpy(start, file.size);
 }
 
-absl::StatusOr<NamedArrays> readSafetensorsHeader(const std::string &path) {
+absl::StatusOr<NamedArrays> readNamedHeaders(const std::string &path) {
   File file;
   STREW_RETURN_IF_ERROR(file.open(path));
   STREW_ASSIGN_OR_RETURN(const std::string start, file.readStart(kSafetensorsLengthBytes));
+  if (startsAsZip(start))
+    return parseNpz(file, file.size);
+  if (start.starts_with("\x93NUMPY"))
+    return invalid("it is a .npy file, whose array has no name; give it to --input");
+  if (start == "version ")
+    return invalid("it is a pointer of Git LFS, not the weights; run `git lfs pull`");
   STREW_ASSIGN_OR_RETURN(const int64_t size, safetensorsHeaderSize(start, file.size));
   STREW_ASSIGN_OR_RETURN(const std::string header, file.readStart(size));
   return parseSafetensors(header, file.size);

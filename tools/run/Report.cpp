@@ -2,28 +2,17 @@
 
 #include "runtime/Errors.h"
 #include "runtime/backend/CTypes.h"
+#include "tools/formats/Json.h"
 
 #include "absl/strings/str_format.h"
 
 #include <algorithm>
 #include <map>
-#include <string_view>
 #include <vector>
 
 namespace strew::run {
 
 constexpr int kStatisticsVersion = 1;
-
-static void appendQuoted(std::string *json, std::string_view text) {
-  *json += '"';
-  for (const unsigned char letter : text) {
-    if (letter < ' ' || letter == '"' || letter == '\\')
-      absl::StrAppendFormat(json, "\\u%04x", letter);
-    else
-      *json += static_cast<char>(letter);
-  }
-  *json += '"';
-}
 
 static void appendCollective(std::string *json, const strew_collective_info *collective) {
   absl::StrAppendFormat(

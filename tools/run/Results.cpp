@@ -2,12 +2,9 @@
 
 #include "runtime/Errors.h"
 #include "runtime/collectives/BlockWalk.h"
-#include "tools/formats/Npy.h"
 
 #include <algorithm>
 #include <array>
-#include <climits>
-#include <cstring>
 #include <map>
 #include <utility>
 #include <vector>
@@ -109,24 +106,7 @@ absl::Status visitTerms(const Instance &instance, const Tensor &result, const Te
   return visitPiece(result, terms.front(), converted.data(), visitor);
 }
 
-/// Lets the other processes write to the file that the process of rank 0 has open.
-absl::Status shareFile(const Instance &instance, const std::string &path, OutputFile &file) {
-  std::string name;
-  STREW_RETURN_IF_ERROR(
-      instance.agree(instance.isLocal(0) ? toStatus(file.share(name)) : absl::OkStatus()));
-  std::vector<int64_t> words(PATH_MAX / sizeof(int64_t));
-  name.copy(reinterpret_cast<char *>(words.data()), PATH_MAX - 1);
-  STREW_ASSIGN_OR_RETURN(words, instance.processes()->allGather(words));
-  return instance.agree(instance.isLocal(0)
-                            ? absl::OkStatus()
-                            : toStatus(file.join(path, reinterpret_cast<char *>(words.data()))));
-}
-
 } // namespace
-
-absl::Status toStatus(const FileError &error) {
-  return error ? runtime::invalid(*error) : absl::OkStatus();
-}
 
 absl::Status visitResult(const Instance &instance, const Tensor &result, Gathering gathering,
                          RowVisitor visitor) {
@@ -142,30 +122,6 @@ absl::Status visitResult(const Instance &instance, const Tensor &result, Gatheri
     }
     return absl::OkStatus();
   }));
-}
-
-absl::Status writeResult(const Instance &instance, const Tensor &result, const std::string &path,
-                         OutputFile &file) {
-  STREW_ASSIGN_OR_RETURN(const Piece first, instance.piece(result, 0));
-  const abi::ElementType stored = npyTypeFor(result.type);
-  const std::string header = npyHeader(stored, first.globalShape);
-  if (instance.processes())
-    STREW_RETURN_IF_ERROR(shareFile(instance, path, file));
-
-  const int64_t size = stored.bytes();
-  std::vector<std::byte> chunk;
-  auto writeRow = [&](const Piece &, int64_t start, int64_t step, runtime::Row row, int64_t count) {
-    chunk.resize(count * size);
-    runtime::convertRow(result.localType, row, stored, {chunk.data()}, count);
-    const int64_t most = step == 1 ? count : 1;
-    for (int64_t done = 0; done < count; done += most)
-      STREW_RETURN_IF_ERROR(toStatus(file.write(
-          std::ssize(header) + (start + done * step) * size,
-          std::string_view(reinterpret_cast<char *>(chunk.data()) + done * size, most * size))));
-    return absl::OkStatus();
-  };
-  STREW_RETURN_IF_ERROR(visitResult(instance, result, Gathering::OnceInPlace, writeRow));
-  return instance.agree(toStatus(instance.isLocal(0) ? file.write(0, header) : file.flush()));
 }
 
 } // namespace strew::run

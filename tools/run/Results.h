@@ -2,7 +2,6 @@
 #define STREW_TOOLS_RUN_RESULTS_H
 
 #include "runtime/collectives/Elements.h"
-#include "support/OutputFile.h"
 #include "tools/run/Instance.h"
 
 #include "absl/functional/function_ref.h"
@@ -27,13 +26,6 @@ using RowVisitor = absl::FunctionRef<absl::Status(const Piece &piece, int64_t fi
 /// Visits a result's values, with partial ones combined. No process holds more than a few pieces.
 absl::Status visitResult(const Instance &instance, const Tensor &result, Gathering gathering,
                          RowVisitor visitor);
-
-/// Writes a result as a .npy file, each process its own part. `file` is open in the process of rank
-/// 0, which is left to commit it.
-absl::Status writeResult(const Instance &instance, const Tensor &result, const std::string &path,
-                         OutputFile &file);
-
-absl::Status toStatus(const FileError &error);
 
 } // namespace strew::run
 

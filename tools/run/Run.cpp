@@ -1,11 +1,11 @@
 #include "tools/run/Run.h"
 
 #include "runtime/Errors.h"
-#include "support/OutputFile.h"
+#include "support/OutputPaths.h"
 #include "tools/run/Check.h"
 #include "tools/run/Instance.h"
 #include "tools/run/Report.h"
-#include "tools/run/Results.h"
+#include "tools/run/ResultFile.h"
 
 #include <sys/resource.h>
 
@@ -15,8 +15,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
-#include <filesystem>
-#include <set>
 #include <string_view>
 
 namespace strew::run {
@@ -45,10 +43,9 @@ void prepareForOutputs() {
 
 class Runner {
 public:
-  Runner(const Options &options, Instance &instance)
-      : options(options), instance(instance), outputs(options.outputs.size()) {}
+  Runner(const Options &options, Instance &instance) : options(options), instance(instance) {}
 
-  absl::Status run(const strew_program *unsharded) {
+  absl::Status run(const strew_program *unsharded, const PerturbedProgram &perturbed) {
     STREW_RETURN_IF_ERROR(checkSameFlags(unsharded != nullptr));
     STREW_RETURN_IF_ERROR(instance.agree(runtime::guarded([&] { return openFiles(); })));
     if (isFirstProcess())
@@ -59,15 +56,12 @@ public:
     STREW_ASSIGN_OR_RETURN(const std::string done, summary(instance, statistics, seconds));
     print(done);
     if (unsharded) {
-      STREW_ASSIGN_OR_RETURN(const Function reference,
-                             Function::find(unsharded, instance.function().name));
       STREW_ASSIGN_OR_RETURN(const std::string verdict,
-                             checkResults(instance, reference, arguments, options));
+                             checkResults(instance, unsharded, perturbed, arguments, options));
       print(verdict);
     }
-    for (size_t index = 0; index < outputs.size(); ++index)
-      STREW_RETURN_IF_ERROR(writeResult(instance, instance.function().results[index],
-                                        options.outputs[index], outputs[index]));
+    for (ResultFile &output : outputs)
+      STREW_RETURN_IF_ERROR(output.write(instance));
     return instance.agree(instance.isLocal(0) ? commit() : absl::OkStatus());
   }
 
@@ -89,8 +83,8 @@ private:
     if (!instance.processes())
       return absl::OkStatus();
     const std::array<int64_t, 5> own{options.sourceDigest, options.repeat,
-                                     static_cast<int64_t>(options.seed), std::ssize(outputs),
-                                     isChecked};
+                                     static_cast<int64_t>(options.seed),
+                                     std::ssize(options.outputs), isChecked};
     STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> all, instance.processes()->allGather(own));
     for (size_t index = own.size(); index < all.size(); ++index)
       if (all[index] != all[index % own.size()])
@@ -105,26 +99,55 @@ private:
     const Function &function = instance.function();
     if (options.repeat < 1)
       return invalid("--repeat must be at least 1");
-    if (!outputs.empty() && outputs.size() != function.results.size())
-      return invalid("got ", outputs.size(), " --output files for ", function.results.size(),
-                     " results");
+    const std::span results(function.results);
+    const bool isOneForAll =
+        options.outputs.size() == 1 && ResultFile::holdsSeveral(options.outputs.front());
+    if (!isOneForAll && !options.outputs.empty() && options.outputs.size() != results.size())
+      return invalid("got ", options.outputs.size(), " --output files for ", results.size(),
+                     " results; give one for each, or one .npz or .safetensors file for all");
+    for (const std::string &path : options.outputs) {
+      outputs.emplace_back(path, isOneForAll ? results : results.subspan(outputs.size(), 1));
+    }
     STREW_ASSIGN_OR_RETURN(arguments, Arguments::choose(options, function));
     if (!instance.isLocal(0))
       return absl::OkStatus();
 
-    std::set<std::filesystem::path> seen;
-    auto open = [&](OutputFile &file, const std::string &path) {
-      STREW_RETURN_IF_ERROR(toStatus(file.open(path)));
-      opened.push_back(&file);
-      if (!path.starts_with("/dev/") &&
-          !seen.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
-        return invalid(path, " is named as an output twice");
+    STREW_RETURN_IF_ERROR(verifyNothingIsLost());
+    for (ResultFile &output : outputs) {
+      STREW_RETURN_IF_ERROR(output.verify());
+      STREW_RETURN_IF_ERROR(open(output.file, output.path));
+    }
+    if (options.statistics.empty())
       return absl::OkStatus();
-    };
-    for (size_t index = 0; index < outputs.size(); ++index)
-      STREW_RETURN_IF_ERROR(runtime::at(function.results[index].label(),
-                                        open(outputs[index], options.outputs[index])));
-    return options.statistics.empty() ? absl::OkStatus() : open(statisticsFile, statisticsPath());
+    STREW_RETURN_IF_ERROR(
+        toStatus(verifyFormat(options.statistics, "the statistics", {".json", ".txt"})));
+    return open(statisticsFile, statisticsPath());
+  }
+
+  absl::Status open(OutputFile &file, const std::string &path) {
+    opened.push_back(&file);
+    return toStatus(file.open(path));
+  }
+
+  absl::Status verifyNothingIsLost() const {
+    // The program declares that such a result is the argument's new value.
+    std::vector<std::string> read = options.inputs;
+    for (const ResultFile &output : outputs) {
+      if (ResultFile::holdsSeveral(output.path) || output.results.front().alias < 0)
+        continue;
+      const std::string &old = arguments.inputs[output.results.front().alias]->origin;
+      if (isSameFile(old, output.path))
+        std::erase(read, old);
+    }
+    read.insert(read.end(), options.sources.begin(), options.sources.end());
+    for (const Weights &weights : options.weights) {
+      read.push_back(weights.path);
+      for (const auto &[name, shard] : weights.shards)
+        read.push_back(shard);
+    }
+    std::vector<std::string> written = options.outputs;
+    written.push_back(options.statistics);
+    return toStatus(verifyDistinct(read, written));
   }
 
   absl::Status repeat() {
@@ -146,7 +169,7 @@ private:
   const Options &options;
   Instance &instance;
   Arguments arguments;
-  std::deque<OutputFile> outputs;
+  std::deque<ResultFile> outputs;
   OutputFile statisticsFile;
   std::vector<OutputFile *> opened;
   strew_statistics statistics{};
@@ -155,7 +178,8 @@ private:
 
 } // namespace
 
-int run(const Options &options, const strew_program *program, const strew_program *unsharded) {
+int run(const Options &options, const strew_program *program, const strew_program *unsharded,
+        const PerturbedProgram &perturbed) {
   prepareForOutputs();
   bool hasJoined = false;
   const absl::Status status = runtime::guarded([&]() -> absl::Status {
@@ -164,7 +188,7 @@ int run(const Options &options, const strew_program *program, const strew_progra
     STREW_ASSIGN_OR_RETURN(
         Instance instance,
         Instance::start(function, mpiRank() ? STREW_MPI_WORLD : STREW_THREADS, options));
-    return Runner(options, instance).run(unsharded);
+    return Runner(options, instance).run(unsharded, perturbed);
   });
   // The processes agree on an error, unless it is that they cannot reach each other.
   const bool isShared = hasJoined && !absl::IsDeadlineExceeded(status) &&

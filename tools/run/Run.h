@@ -6,10 +6,19 @@
 #include "runtime/strew.h"
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
 namespace strew::run {
+
+/// A .safetensors or .npz file, or a checkpoint's index.
+struct Weights {
+  std::string path;
+  /// For an index, the file of each tensor.
+  std::map<std::string, std::string> shards;
+};
 
 /// One field for each flag of the same name.
 struct Options {
@@ -18,9 +27,9 @@ struct Options {
   /// A .npy file for each argument that `weights` does not give, in order; or none, for random
   /// ones.
   std::vector<std::string> inputs;
-  /// Safetensors files, which give arguments by name.
-  std::vector<std::string> weights;
-  /// A .npy file for each result, or none.
+  /// They give arguments by name.
+  std::vector<Weights> weights;
+  /// A file for each result, one .npz or .safetensors file for all, or none.
   std::vector<std::string> outputs;
   std::string statistics;
   int64_t repeat = 1;
@@ -33,11 +42,18 @@ struct Options {
   int64_t threads = 0;
   /// No flag: a hash of the MLIR, if the program came from that. Processes compare theirs.
   int64_t sourceDigest = 0;
+  /// No flag: the program and its hardware profile, which no output may replace either.
+  std::vector<std::string> sources;
 };
+
+/// Compiles the unsharded program with rounding-sized noise, whose runs read their seed from
+/// `seed`. Null on an error.
+using PerturbedProgram = std::function<const strew_program *(int32_t *seed)>;
 
 /// Runs `program`, reports on standard output and error, and returns the exit status. `unsharded`
 /// is null, or for --check the same function compiled unsharded; its inputs are the same values.
-int run(const Options &options, const strew_program *program, const strew_program *unsharded);
+int run(const Options &options, const strew_program *program, const strew_program *unsharded,
+        const PerturbedProgram &perturbed = {});
 
 } // namespace strew::run
 

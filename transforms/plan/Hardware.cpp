@@ -1,9 +1,10 @@
 #include "transforms/plan/Hardware.h"
 
+#include "support/Text.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 #include <algorithm>
 #include <cmath>
@@ -133,16 +134,10 @@ Expected<Hardware> Hardware::load(StringRef name) {
   auto error = [&](const Twine &why) {
     return llvm::createStringError("hardware profile '" + name + "': " + why);
   };
-  auto file = llvm::MemoryBuffer::getFile(name);
-  if (!file)
-    return error("it is not cpu, h100 or a100, nor a readable file: " + file.getError().message());
-  StringRef text = (*file)->getBuffer();
-  text.consume_front("\xEF\xBB\xBF");
-  // The parser recurses, and no profile nests anywhere near this deep.
-  constexpr size_t kMostBrackets = 256;
-  if (text.count('{') + text.count('[') > kMostBrackets)
-    return error("it has too many objects and arrays");
-  Expected<json::Value> profile = json::parse(text);
+  ::strew::TextOrError text = ::strew::readText(name);
+  if (!text)
+    return error("it is not cpu, h100 or a100, nor a readable file: " + toString(text.takeError()));
+  Expected<json::Value> profile = json::parse((*text)->getBuffer());
   if (!profile)
     return error("invalid JSON at " + toString(profile.takeError()));
   std::string fault;
