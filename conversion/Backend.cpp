@@ -1,5 +1,6 @@
 #include "conversion/Backend.h"
 
+#include "conversion/FitTarget.h"
 #include "conversion/Passes.h"
 #include "conversion/gpu/Passes.h"
 #include "conversion/gpu/Staging.h"
@@ -70,20 +71,24 @@ static LogicalResult lower(ModuleOp module, const BackendOptions &options, bool 
   return passes.run(module);
 }
 
-template <Target For>
-static int64_t heldBytes(Operation *local) {
+static int64_t heldBytes(Operation *local, Target target) {
   PassManager passes(local->getContext());
   passes.enableVerifier(false);
-  addToPlannedHost(passes, For);
+  addToPlannedHost(passes, target);
   TrialModule trial(local);
   if (failed(trial.lower([&](ModuleOp module) { return passes.run(module); })))
     return 0;
-  return For == Target::Cpu ? footprintOf(trial.entry(), ::strew::abi::Target::Cpu)
-                            : cuda::footprintWithStaging(trial.entry());
+  return target == Target::Cpu ? footprintOf(trial.entry(), ::strew::abi::Target::Cpu)
+                               : cuda::footprintWithStaging(trial.entry());
 }
 
-auto heldBytesOn(Target target) -> int64_t (*)(Operation *local) {
-  return target == Target::Cpu ? heldBytes<Target::Cpu> : heldBytes<Target::Cuda>;
+void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options, Target target,
+                       std::vector<Report> *reports) {
+  if (!reports && options.memoryLimit.empty())
+    return buildSpmdPipeline(manager, options);
+  addNormalizingPasses(manager, options);
+  manager.addPass(createFitTargetPass(
+      options, [=](Operation *local) { return heldBytes(local, target); }, reports));
 }
 
 static FailureOr<std::string> toGpuText(ModuleOp module, const BackendOptions &options,
@@ -158,14 +163,14 @@ void registerConversionPasses() {
   PassPipelineRegistration<SpmdPipelineOptions>(
       "strew-cpu-pipeline", "From an annotated or a local program to the LLVM dialect",
       [](OpPassManager &passes, const SpmdPipelineOptions &options) {
-        options.build(passes, heldBytesOn(Target::Cpu));
+        buildSpmdPipeline(passes, options.start(passes), Target::Cpu);
         addToTarget(passes, Target::Cpu);
         passes.addPass(createCpuToLlvm());
       });
   PassPipelineRegistration<GpuPipelineOptions>(
       "strew-gpu-pipeline", "From an annotated or a local program to cubins and PTX",
       [](OpPassManager &passes, const GpuPipelineOptions &options) {
-        options.build(passes, heldBytesOn(Target::Cuda));
+        buildSpmdPipeline(passes, options.start(passes), Target::Cuda);
         addToTarget(passes, Target::Cuda, options.allowsTf32);
         passes.addPass(createAssembleKernels({options.chip}));
       });

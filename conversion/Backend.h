@@ -5,6 +5,7 @@
 #define STREW_CONVERSION_BACKEND_H
 
 #include "conversion/native/Native.h"
+#include "transforms/Passes.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectRegistry.h"
@@ -12,6 +13,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace mlir::strew {
 
@@ -35,8 +37,10 @@ FailureOr<std::string> compileToArtifact(ModuleOp module, const BackendOptions &
 /// Compiles into this process. The result outlives `module`, which is rewritten, and its context.
 FailureOr<LoadedLibrary> compileToMemory(ModuleOp module, const BackendOptions &options);
 
-/// For `SpmdOptions`: what a rank will really hold for a partitioned function.
-auto heldBytesOn(Target target) -> int64_t (*)(Operation *local);
+/// `--strew-spmd` for a target: a memory limit, and the `peak_bytes` of the reports on each
+/// function, also cover what its back end holds beyond the program's tensors.
+void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options, Target target,
+                       std::vector<Report> *reports = nullptr);
 
 /// The dialects and extensions that the functions above and the passes below need.
 void registerConversionDialects(DialectRegistry &registry);

@@ -51,7 +51,6 @@ LogicalResult Driver::readTarget() {
     return error() << "--target=" << options.target << ": expected cpu, cuda or cuda:CHIP";
   if (options.spmd.hardware.empty())
     options.spmd.hardware = device == "cpu" ? "cpu" : (chip.starts_with("sm_8") ? "a100" : "h100");
-  options.spmd.heldBytes = heldBytesOn(backend.target);
   return success();
 }
 
@@ -114,10 +113,8 @@ func::FuncOp Driver::firstEntry() {
 LogicalResult Driver::shard() {
   StringRef entry = firstEntry().getName();
   std::vector<Report> reports;
-  SpmdOptions spmd = options.spmd;
-  spmd.reports = options.reports ? &reports : nullptr;
   PassManager manager(&context);
-  buildSpmdPipeline(manager, spmd);
+  buildSpmdPipeline(manager, options.spmd, backend.target, options.reports ? &reports : nullptr);
   if (failed(run(manager, *module)))
     return failure();
   for (Report &made : reports)

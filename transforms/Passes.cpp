@@ -2,7 +2,6 @@
 
 #include "dialect/Dialect.h"
 #include "transforms/Annotate.h"
-#include "transforms/Shard.h"
 #include "transforms/normalize/Normalize.h"
 #include "transforms/plan/Graph.h"
 
@@ -19,21 +18,12 @@
 #include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
 #include "mlir/Transforms/Passes.h"
 
-#include <memory>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
 namespace mlir::strew {
 
 #define GEN_PASS_DEF_ANNOTATEPASS
-#define GEN_PASS_DEF_AUTOSHARDPASS
 #define GEN_PASS_DEF_DECOMPOSEMATMULPASS
 #define GEN_PASS_DEF_FOLDVIEWMATMULPASS
 #define GEN_PASS_DEF_NORMALIZEPASS
-#define GEN_PASS_DEF_PARTITIONPASS
-#define GEN_PASS_DEF_PROPAGATEPASS
 #define GEN_PASS_REGISTRATION
 #include "transforms/Passes.h.inc"
 
@@ -57,16 +47,24 @@ struct DecomposeMatmulPass : impl::DecomposeMatmulPassBase<DecomposeMatmulPass> 
   }
 };
 
+/// An analysis that is there for as long as the module is as `--strew-normalize` left it.
+struct IsNormal {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(IsNormal)
+  explicit IsNormal(Operation *) {}
+};
+
 struct NormalizePass : impl::NormalizePassBase<NormalizePass> {
   void runOnOperation() override {
     if (failed(normalize(getOperation())))
       signalPassFailure();
+    getAnalysis<IsNormal>();
+    markAnalysesPreserved<IsNormal>();
   }
 };
 
 struct FoldViewMatmulPass : impl::FoldViewMatmulPassBase<FoldViewMatmulPass> {
   void runOnOperation() override {
-    if (failed(normalize(getOperation())))
+    if (!getCachedAnalysis<IsNormal>() && failed(normalize(getOperation())))
       return signalPassFailure();
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       if (isToBePartitioned(function))
@@ -74,56 +72,21 @@ struct FoldViewMatmulPass : impl::FoldViewMatmulPassBase<FoldViewMatmulPass> {
   }
 };
 
-/// The passes that choose strategies share their options, and differ in `adjust`.
-template <typename Generated>
-struct PlanningPass : Generated {
-  using Generated::Generated;
-
-  virtual void adjust(SpmdOptions &options) = 0;
-
-  void runOnOperation() override {
-    SpmdOptions options;
-    options.hardware = this->hardware;
-    options.widenReductions = this->widenReductions;
-    options.noImplicitCollectives = this->noImplicitCollectives;
-    options.explains = this->explains;
-    adjust(options);
-    if (failed(shard(this->getOperation(), options)))
-      this->signalPassFailure();
-  }
-};
-
-struct PropagatePass : PlanningPass<impl::PropagatePassBase<PropagatePass>> {
-  using PlanningPass::PlanningPass;
-  void adjust(SpmdOptions &options) override { options.partitions = false; }
-};
-
-struct AutoShardPass : PlanningPass<impl::AutoShardPassBase<AutoShardPass>> {
-  using PlanningPass::PlanningPass;
-  void adjust(SpmdOptions &options) override {
-    options.partitions = false;
-    options.solves = true;
-    options.memoryLimit = memoryLimit;
-  }
-};
-
-/// In a pipeline it does the choosing too, since causes need to know which placements were given.
-struct PartitionPass : PlanningPass<impl::PartitionPassBase<PartitionPass>> {
-  using PlanningPass::PlanningPass;
-  void adjust(SpmdOptions &options) override { options = ofPipeline.value_or(options); }
-
-  std::optional<SpmdOptions> ofPipeline;
-};
-
 } // namespace
 
-void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options) {
-  manager.addPass(options.foldViewMatmul ? createFoldViewMatmulPass() : createNormalizePass());
+void addNormalizingPasses(OpPassManager &manager, const SpmdOptions &options) {
+  manager.addPass(createNormalizePass());
+  if (options.foldViewMatmul)
+    manager.addPass(createFoldViewMatmulPass());
   // Equal ops become one, so that their users can share a redistribution.
   manager.addPass(createCSEPass());
-  auto partition = std::make_unique<PartitionPass>();
-  partition->ofPipeline = options;
-  manager.addPass(std::move(partition));
+}
+
+void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options) {
+  addNormalizingPasses(manager, options);
+  addPlanningPass(manager, options);
+  if (options.partitions)
+    addPartitionPass(manager, options);
 }
 
 void registerSourceDialects(DialectRegistry &registry) {
@@ -138,18 +101,21 @@ void registerTransformPasses() {
   registerStrewPasses();
   static const PassPipelineRegistration<SpmdPipelineOptions> kSpmd(
       "strew-spmd", "Folds views into products, chooses strategies and makes the local program",
-      [](OpPassManager &manager, const SpmdPipelineOptions &options) { options.build(manager); });
+      [](OpPassManager &manager, const SpmdPipelineOptions &options) {
+        buildSpmdPipeline(manager, options.start(manager));
+      });
 }
 
-void SpmdPipelineOptions::build(OpPassManager &manager, HeldBytes heldBytes) const {
+SpmdOptions SpmdPipelineOptions::start(OpPassManager &manager) const {
   if (!entries.empty() || !mesh.empty() || !arguments.empty() || !results.empty())
     manager.addPass(createAnnotatePass({{entries.begin(), entries.end()},
                                         mesh,
                                         {arguments.begin(), arguments.end()},
                                         {results.begin(), results.end()}}));
-  buildSpmdPipeline(manager, {hardware, widenReductions, !noFoldViewMatmul, solves, memoryLimit,
-                              noImplicitCollectives, explains, /*partitions=*/true,
-                              /*reports=*/nullptr, heldBytes});
+  return {hardware,       widenReductions,     !noFoldViewMatmul,
+          solves,         memoryLimit,         noImplicitCollectives,
+          explains,       /*partitions=*/true, /*replicates=*/false,
+          explainsChoices};
 }
 
 } // namespace mlir::strew

@@ -6,6 +6,8 @@
 #include "mlir/Pass/PassManager.h"
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,9 +17,6 @@ namespace mlir::strew {
 #include "transforms/Passes.h.inc"
 
 struct Report;
-
-/// What a rank will really hold for a local function.
-using HeldBytes = int64_t (*)(Operation *local);
 
 struct SpmdOptions {
   std::string hardware = "cpu";
@@ -32,16 +31,26 @@ struct SpmdOptions {
   bool explains = false;
   /// If not, the result is the saved plan: the program on whole tensors with every choice recorded.
   bool partitions = true;
-  /// If given, it gets a report on each function.
-  std::vector<Report> *reports = nullptr;
-  /// For a back end that can need more than the program's tensors. `peak_bytes` then covers that.
-  HeldBytes heldBytes = nullptr;
   /// Chooses nothing: all that is left open replicates.
   bool replicates = false;
+  /// Gives each op's strategy, and the prices of the next best, as a remark.
+  bool explainsChoices = false;
 };
 
 /// `--strew-spmd`: from an annotated program on whole tensors to the local program.
 void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options);
+
+// The three parts of that pipeline. `reserve` is the option of `--strew-auto-shard`.
+void addNormalizingPasses(OpPassManager &manager, const SpmdOptions &options);
+void addPlanningPass(OpPassManager &manager, const SpmdOptions &options,
+                     ArrayRef<int64_t> reserve = {});
+void addPartitionPass(OpPassManager &manager, const SpmdOptions &options);
+
+/// `--strew-report`, which adds to `reports` and prints nothing.
+std::unique_ptr<Pass> createReportPass(std::string hardware, std::vector<Report> &reports);
+
+/// Reads `1000000`, `1e9`, `40GiB` or `1.5 GB`. An empty text means no limit.
+LogicalResult parseMemoryLimit(StringRef text, MLIRContext &context, std::optional<int64_t> &limit);
 
 /// The options of `--strew-spmd`, for it and for pipelines that start with it.
 struct SpmdPipelineOptions : PassPipelineOptions<SpmdPipelineOptions> {
@@ -62,8 +71,11 @@ struct SpmdPipelineOptions : PassPipelineOptions<SpmdPipelineOptions> {
   Option<bool> noImplicitCollectives{*this, "no-implicit-collectives",
                                      llvm::cl::desc("As for --strew-propagate")};
   Option<bool> explains{*this, "explain", llvm::cl::desc("As for --strew-propagate")};
+  Option<bool> explainsChoices{*this, "explain-choices",
+                               llvm::cl::desc("As for --strew-propagate")};
 
-  void build(OpPassManager &manager, HeldBytes heldBytes = nullptr) const;
+  /// Adds `--strew-annotate` if an option asks for it, and gives the other options.
+  SpmdOptions start(OpPassManager &manager) const;
 };
 
 /// The strew dialect and the upstream ones that a source or local program may use.

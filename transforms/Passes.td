@@ -21,14 +21,22 @@ defvar Strew_CostOptions = [
   Option<"explains", "explain", "bool", "false", "Give each collective's cause as a remark">,
 ];
 
+defvar Strew_PlanningOptions = !listconcat(Strew_CostOptions, [
+  Option<"explainsChoices", "explain-choices", "bool", "false",
+         "Give each op's strategy, and the prices of the next best, as a remark">,
+]);
+
 def AnnotatePass : Strew_Pass<"strew-annotate"> {
   let summary = "Annotates a file that another compiler wrote";
   let description = [{
     Does what the tools' `--entry`, `--mesh`, `--arg` and `--result` flags do. Functions that the
     entries do not reach are erased.
 
-    ```
-    --strew-annotate='mesh=dp=2,tp=4 arg={0=shard(0), replicate} result={0=S(0), R}'
+    ```mlir
+    func.func @main(%x: tensor<8xf32>)
+    // with --strew-annotate='mesh=dp=2,tp=4 arg={0=shard(0), replicate}' becomes
+    strew.mesh @mesh [dp = 2, tp = 4]
+    func.func @main(%x: tensor<8xf32> {strew.sharding = #strew.sharding<@mesh, [shard(0), replicate]>})
     ```
   }];
   let options = [
@@ -69,6 +77,16 @@ def NormalizePass : Strew_Pass<"strew-normalize"> {
     | Splat constants, `tensor.splat` | `linalg.fill` |
     | An `outs` that is never read | `tensor.empty` |
     | `strew.sharding` on an op or a callee's signature | `strew.redistribute` |
+
+    ```mlir
+    %y = math.tanh %x : tensor<8xf32>
+    // becomes
+    %y = linalg.generic {...} ins(%x : tensor<8xf32>) outs(%empty : tensor<8xf32>) {
+    ^bb0(%element: f32, %unused: f32):
+      %t = math.tanh %element : f32
+      linalg.yield %t : f32
+    } -> tensor<8xf32>
+    ```
   }];
 }
 
@@ -97,13 +115,18 @@ def PropagatePass : Strew_Pass<"strew-propagate"> {
     runs replicated, with a warning.
 
     ```mlir
+    // With %w annotated shard(0),
+    %y = strew.einsum "ac,cb->ab" %x, %w : ...
+    // becomes
     %y = strew.einsum "ac,cb->ab" %x, %w {
         strew.operand_shardings = [#strew.sharding<@mesh, [shard(1)]>,
                                    #strew.sharding<@mesh, [shard(0)]>],
         strew.result_shardings = [#strew.sharding<@mesh, [partial(sum)]>]} : ...
     ```
   }];
-  let options = Strew_CostOptions;
+  let options = !listconcat(Strew_PlanningOptions, [
+    Option<"replicates", "replicate", "bool", "false", "Replicate all that is left open">,
+  ]);
 }
 
 def AutoShardPass : Strew_Pass<"strew-auto-shard"> {
@@ -112,10 +135,21 @@ def AutoShardPass : Strew_Pass<"strew-auto-shard"> {
     Records its choices as `--strew-propagate` does, and so gives a saved plan. It also uses axes
     that no annotation does, and its plan is never dearer than a propagated one that fits.
     [Planning](../planning.md) describes the solver.
+
+    ```mlir
+    func.func @main(%x: tensor<256x256xf32>, %w: tensor<256x256xf32>) -> ...
+    // becomes
+    func.func @main(%x: tensor<256x256xf32> {strew.sharding = #strew.sharding<@mesh, [shard(0)]>},
+                    %w: tensor<256x256xf32> {strew.sharding = #strew.sharding<@mesh, [replicate]>})
+        -> ...
+    ```
   }];
-  let options = !listconcat(Strew_CostOptions, [
+  let options = !listconcat(Strew_PlanningOptions, [
     Option<"memoryLimit", "memory-limit", "std::string", "",
            "The most bytes that a rank may hold at once, such as 40GiB">,
+    ListOption<"reserve", "reserve", "int64_t",
+               "For each function, the bytes of the limit to leave to a back end. If nothing fits "
+               "then, the leanest plan is recorded, and the caller must check it">,
   ]);
 }
 
@@ -124,8 +158,32 @@ def PartitionPass : Strew_Pass<"strew-partition"> {
   let description = [{
     Follows the recorded strategies, after choosing any that are missing as `--strew-propagate` does.
     [The local program](../local-program.md) describes the result.
+
+    ```mlir
+    %y = strew.einsum "ac,cb->ab" %x, %w {strew.operand_shardings = ...}
+        : (tensor<8x128xf32>, tensor<128x64xf32>) -> tensor<8x64xf32>
+    // becomes
+    %p = strew.einsum "ac,cb->ab" %x, %w : (tensor<8x32xf32>, tensor<32x64xf32>) -> tensor<8x64xf32>
+    %y = strew.all_reduce %p over ["tp"] from <@mesh, [partial(sum)]> to <@mesh, [replicate]> ...
+    ```
   }];
   let options = Strew_CostOptions;
+}
+
+def ReportPass : Strew_Pass<"strew-report"> {
+  let summary = "Prints each local program's collectives, flops, peak memory and modelled time";
+  let description = [{
+    It changes nothing, and prints the table of `strew-compile --report=-` to standard error. Right
+    after `--strew-partition`, it also gives each collective's cause.
+
+    ```
+    %y = strew.all_reduce %p over ["tp"] ... : (tensor<8x64xf32>) -> tensor<8x64xf32>
+    // is listed as
+    #  collective  over  ranks  bytes    count  modelled  from            to
+    1  all_reduce  tp    4      2.0 KiB  1      2.4 us    [partial(sum)]  [replicate]
+    ```
+  }];
+  let options = [Strew_CostOptions[0]];
 }
 
 #endif // STREW_TRANSFORMS_PASSES_TD

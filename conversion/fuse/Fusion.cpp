@@ -5,6 +5,7 @@
 #include "conversion/fuse/Structure.h"
 #include "conversion/ir/Strides.h"
 #include "dialect/Dialect.h"
+#include "dialect/analysis/AssumedSizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -67,7 +68,7 @@ double estimateBytes(Value tensor) {
   auto type = cast<ShapedType>(tensor.getType());
   double bytes = host::byteSize(type.getElementType());
   for (int64_t size : type.getShape())
-    bytes *= ShapedType::isDynamic(size) ? kGuessedSize : size;
+    bytes *= ShapedType::isDynamic(size) ? kAssumedSize : size;
   return bytes;
 }
 

@@ -6,52 +6,16 @@
 #include "dialect/Dialect.h"
 #include "dialect/LocalProgram.h"
 #include "layout/Ownership.h"
-#include "transforms/plan/CostModel.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Diagnostics.h"
-#include "llvm/ADT/DenseMap.h"
 
 namespace mlir::strew {
 namespace {
 
 namespace abi = ::strew::abi;
 
-class FirstRankSizes {
-public:
-  int64_t operator()(Value size) { return cast<IntegerAttr>(evaluate(size)).getInt(); }
-
-private:
-  Attribute evaluate(Value value) {
-    if (Attribute number = known.lookup(value))
-      return number;
-    Attribute number = fold(value);
-    if (!number && value.getType().isIndex())
-      number = IntegerAttr::get(value.getType(), kNominalSize);
-    return known[value] = number;
-  }
-
-  Attribute fold(Value value) {
-    Operation *op = value.getDefiningOp();
-    if (!op || op->getNumResults() != 1 || op->getNumRegions() > 0)
-      return {};
-    if (isa<host::RankOp, host::WorkerCountOp>(op))
-      return IntegerAttr::get(value.getType(), isa<host::RankOp>(op) ? 0 : 1);
-    auto operands =
-        llvm::map_to_vector(op->getOperands(), [&](Value operand) { return evaluate(operand); });
-    // Folding may change the op that it is given.
-    OwningOpRef<Operation *> copy = op->clone();
-    SmallVector<OpFoldResult> folded;
-    if (failed(copy.get()->fold(operands, folded)) || folded.empty())
-      return {};
-    auto same = dyn_cast<Value>(folded.front());
-    return dyn_cast_if_present<IntegerAttr>(same ? evaluate(same)
-                                                 : cast<Attribute>(folded.front()));
-  }
-
-  DenseMap<Value, Attribute> known;
-};
-
-int64_t signatureBytes(host::EntryOp entry, abi::Target target, FirstRankSizes &sizes) {
+int64_t signatureBytes(host::EntryOp entry, abi::Target target, SizeEvaluator &sizes) {
   FailureOr<abi::Entry> described = describeEntry(entry, target);
   if (failed(described))
     return 0;
@@ -66,10 +30,10 @@ int64_t signatureBytes(host::EntryOp entry, abi::Target target, FirstRankSizes &
                tensor.localType.bytes();
   };
   for (const abi::Tensor &argument : described.value().arguments)
-    add(argument, [] { return kNominalSize; });
+    add(argument, [] { return kAssumedSize; });
   auto resultSize = entry.getBody()->getTerminator()->operand_begin();
   for (const abi::Tensor &result : described.value().results)
-    add(result, [&] { return sizes(*resultSize++); });
+    add(result, [&] { return *sizes(*resultSize++); });
   return bytes;
 }
 
@@ -82,13 +46,23 @@ int64_t bytesOf(host::ConstantOp op, const Mesh &mesh) {
 
 } // namespace
 
+std::optional<int64_t> assumeFirstRank(Value value, SizeEvaluator &sizes) {
+  if (isa_and_nonnull<host::RankOp, host::WorkerCountOp>(value.getDefiningOp()))
+    return value.getDefiningOp<host::RankOp>() ? 0 : 1;
+  if (!value.getType().isIndex())
+    return std::nullopt;
+  auto select = value.getDefiningOp<arith::SelectOp>();
+  return select ? std::max(sizes(select.getTrueValue()), sizes(select.getFalseValue()))
+                : kAssumedSize;
+}
+
 int64_t footprintOf(host::EntryOp entry, abi::Target target) {
-  FirstRankSizes sizes;
+  SizeEvaluator sizes(assumeFirstRank);
   Mesh mesh = getMesh(entry, entry.getMeshAttr());
   int64_t bytes = signatureBytes(entry, target, sizes);
   entry.walk([&](Operation *op) {
     if (auto workspace = dyn_cast<host::WorkspaceOp>(op))
-      bytes += sizes(workspace.getBytes());
+      bytes += *sizes(workspace.getBytes());
     if (auto constant = dyn_cast<host::ConstantOp>(op))
       bytes += bytesOf(constant, mesh);
   });

@@ -4,14 +4,19 @@
 #define STREW_CONVERSION_HOST_FOOTPRINT_H
 
 #include "conversion/ir/Ops.h"
+#include "dialect/analysis/AssumedSizes.h"
 #include "runtime/descriptor/Descriptor.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
 
 #include <cstdint>
+#include <optional>
 
 namespace mlir::strew {
+
+/// For a `SizeEvaluator` on a host program, which then knows every index.
+std::optional<int64_t> assumeFirstRank(Value value, SizeEvaluator &sizes);
 
 /// The bytes of the arguments, results, constants and workspace of an entry whose memory is
 /// planned. Dynamic sizes are taken as the report takes them, and the rank has one thread.

@@ -2,6 +2,7 @@
 // Dynamic sizes are guessed for that. At run time each buffer then starts where the last of those
 // below it ends, which is right for any sizes.
 
+#include "conversion/host/Footprint.h"
 #include "conversion/host/Occupancy.h"
 #include "conversion/host/Passes.h"
 #include "conversion/host/Sizes.h"
@@ -65,42 +66,6 @@ void extendLife(Buffer &buffer, Value pointer, const Timeline &timeline) {
       extendLife(buffer, receiver, timeline);
   }
 }
-
-/// A size's value on the first rank, for typical global sizes.
-class Guesser {
-public:
-  int64_t operator()(Value index) {
-    if (std::optional<int64_t> number = getConstantIntValue(index))
-      return *number;
-    if (auto found = guesses.find(index); found != guesses.end())
-      return found->second;
-    constexpr int64_t kLimit = int64_t{1} << 40;
-    auto guess =
-        static_cast<int64_t>(std::clamp<double>(compute(index.getDefiningOp()), -kLimit, kLimit));
-    return guesses[index] = guess;
-  }
-
-private:
-  double compute(Operation *op) {
-    if (isa<host::RankOp, host::WorkerCountOp>(op))
-      return isa<host::WorkerCountOp>(op);
-    if (auto select = dyn_cast<arith::SelectOp>(op))
-      return std::max((*this)(select.getTrueValue()), (*this)(select.getFalseValue()));
-    if (op->getNumOperands() != 2)
-      return kGuessedSize;
-    double a = (*this)(op->getOperand(0)), b = (*this)(op->getOperand(1));
-    return TypeSwitch<Operation *, double>(op)
-        .Case([&](arith::AddIOp) { return a + b; })
-        .Case([&](arith::SubIOp) { return a - b; })
-        .Case([&](arith::MulIOp) { return a * b; })
-        .Case<arith::DivSIOp, arith::DivUIOp>([&](auto) { return b == 0 ? a : a / b; })
-        .Case<arith::RemSIOp, arith::RemUIOp>([&](auto) { return b == 0 ? 0 : std::fmod(a, b); })
-        .Case<arith::MinSIOp, arith::MinUIOp>([&](auto) { return std::min(a, b); })
-        .Default([&](Operation *) { return std::max(a, b); });
-  }
-
-  DenseMap<Value, int64_t> guesses;
-};
 
 /// The largest divisor of `limit`, a power of two, that is known to divide `bytes`.
 int64_t alignmentOf(Value bytes, int64_t limit, int depth = 0) {
@@ -296,7 +261,7 @@ void plan(host::EntryOp entry, int64_t alignment) {
 
   auto builder = ImplicitLocOpBuilder::atBlockBegin(entry.getLoc(), entry.getBody());
   SizeHoister hoister(builder, /*isForResults=*/false);
-  Guesser guess;
+  SizeEvaluator guess(assumeFirstRank);
   SharedSizes shared(*entry.getBody());
   SmallVector<Buffer *> planned;
   // Both branches' buffers are freed through one pointer, so neither is planned unless both are.
@@ -314,7 +279,7 @@ void plan(host::EntryOp entry, int64_t alignment) {
     Value bound = getConstantIntValue(bytes) >= 0 ? bytes : roomFor(buffer.op, hoister, builder);
     buffer.bytes = shared(getAsOpFoldResult(bound));
     buffer.alignment = alignmentOf(bytes, alignment);
-    buffer.guessedBytes = std::max<int64_t>(guess(bound), 1);
+    buffer.guessedBytes = std::clamp<int64_t>(*guess(bound), 1, int64_t{1} << 40);
     planned.push_back(&buffer);
   }
   if (planned.empty())

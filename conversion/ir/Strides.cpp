@@ -1,5 +1,7 @@
 #include "conversion/ir/Strides.h"
 
+#include "dialect/analysis/AssumedSizes.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -50,7 +52,7 @@ bool areEqual(ArrayRef<OpFoldResult> a, ArrayRef<OpFoldResult> b) {
 
 double estimate(ArrayRef<OpFoldResult> factors) {
   Monomial product(factors);
-  return std::abs(product.coefficient) * std::pow(kGuessedSize, product.unknowns.size());
+  return std::abs(product.coefficient) * std::pow(kAssumedSize, product.unknowns.size());
 }
 
 bool isEmpty(ArrayRef<OpFoldResult> sizes) { return llvm::any_of(sizes, isZeroInteger); }

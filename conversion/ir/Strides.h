@@ -16,9 +16,6 @@ namespace mlir::strew {
 
 using Indices = SmallVector<OpFoldResult>;
 
-/// What a dynamic size is taken to be where only speed or memory depends on it.
-inline constexpr int64_t kGuessedSize = 256;
-
 /// Whether the two products are equal, as far as the multiplications that made them show.
 bool areEqualProducts(ArrayRef<OpFoldResult> a, ArrayRef<OpFoldResult> b);
 bool areEqual(ArrayRef<OpFoldResult> a, ArrayRef<OpFoldResult> b);

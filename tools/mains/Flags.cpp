@@ -65,7 +65,8 @@ DriverOptions ProgramFlags::driverOptions() {
                    .foldViewMatmul = !noFoldViewMatmul,
                    .solves = solves,
                    .memoryLimit = memoryLimit,
-                   .noImplicitCollectives = noImplicitCollectives},
+                   .noImplicitCollectives = noImplicitCollectives,
+                   .explainsChoices = explainsChoices},
           .instrument = [this](PassManager &manager) {
             // It fails only on flags that threads rule out, and the driver uses none.
             (void)applyPassManagerCLOptions(manager);

@@ -53,6 +53,8 @@ struct ProgramFlags {
   Flag<bool> noImplicitCollectives{
       "no-implicit-collectives",
       Help("Make any collective that no strew.redistribute asks for an error"), shared};
+  Flag<bool> explainsChoices{
+      "explain-choices", Help("Print each op's strategy, and the prices of the next best"), shared};
 
   /// Parses the command line, and exits on `--help`, `--version` or a bad flag.
   void parse(int argc, char **argv, const llvm::cl::OptionCategory &own, StringRef overview);

@@ -124,7 +124,8 @@ static LogicalResult loadLibrary(const RunFlags &flags, Driver &driver, Program 
                                     &flags.noFoldViewMatmul,
                                     &flags.solves,
                                     &flags.memoryLimit,
-                                    &flags.noImplicitCollectives};
+                                    &flags.noImplicitCollectives,
+                                    &flags.explainsChoices};
   for (const cl::Option *flag : sourceOnly)
     if (flag->getNumOccurrences() > 0)
       return driver.error() << "--" << flag->ArgStr << " needs the program's MLIR, but "

@@ -17,7 +17,7 @@ namespace mlir::strew {
 
 using ::strew::Digit;
 
-static int64_t nominal(int64_t size) { return ShapedType::isDynamic(size) ? kNominalSize : size; }
+static int64_t nominal(int64_t size) { return ShapedType::isDynamic(size) ? kAssumedSize : size; }
 
 double localElements(const Sharding &sharding, ArrayRef<int64_t> shape) {
   double count = 1;
@@ -198,7 +198,7 @@ double CostModel::transferSeconds(const Transfer &transfer, Type element) const 
     break;
   case CollectiveKind::Exchange:
     bytes = size * exchangeElements(
-                       transfer.withSizes(::strew::Shape(transfer.shape.size(), kNominalSize)));
+                       transfer.withSizes(::strew::Shape(transfer.shape.size(), kAssumedSize)));
     packed = out;
     break;
   }
@@ -221,7 +221,7 @@ double CostModel::shiftSeconds(const Rule &rule, const Strategy &strategy, int t
   double elements =
       countSourceNumbers(*shift) > 0
           ? shiftedElements(*shift) * (1 - 1 / static_cast<double>(groupSize(shift->axes)))
-          : exchangeElements(shift->withSizes(::strew::Shape(shift->shape.size(), kNominalSize)));
+          : exchangeElements(shift->withSizes(::strew::Shape(shift->shape.size(), kAssumedSize)));
   // Its result is written free of charge, as a gather's is, and it wins a tie with that.
   return 2 * kStepSeconds + wireSeconds(shift->kind, shift->axes, size * elements);
 }

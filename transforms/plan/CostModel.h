@@ -2,6 +2,7 @@
 #define STREW_TRANSFORMS_PLAN_COSTMODEL_H
 
 #include "dialect/Dialect.h"
+#include "dialect/analysis/AssumedSizes.h"
 #include "dialect/rules/Rule.h"
 #include "dialect/rules/Strategy.h"
 #include "transforms/plan/Hardware.h"
@@ -11,8 +12,7 @@
 
 namespace mlir::strew {
 
-/// What a dynamic size, and a loop of unknown length, count as in prices.
-inline constexpr int64_t kNominalSize = 1024;
+/// What a loop of unknown length counts as in prices.
 inline constexpr int64_t kNominalTrips = 16;
 
 /// Far below any real cost, so it only breaks ties, towards plans with fewer steps.
@@ -58,7 +58,7 @@ struct CostModel {
   double opSeconds(const Rule &rule, const Strategy &strategy) const;
 };
 
-/// The number of elements on the busiest rank, with nominal sizes for dynamic ones.
+/// The number of elements on the busiest rank, with `kAssumedSize` for each dynamic size.
 double localElements(const Sharding &sharding, ArrayRef<int64_t> shape);
 
 /// What the busiest rank of an exchange trades if it keeps nothing. It needs no origins.

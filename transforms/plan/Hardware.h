@@ -5,7 +5,6 @@
 
 #include "layout/Mesh.h"
 
-#include "mlir/IR/Operation.h"
 #include "mlir/IR/Types.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Error.h"
@@ -29,8 +28,6 @@ struct Hardware {
   llvm::StringMap<Link> axisLinks;
   /// By the name of the operands' element type.
   llvm::StringMap<double> elementFlops;
-  /// As in `SpmdOptions`.
-  int64_t (*heldBytes)(Operation *local) = nullptr;
 
   /// `cpu`, `h100`, `a100`, or the path of a JSON profile.
   static llvm::Expected<Hardware> load(StringRef name);

@@ -175,7 +175,7 @@ private:
     if (std::optional<std::string> given = root(node, axis))
       return *given + consequence;
     int first = follow(node, axis, /*goesUp=*/true);
-    return "the plan divides " + name(first) +
+    return "the planner chose to divide " + name(first) +
            (first == node && !consequence.empty() ? ", which leaves its result partial"
                                                   : consequence);
   }
@@ -187,7 +187,7 @@ private:
     if (user.op && llvm::is_contained(graph.opsWithoutRule, user.op))
       return name(use.node) + " has no sharding rule";
     if (!user.op && !user.mayBePartial && held && held->isPartial())
-      return name(use.node) + " is open, and so is given whole";
+      return name(use.node) + " has no annotation, so it may be sharded but not left partial";
     if (held && held->isPartial() &&
         llvm::none_of(user.rule->linearities, [&](const Linearity &way) {
           return way.in == held->combiner && llvm::is_contained(way.operands, use.tensor);
@@ -202,7 +202,7 @@ private:
     std::string need =
         name(use.node) + " takes it as " + (wanted ? toString(*wanted) : "replicate");
     std::optional<std::string> given = root(use.node, axis);
-    return need + (given ? " since " + *given : " since the plan is cheapest so");
+    return need + (given ? " because " + *given : ", because that gives the cheapest plan");
   }
 
   const Graph &graph;

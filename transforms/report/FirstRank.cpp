@@ -26,20 +26,19 @@ static bool isDynamicTensor(Value value) {
   return type && !type.hasStaticShape();
 }
 
-FirstRank::FirstRank(func::FuncOp local) : mesh(getMesh(local)) {
+FirstRank::FirstRank(func::FuncOp local)
+    : local(local), mesh(getMesh(local)),
+      scalars([this](Value scalar, SizeEvaluator &) { return assume(scalar); }) {
   for (BlockArgument argument : local.getArguments()) {
     unsigned index = argument.getArgNumber();
-    if (local.getArgAttr(index, kSizeOfAttr)) {
-      scalars[argument] = IntegerAttr::get(argument.getType(), kNominalSize);
-      assumes = true;
-    }
+    assumes |= local.getArgAttr(index, kSizeOfAttr) != nullptr;
     auto global = local.getArgAttrOfType<TypeAttr>(index, kGlobalTypeAttr);
     auto sharding = local.getArgAttrOfType<ShardingAttr>(index, kShardingAttr);
     if (!isDynamicTensor(argument) || !global || !sharding)
       continue;
     ArrayRef<int64_t> shape = cast<RankedTensorType>(global.getValue()).getShape();
     Shape sized = shape.vec();
-    std::ranges::replace(sized, ShapedType::kDynamic, kNominalSize);
+    std::ranges::replace(sized, ShapedType::kDynamic, kAssumedSize);
     shapes[argument] = localShape(sharding.resolve(mesh, shape), sized, 0);
   }
   evaluate(local.front());
@@ -50,7 +49,7 @@ Shape FirstRank::shapeOf(Value tensor) const {
     return known->second;
   Shape shape = typeOf(tensor).getShape().vec();
   assumes |= ShapedType::isDynamicShape(shape);
-  std::ranges::replace(shape, ShapedType::kDynamic, kNominalSize);
+  std::ranges::replace(shape, ShapedType::kDynamic, kAssumedSize);
   return shape;
 }
 
@@ -61,11 +60,10 @@ int64_t FirstRank::bytesOf(Value tensor) const {
 
 int64_t FirstRank::sizeOf(OpFoldResult index) const {
   auto value = dyn_cast<Value>(index);
-  if (auto number =
-          dyn_cast_if_present<IntegerAttr>(value ? scalars.lookup(value) : cast<Attribute>(index)))
-    return number.getValue().getSExtValue();
+  if (std::optional<int64_t> number = value ? scalars(value) : getConstantIntValue(index))
+    return *number;
   assumes = true;
-  return kNominalSize;
+  return kAssumedSize;
 }
 
 Shape FirstRank::sizesOf(ArrayRef<int64_t> shape, ValueRange dynamic) const {
@@ -73,7 +71,7 @@ Shape FirstRank::sizesOf(ArrayRef<int64_t> shape, ValueRange dynamic) const {
   auto next = dynamic.begin();
   for (int64_t &size : sized)
     if (ShapedType::isDynamic(size))
-      size = next == dynamic.end() ? kNominalSize : sizeOf(*next++);
+      size = next == dynamic.end() ? kAssumedSize : sizeOf(*next++);
   return sized;
 }
 
@@ -84,15 +82,15 @@ Transfer FirstRank::transferOf(CollectiveOpInterface op) const {
 
 int64_t FirstRank::countedElementsOf(CollectiveOpInterface op) const {
   bool isKnown = llvm::all_of(op.getSizes().take_back(countSourceNumbers(getTransfer(op))),
-                              [&](Value number) { return scalars.contains(number); });
+                              [&](Value number) { return scalars(number).has_value(); });
   return isKnown ? countedElements(transferOf(op))
                  : static_cast<int64_t>(shiftedElements(transferOf(op)));
 }
 
 std::optional<int64_t> FirstRank::tripsOf(Operation *op) const {
   auto loop = dyn_cast<scf::ForOp>(op);
-  if (!loop ||
-      !llvm::all_of(op->getOperands().take_front(3), [&](Value v) { return scalars.contains(v); }))
+  if (!loop || !llvm::all_of(op->getOperands().take_front(3),
+                             [&](Value v) { return scalars(v).has_value(); }))
     return std::nullopt;
   int64_t span = sizeOf(loop.getUpperBound()) - sizeOf(loop.getLowerBound());
   return span <= 0 ? 0 : llvm::divideCeilSigned(span, std::max<int64_t>(sizeOf(loop.getStep()), 1));
@@ -104,8 +102,7 @@ Shape FirstRank::sliceShape(tensor::ExtractSliceOp slice) const {
   Shape shape;
   for (auto [dim, size, most] : llvm::enumerate(slice.getMixedSizes(), shapeOf(slice.getSource())))
     if (!dropped[dim])
-      shape.push_back(isa<Value>(size) && !scalars.contains(cast<Value>(size)) ? most
-                                                                               : sizeOf(size));
+      shape.push_back(isa<Value>(size) && !scalars(cast<Value>(size)) ? most : sizeOf(size));
   return shape;
 }
 
@@ -153,38 +150,23 @@ Shape FirstRank::inferShape(OpResult result) {
   return shape;
 }
 
-void FirstRank::evaluate(Operation *op) {
-  if (isa<AxisIndexOp>(op)) {
-    scalars[op->getResult(0)] = IntegerAttr::get(op->getResult(0).getType(), 0);
-    return;
-  }
-  if (auto dim = dyn_cast<tensor::DimOp>(op)) {
+std::optional<int64_t> FirstRank::assume(Value scalar) const {
+  if (scalar.getDefiningOp<AxisIndexOp>())
+    return 0;
+  if (auto dim = scalar.getDefiningOp<tensor::DimOp>()) {
     Shape shape = shapeOf(dim.getSource());
     if (auto index = static_cast<size_t>(sizeOf(dim.getIndex())); index < shape.size())
-      scalars[dim] = IntegerAttr::get(dim.getType(), shape[index]);
-    return;
+      return shape[index];
   }
-  if (op->getNumResults() != 1 || !op->getResult(0).getType().isIntOrIndex() ||
-      op->getNumRegions() > 0)
-    return;
-  auto operands =
-      llvm::map_to_vector(op->getOperands(), [&](Value v) { return scalars.lookup(v); });
-  if (llvm::is_contained(operands, nullptr))
-    return;
-  // Folding may change the op that it is given.
-  OwningOpRef<Operation *> copy = op->clone();
-  SmallVector<OpFoldResult> folded;
-  if (failed(copy.get()->fold(operands, folded)) || folded.empty())
-    return;
-  auto same = dyn_cast<Value>(folded.front());
-  if (auto number = dyn_cast_if_present<IntegerAttr>(same ? scalars.lookup(same)
-                                                          : cast<Attribute>(folded.front())))
-    scalars[op->getResult(0)] = number;
+  auto argument = dyn_cast<BlockArgument>(scalar);
+  if (argument && argument.getOwner()->getParentOp() == local &&
+      func::FuncOp(local).getArgAttr(argument.getArgNumber(), kSizeOfAttr))
+    return kAssumedSize;
+  return std::nullopt;
 }
 
 void FirstRank::evaluate(Block &block) {
   for (Operation &op : block) {
-    evaluate(&op);
     if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op)) {
       // A region's tensors are as large as when they enter it first.
       ValueRange entering = op.getOperands();

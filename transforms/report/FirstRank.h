@@ -2,6 +2,7 @@
 #define STREW_TRANSFORMS_REPORT_FIRSTRANK_H
 
 #include "dialect/Dialect.h"
+#include "dialect/analysis/AssumedSizes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -15,6 +16,7 @@ namespace mlir::strew {
 class FirstRank {
 public:
   explicit FirstRank(func::FuncOp local);
+  FirstRank(const FirstRank &) = delete;
 
   ::strew::Shape shapeOf(Value tensor) const;
   int64_t bytesOf(Value tensor) const;
@@ -27,19 +29,20 @@ public:
   /// How often one run of `op` runs its regions, if that is known.
   std::optional<int64_t> tripsOf(Operation *op) const;
 
-  /// Whether a size had to be taken as `kNominalSize`.
+  /// Whether a size had to be taken as `kAssumedSize`.
   bool assumesSizes() const { return assumes; }
 
 private:
   void evaluate(Block &block);
-  void evaluate(Operation *op);
+  std::optional<int64_t> assume(Value scalar) const;
   ::strew::Shape sliceShape(tensor::ExtractSliceOp slice) const;
   ::strew::Shape inferShape(OpResult result);
   int64_t sizeOf(OpFoldResult index) const;
   ::strew::Shape sizesOf(ArrayRef<int64_t> shape, ValueRange dynamic) const;
 
+  func::FuncOp local;
   Mesh mesh;
-  DenseMap<Value, Attribute> scalars;
+  mutable SizeEvaluator scalars;
   /// Only for tensors with dynamic sizes.
   DenseMap<Value, ::strew::Shape> shapes;
   mutable bool assumes = false;

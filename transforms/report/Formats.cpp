@@ -60,7 +60,7 @@ std::string toJson(const Report &report) {
     json.attribute("matmul_flops", report.matmulFlops);
     json.attribute("peak_bytes", report.peakBytes);
     json.attribute("assumed_size",
-                   report.assumesSizes ? std::optional(kNominalSize) : std::nullopt);
+                   report.assumesSizes ? std::optional(kAssumedSize) : std::nullopt);
     json.attribute("modelled_seconds", report.matmulSeconds + report.wireSeconds());
     json.attribute("solver_gap", report.gap);
     json.attributeArray("collectives", [&] {
@@ -129,7 +129,7 @@ std::string getTitle(const Report &report) {
 std::vector<std::string> getNotes(const Report &report) {
   std::vector<std::string> notes;
   if (report.assumesSizes)
-    notes.push_back(llvm::formatv("dynamic sizes are taken as {0}", kNominalSize));
+    notes.push_back(llvm::formatv("dynamic sizes are taken as {0}", kAssumedSize));
   if (report.gap)
     notes.push_back(llvm::formatv(
         "the solver's plan is within {0:f2}% of the best of its candidates", 100 * *report.gap));

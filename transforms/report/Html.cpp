@@ -153,7 +153,7 @@ static void writePiece(raw_ostream &page, const Report::Tensor &tensor, int64_t 
   auto [down, across] = pickDims(tensor);
   auto sizeOf = [&](int dim) {
     return dim < 0 ? 1
-                   : (ShapedType::isDynamic(tensor.shape[dim]) ? kNominalSize : tensor.shape[dim]);
+                   : (ShapedType::isDynamic(tensor.shape[dim]) ? kAssumedSize : tensor.shape[dim]);
   };
   auto rangesOf = [&](int dim) {
     return ownedRanges(tensor.placements, dim, sizeOf(dim), rank, kMostStripes);

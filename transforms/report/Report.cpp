@@ -56,11 +56,6 @@ public:
     report.peakShares = getPeakShares(local, rank);
     for (const Report::Share &share : report.peakShares)
       report.peakBytes += share.bytes;
-    if (int64_t held = model.hardware.heldBytes ? model.hardware.heldBytes(local) : 0;
-        held > report.peakBytes) {
-      report.peakShares.push_back({"what the back end adds", held - report.peakBytes});
-      report.peakBytes = held;
-    }
     report.assumesSizes = rank.assumesSizes();
     return std::move(report);
   }
@@ -151,6 +146,20 @@ private:
 
 Report makeReport(func::FuncOp local, const Hardware &hardware, const Causes *causes) {
   return Reporter(local, hardware, causes).run();
+}
+
+LogicalResult verifyFits(const Report &report, int64_t limit, Location loc) {
+  if (report.peakBytes <= limit)
+    return success();
+  if (!report.gap)
+    return emitError(loc) << "this local program needs " << report.peakBytes
+                          << " bytes a rank, more than the limit of " << limit;
+  InFlightDiagnostic error = emitError(loc);
+  error << "no plan fits in " << limit << " bytes a rank; the least that one needs is "
+        << report.peakBytes << " bytes (" << formatBytes(report.peakBytes) << "):";
+  for (const Report::Share &share : report.peakShares)
+    error << "\n  " << formatBytes(share.bytes) << "  " << share.what;
+  return error;
 }
 
 double Report::wireSeconds() const {

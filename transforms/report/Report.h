@@ -66,7 +66,7 @@ struct Report {
   std::vector<Op> opsWithoutRule;
   /// Under `--auto`: the share of the plan's price by which the best candidate may be cheaper.
   std::optional<double> gap;
-  /// Whether the figures take `kNominalSize` for a size that is known only at run time.
+  /// Whether the figures take `kAssumedSize` for a size that is known only at run time.
   bool assumesSizes = false;
 
   /// Modelled. A collective that runs an unknown number of times counts once.
@@ -74,6 +74,9 @@ struct Report {
 };
 
 Report makeReport(func::FuncOp local, const Hardware &hardware, const Causes *causes = nullptr);
+
+/// An error at `loc`, with what fills the memory, if the peak is over the limit.
+LogicalResult verifyFits(const Report &report, int64_t limit, Location loc);
 
 std::string toJson(const Report &report);
 std::string toTable(const Report &report);

@@ -74,8 +74,8 @@ struct Trial {
 class AutoSharder {
 public:
   AutoSharder(const Graph &graph, Catalog &catalog, const CostModel &model,
-              std::optional<int64_t> limit, const Hardware &reported)
-      : graph(graph), catalog(catalog), model(model), limit(limit), reported(reported),
+              std::optional<int64_t> limit, bool traces)
+      : graph(graph), catalog(catalog), model(model), limit(limit), traces(traces),
         tied(tieLayers(graph, catalog)), whole(graph, catalog, model),
         folded(tied.graph, catalog, model, limit ? ArrayRef(tied.lifetimes) : ArrayRef<Lifetime>()),
         pool(graph.nodes.size()) {
@@ -84,8 +84,7 @@ public:
         axes.push_back(axis);
   }
 
-  /// Gives nothing if no plan fits.
-  std::optional<Solution> run() {
+  Solution run() {
     Plan propagated = propagate(graph, catalog, model);
     consider(propagated);
     Search search(tied.graph, catalog, folded, propagated);
@@ -99,7 +98,7 @@ public:
     if (!best)
       chooseExactly(search.plan(), /*minimisesPeak=*/true);
     if (!best)
-      return std::nullopt;
+      return {leanest->plan, 0, leanest->peakBytes};
     chooseExactly(best->plan, /*minimisesPeak=*/false);
     if (tied.tiesAny && isAmple) {
       Search untied(graph, catalog, whole, best->plan);
@@ -107,30 +106,19 @@ public:
       consider(untied.plan());
     }
     return Solution{best->plan,
-                    best->seconds > 0 ? std::clamp(1 - bound / best->seconds, 0.0, 1.0) : 0};
-  }
-
-  Report reportOn(const Plan &plan, const Hardware &hardware) {
-    std::vector<Strategy> strategies = getStrategies(catalog, plan);
-    recordStrategies(graph, strategies);
-    func::FuncOp local = buildLocalFunction(graph, strategies, model).function;
-    Report report = makeReport(local, hardware);
-    local.erase();
-    return report;
-  }
-
-  InFlightDiagnostic reportShortage() {
-    Report report = reportOn(leanest->plan, reported);
-    InFlightDiagnostic error = emitError(graph.function->getLoc());
-    error << "no plan fits in " << limit.value_or(0)
-          << " bytes a rank; the least that one needs is " << report.peakBytes << " bytes ("
-          << formatBytes(report.peakBytes) << "):";
-    for (const Report::Share &share : report.peakShares)
-      error << "\n  " << formatBytes(share.bytes) << "  " << share.what;
-    return error;
+                    best->seconds > 0 ? std::clamp(1 - bound / best->seconds, 0.0, 1.0) : 0, best->peakBytes};
   }
 
 private:
+  int64_t peakOf(const Plan &plan) {
+    std::vector<Strategy> strategies = getStrategies(catalog, plan);
+    recordStrategies(graph, strategies);
+    func::FuncOp local = buildLocalFunction(graph, strategies, model).function;
+    int64_t peak = makeReport(local, model.hardware).peakBytes;
+    local.erase();
+    return peak;
+  }
+
   static Candidates only(const Plan &plan) {
     Candidates candidates(plan.size());
     for (auto [options, option] : llvm::zip(candidates, plan))
@@ -146,7 +134,11 @@ private:
     if (!isNew)
       return trial;
     auto [problem, start] = whole.formulate(only(plan));
-    trial = {plan, problem.costOf(start), limit ? reportOn(plan, reported).peakBytes : 0};
+    trial = {plan, problem.costOf(start), limit ? peakOf(plan) : 0};
+    if (traces)
+      emitRemark(graph.function->getLoc())
+          << "plan " << trials.size() << " takes " << formatSeconds(trial.seconds)
+          << (limit ? " and " + formatBytes(trial.peakBytes) : "");
     if (fits(trial) && (!best || trial.seconds < best->seconds))
       best = &trial;
     if (!leanest || trial.peakBytes < leanest->peakBytes)
@@ -270,8 +262,7 @@ private:
   Catalog &catalog;
   const CostModel &model;
   std::optional<int64_t> limit;
-  /// Whose reports give the trials' peaks.
-  const Hardware &reported;
+  bool traces;
   TiedGraph tied;
   Formulator whole;
   Formulator folded;
@@ -290,21 +281,9 @@ private:
 
 } // namespace
 
-FailureOr<Solution> autoShard(const Graph &graph, Catalog &catalog, const CostModel &model,
-                              std::optional<int64_t> memoryLimit) {
-  // Asking the back end about every trial is slow, and it seldom holds more than the tensors.
-  if (memoryLimit && model.hardware.heldBytes) {
-    Hardware tensorsAlone = model.hardware;
-    tensorsAlone.heldBytes = nullptr;
-    AutoSharder quick(graph, catalog, model, memoryLimit, tensorsAlone);
-    if (std::optional<Solution> found = quick.run();
-        found && quick.reportOn(found->plan, model.hardware).peakBytes <= *memoryLimit)
-      return *found;
-  }
-  AutoSharder sharder(graph, catalog, model, memoryLimit, model.hardware);
-  if (std::optional<Solution> found = sharder.run())
-    return *found;
-  return sharder.reportShortage();
+Solution autoShard(const Graph &graph, Catalog &catalog, const CostModel &model,
+                   std::optional<int64_t> memoryLimit, bool traces) {
+  return AutoSharder(graph, catalog, model, memoryLimit, traces).run();
 }
 
 } // namespace mlir::strew

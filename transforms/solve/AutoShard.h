@@ -15,12 +15,15 @@ struct Solution {
   Plan plan;
   /// The share of the plan's price by which the best of the candidates may be cheaper.
   double gap = 0;
+  /// What its local program holds at once, if there is a limit.
+  int64_t peakBytes = 0;
 };
 
 /// Chooses every open placement and strategy, on all axes, at no higher a price than `propagate`
-/// where that fits. If no plan that it finds fits `memoryLimit`, it reports the leanest.
-FailureOr<Solution> autoShard(const Graph &graph, Catalog &catalog, const CostModel &model,
-                              std::optional<int64_t> memoryLimit);
+/// where that fits. If no plan that it finds fits `memoryLimit`, it gives the leanest. With
+/// `traces`, each plan that it tries gets a remark.
+Solution autoShard(const Graph &graph, Catalog &catalog, const CostModel &model,
+                   std::optional<int64_t> memoryLimit, bool traces);
 
 } // namespace mlir::strew
 

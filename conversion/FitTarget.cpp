@@ -1,0 +1,121 @@
+#include "conversion/FitTarget.h"
+
+#include "conversion/Backend.h"
+#include "dialect/Limits.h"
+#include "transforms/report/Report.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Diagnostics.h"
+
+#include <optional>
+#include <utility>
+
+namespace mlir::strew {
+namespace {
+
+struct Attempt {
+  std::vector<Report> reports;
+  /// Held back, since only the last attempt counts.
+  std::vector<Diagnostic> diagnostics;
+  OwningOpRef<ModuleOp> savedPlan;
+};
+
+class FitTargetPass : public PassWrapper<FitTargetPass, OperationPass<ModuleOp>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FitTargetPass)
+
+  FitTargetPass(SpmdOptions options, std::function<int64_t(Operation *)> heldBytes,
+                std::vector<Report> *wanted)
+      : options(std::move(options)), heldBytes(std::move(heldBytes)), wanted(wanted) {}
+
+  StringRef getName() const override { return "FitTargetPass"; }
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registerSourceDialects(registry);
+    registerConversionDialects(registry);
+  }
+
+  void runOnOperation() override {
+    if (failed(parseMemoryLimit(options.memoryLimit, getContext(), limit)))
+      return signalPassFailure();
+    Attempt last;
+    LogicalResult status = search(last);
+    for (Diagnostic &diagnostic : last.diagnostics)
+      getContext().getDiagEngine().emit(std::move(diagnostic));
+    for (auto [function, report] : llvm::zip(functions(), last.reports))
+      if (succeeded(status) && limit)
+        status = verifyFits(report, *limit, function.getLoc());
+    if (failed(status))
+      return signalPassFailure();
+    if (!options.partitions)
+      restore(*last.savedPlan);
+    if (wanted)
+      *wanted = std::move(last.reports);
+  }
+
+private:
+  SmallVector<func::FuncOp> functions() {
+    return llvm::filter_to_vector(getOperation().getOps<func::FuncOp>(),
+                                  [](func::FuncOp function) { return !function.isExternal(); });
+  }
+
+  void restore(ModuleOp copy) { getOperation().getBodyRegion().takeBody(copy.getBodyRegion()); }
+
+  LogicalResult search(Attempt &last) {
+    constexpr int kMostCorrections = 4;
+    SmallVector<int64_t> reserve(functions().size());
+    for (func::FuncOp function : limit ? functions() : SmallVector<func::FuncOp>())
+      function->setAttr(kMemoryLimitAttr, Builder(function).getI64IntegerAttr(*limit));
+    for (int attempt = 0;; ++attempt) {
+      OwningOpRef<ModuleOp> source = limit ? getOperation().clone() : nullptr;
+      if (failed(shard(reserve, last = {})))
+        return failure();
+      bool isSettled = true;
+      for (auto [function, report, room] : llvm::zip(functions(), last.reports, reserve)) {
+        int64_t tensors = report.peakBytes;
+        if (int64_t added = heldBytes(function) - tensors; added > 0) {
+          report.peakShares.push_back({"what the back end adds", added});
+          report.peakBytes += added;
+        }
+        // A planner that overran its room has given its leanest plan already.
+        if (!limit || report.peakBytes <= *limit || !report.gap || tensors > *limit - room)
+          continue;
+        room = attempt < kMostCorrections ? report.peakBytes - tensors : *limit + 1;
+        isSettled = false;
+      }
+      if (isSettled)
+        return success();
+      restore(*source);
+    }
+  }
+
+  LogicalResult shard(ArrayRef<int64_t> reserve, Attempt &made) {
+    ScopedDiagnosticHandler holder(&getContext(), [&](Diagnostic &diagnostic) {
+      made.diagnostics.push_back(std::move(diagnostic));
+    });
+    OpPassManager planning(ModuleOp::getOperationName());
+    OpPassManager partitioning(ModuleOp::getOperationName());
+    addPlanningPass(planning, options, reserve);
+    addPartitionPass(partitioning, options);
+    partitioning.addPass(createReportPass(options.hardware, made.reports));
+    if (failed(runPipeline(planning, getOperation())))
+      return failure();
+    made.savedPlan = options.partitions ? nullptr : getOperation().clone();
+    return runPipeline(partitioning, getOperation());
+  }
+
+  SpmdOptions options;
+  std::function<int64_t(Operation *)> heldBytes;
+  std::vector<Report> *wanted;
+  std::optional<int64_t> limit;
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createFitTargetPass(SpmdOptions options,
+                                          std::function<int64_t(Operation *)> heldBytes,
+                                          std::vector<Report> *reports) {
+  return std::make_unique<FitTargetPass>(std::move(options), std::move(heldBytes), reports);
+}
+
+} // namespace mlir::strew

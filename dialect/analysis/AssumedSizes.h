@@ -1,0 +1,40 @@
+// Sizes that are known only at run time, as prices, reports and memory plans all take them.
+
+#ifndef STREW_DIALECT_ANALYSIS_ASSUMEDSIZES_H
+#define STREW_DIALECT_ANALYSIS_ASSUMEDSIZES_H
+
+#include "mlir/IR/Value.h"
+#include "llvm/ADT/DenseMap.h"
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <utility>
+
+namespace mlir::strew {
+
+/// What a dynamic size counts as. No result depends on it.
+inline constexpr int64_t kAssumedSize = 1024;
+
+/// Works out a program's integers by folding the ops that make them. Told that `%rank` is 0 and
+/// `%rows` is 1,024, it finds the size of the first rank's piece from the `arith` ops on those.
+class SizeEvaluator {
+public:
+  /// Asked about each value that does not fold.
+  using Assumption = std::function<std::optional<int64_t>(Value, SizeEvaluator &)>;
+
+  explicit SizeEvaluator(Assumption assume) : assume(std::move(assume)) {}
+
+  std::optional<int64_t> operator()(Value integer);
+
+private:
+  IntegerAttr evaluate(Value value);
+  IntegerAttr fold(Operation *op);
+
+  Assumption assume;
+  DenseMap<Value, IntegerAttr> known;
+};
+
+} // namespace mlir::strew
+
+#endif // STREW_DIALECT_ANALYSIS_ASSUMEDSIZES_H

@@ -1,0 +1,81 @@
+#include "transforms/Planning.h"
+
+#include "transforms/plan/Choices.h"
+#include "transforms/plan/Record.h"
+#include "transforms/plan/Search.h"
+#include "transforms/solve/AutoShard.h"
+#include "transforms/solve/Regather.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <optional>
+#include <utility>
+
+namespace mlir::strew {
+
+CostModel getCostModel(CostModel prices, const Graph &graph) {
+  prices.mesh = graph.mesh;
+  prices.intend(graph.annotatedSplits());
+  return prices;
+}
+
+static void warn(const Graph &graph, const Hardware &hardware) {
+  for (Operation *op : graph.opsWithoutRule)
+    if (!op->hasAttr(kResultShardingsAttr))
+      emitWarning(op->getLoc()) << "'" << op->getName()
+                                << "' has no sharding rule, so it runs replicated";
+  auto axes = llvm::to_vector(hardware.axisLinks.keys());
+  llvm::sort(axes);
+  for (StringRef axis : axes)
+    if (!llvm::is_contained(graph.mesh.names, axis))
+      emitWarning(graph.function->getLoc()) << "the hardware profile has figures for axis '" << axis
+                                            << "', which mesh " << graph.meshName << " lacks";
+}
+
+static FunctionPlan choose(Graph built, const PlanRequest &request) {
+  FunctionPlan made{std::move(built)};
+  const Graph &graph = made.graph;
+  CostModel model = getCostModel(request.prices, graph);
+  Catalog catalog(graph, model);
+  Plan plan;
+  if (request.method == PlanRequest::Method::Solve) {
+    Solution solution =
+        autoShard(graph, catalog, model, request.memoryLimit, request.explainsChoices);
+    plan = std::move(solution.plan);
+    made.gap = solution.gap;
+    made.peakBytes = solution.peakBytes;
+  } else if (request.method == PlanRequest::Method::Propagate) {
+    plan = propagate(graph, catalog, model);
+  } else {
+    for (int node : llvm::seq(static_cast<int>(graph.nodes.size())))
+      plan.push_back(catalog.first(node));
+  }
+  if (request.explainsChoices)
+    explainChoices(graph, catalog, plan);
+  made.strategies = getStrategies(catalog, plan);
+  recordStrategies(graph, made.strategies);
+  return made;
+}
+
+FailureOr<FunctionPlan> planFunction(func::FuncOp function, const PlanRequest &request) {
+  FailureOr<Graph> graph = Graph::build(function);
+  if (failed(graph))
+    return failure();
+  warn(graph.value(), request.prices.hardware);
+  // Copied first, since choosing leaves a plan on record.
+  OwningOpRef<func::FuncOp> spare = request.memoryLimit ? function.clone() : nullptr;
+  FunctionPlan sharing = choose(std::move(graph).value(), request);
+  if (!request.memoryLimit || sharing.peakBytes <= *request.memoryLimit || !regatherLate(*spare))
+    return sharing;
+
+  FailureOr<Graph> apart =
+      Graph::build(cast<func::FuncOp>(OpBuilder(function).insert(spare.release())));
+  if (failed(apart))
+    return failure();
+  FunctionPlan regathering = choose(std::move(apart).value(), request);
+  bool isLeaner = regathering.peakBytes < sharing.peakBytes;
+  (isLeaner ? sharing : regathering).graph.function.erase();
+  return std::move(isLeaner ? regathering : sharing);
+}
+
+} // namespace mlir::strew
