@@ -9,6 +9,7 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 
 #include <cstdint>
 
@@ -116,10 +117,20 @@ static LogicalResult verifyAlias(FunctionOpInterface function, unsigned index, A
   if (!isa<RankedTensorType>(type) || type != function.getArgumentTypes()[argument])
     return emitError() << "it aliases argument " << argument
                        << ", so both must have one tensor type";
-  for (unsigned other = 0; other < index; ++other)
-    if (auto taken = function.getResultAttrOfType<IntegerAttr>(other, kAliasAttr))
-      if (taken.getValue().getLimitedValue() == argument)
-        return emitError() << "result " << other << " already aliases argument " << argument;
+  // The last aliased result checks them all, which keeps thousands of them linear.
+  auto aliasOf = [&](unsigned result) {
+    return function.getResultAttrOfType<IntegerAttr>(result, kAliasAttr);
+  };
+  if (llvm::none_of(llvm::seq(index + 1, function.getNumResults()), aliasOf)) {
+    DenseMap<uint64_t, unsigned> takers;
+    for (unsigned result : llvm::filter_to_vector(llvm::seq(index + 1), aliasOf))
+      if (auto [taker, isNew] =
+              takers.try_emplace(aliasOf(result).getValue().getLimitedValue(), result);
+          !isNew)
+        return mlir::emitError(function.getLoc())
+               << "result " << result << ": result " << taker->second
+               << " already aliases argument " << taker->first;
+  }
 
   auto order = function.getResultAttrOfType<DenseI64ArrayAttr>(index, kStrideOrderAttr);
   auto given = function.getArgAttrOfType<DenseI64ArrayAttr>(argument, kStrideOrderAttr);

@@ -134,17 +134,113 @@ def test_a_loop_gathers_for_itself_when_hoisting_does_not_fit(plan):
     assert [(c["kind"], c["count"]) for c in tight["collectives"]] == [("all_gather", 8)] * 4
 
 
+def training(layers):
+    """A step of gradient descent, whose backward pass reads each weight again."""
+    lines = [f"%h{i + 1} = strew.matmul %h{i}, %w{i} : (!h0, !w0) -> !h0" for i in range(layers)]
+    lines.append(f"%d{layers} = math.tanh %h{layers} : !h0")
+    for i in reversed(range(layers)):
+        lines.append(f"""%d{i} = strew.einsum "bn,kn->bk" %d{i + 1}, %w{i} : (!h0, !w0) -> !h0
+        %g{i} = strew.einsum "bk,bn->kn" %h{i}, %d{i + 1} : (!h0, !h0) -> !w0""")
+    return lambda rows, width, mesh, batch: program(
+        mesh,
+        [f"h0: {rows}x{width}xf32 @ {batch}"]
+        + [f"w{i}: {width}x{width}xf32" for i in range(layers)],
+        [f"g{i}: {width}x{width}xf32" for i in range(layers)],
+        "\n".join(lines),
+    )
+
+
+def perceptron(layers):
+    widths = np.random.default_rng(layers).integers(8, 200, layers + 1) * 8
+    return program(
+        "dp = 2, tp = 4",
+        [f"h0: 256x{widths[0]}xf32 @ shard(0), shard(1)"]
+        + [f"w{i}: {widths[i]}x{widths[i + 1]}xf32" for i in range(layers)],
+        [f"h{layers}: 256x{widths[-1]}xf32"],
+        "\n".join(
+            f"%z{i} = strew.matmul %h{i}, %w{i} : (!h{i}, !w{i}) -> !h{i + 1}\n"
+            f"%h{i + 1} = math.tanh %z{i} : !h{i + 1}"
+            for i in range(layers)
+        ),
+        **{f"h{i}": f"256x{widths[i]}xf32" for i in range(1, layers)},
+    )
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    "text",
+    [training(6)(4096, 1024, "dp = 2, tp = 4", "shard(0), ?"), perceptron(5)],
+    ids=["step", "mlp"],
+)
+def test_no_limit_is_refused_that_a_plan_of_its_own_meets(compile_text, plan, text, target):
+    flag = f"--target={target}"
+    refusal = compile_text(text, flag, "--hardware=h100", "--memory-limit=1", "--emit=spmd").stderr
+    least = int(re.search(r"needs is (\d+) bytes", refusal)[1])
+    most = plan(text, flag, "--auto")["peak_bytes"]
+    for limit in np.linspace(least, most, 4).astype(int):
+        peak = plan(text, flag, f"--memory-limit={limit}")["peak_bytes"]
+        assert peak <= limit
+        assert plan(text, flag, f"--memory-limit={peak}")["peak_bytes"] <= peak
+
+
+def test_the_backward_pass_gathers_again_when_nothing_else_fits(compile_text, plan):
+    text = training(8)(64, 128, "dp = 4", "shard(0)")
+    flags = [f"--arg=w{i}=shard(0)" for i in range(8)]
+    refusal = compile_text(text, *flags, "--memory-limit=1", "--emit=spmd").stderr
+    flags += ["--memory-limit=" + re.search(r"needs is (\d+) bytes", refusal)[1]]
+    x, weights = draw(64, 128), [draw(128, 128, seed=i + 1) / 12 for i in range(8)]
+    h = [x.astype(np.float64)]
+    for weight in weights:
+        h.append(h[-1] @ weight)
+    d, gradients = np.tanh(h[-1]), []
+    for i in reversed(range(8)):
+        gradients.insert(0, h[i].T @ d)
+        d = d @ weights[i].T
+    done = check(text, [x, *weights], *gradients, flags=flags, tolerance=1e-3)
+    # The pieces of weights and gradients take 256 KiB, and eight whole weights twice that.
+    assert done.statistics["allocated_bytes"] < 512 * 1024
+
+
+def test_flops_beyond_64_bits_saturate(plan):
+    side = 2**22
+    text = program(
+        "dp = 1",
+        [f"x: {side}x{side}xf32"],
+        [f"y: {side}x{side}xf32"],
+        "%y = strew.matmul %x, %x : (!x, !x) -> !y",
+    )
+    report = plan(text)
+    assert report["matmul_flops"] == 2**63 - 1
+    assert report["modelled_seconds"] == pytest.approx(2 * side**3 / 67e12)
+
+
+def test_nested_loops_beyond_64_bits_saturate(plan):
+    text = program(
+        "tp = 2",
+        ["x: 8x8xf32 @ shard(1)", "w: 8x8xf32 @ shard(0)"],
+        ["y: 8x8xf32 @ shard(1)"],
+        f"""%c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %n = arith.constant {2**40} : index
+        %y = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x) -> !x {{
+          %z = scf.for %j = %c0 to %n step %c1 iter_args(%b = %a) -> !x {{
+            %p = strew.matmul %b, %b : (!x, !x) -> !x
+            %q = strew.redistribute %p to <@mesh, [shard(1)]> : !x
+            scf.yield %q : !x
+          }}
+          scf.yield %z : !x
+        }}""",
+    )
+    report = plan(text)
+    assert report["matmul_flops"] == 2**63 - 1
+    assert {collective["count"] for collective in report["collectives"]} == {2**63 - 1}
+
+
 def test_a_local_program_must_fit_too(compile_text):
     local = compile_text(MATMUL, "--emit=spmd").stdout
     done = compile_text(local, "--memory-limit=1", "--emit=spmd")
     assert done.returncode == 1
     assert "more than the limit of 1" in done.stderr
-
-
-def test_a_limit_on_dynamic_sizes_is_qualified(compile_text):
-    done = compile_text(MATMUL.replace("<8x", "<?x"), "--memory-limit=1GiB", "--emit=spmd")
-    assert done.returncode == 0
-    assert "holds only while dynamic sizes are at most 1024" in done.stderr
 
 
 def test_a_cause_names_both_annotations(plan):

@@ -34,6 +34,12 @@ void Search::chargeMemory(int step, double secondsPerByte) {
   cost = std::numeric_limits<double>::infinity();
 }
 
+void Search::scaleCharges(double factor) {
+  for (auto &[step, charge] : charges)
+    charge *= factor;
+  cost = std::numeric_limits<double>::infinity();
+}
+
 bool Search::improveJointly(ArrayRef<int> axes) {
   Candidates candidates = growCandidates(graph, catalog, current, axes);
   auto [problem, start] = formulator.formulate(candidates);

@@ -31,6 +31,9 @@ public:
   /// From now on, each byte that is live at `step` costs this much more.
   void chargeMemory(int step, double secondsPerByte);
 
+  /// Makes all those charges so many times as high.
+  void scaleCharges(double factor);
+
   const Plan &plan() const { return current; }
 
 private:

@@ -13,13 +13,24 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <limits>
+#include <numeric>
 #include <optional>
 #include <string>
 
 namespace mlir::strew {
 
-static int64_t countFlops(Operation *op, const FirstRank &rank) {
+/// Counts are kept in a type that is exact within 64 bits and does not overflow beyond.
+using Count = long double;
+
+static int64_t saturate(Count count) {
+  return static_cast<int64_t>(std::min<Count>(count, std::numeric_limits<int64_t>::max()));
+}
+
+static Count countFlops(Operation *op, const FirstRank &rank) {
   auto einsum = dyn_cast<EinsumOp>(op);
   SmallVector<AffineMap> maps =
       einsum ? einsum.getIndexingMaps() : cast<linalg::LinalgOp>(op).getIndexingMapsArray();
@@ -29,7 +40,7 @@ static int64_t countFlops(Operation *op, const FirstRank &rank) {
       for (auto [expr, size] : llvm::zip(map.getResults(), rank.shapeOf(operand)))
         if (auto loop = dyn_cast<AffineDimExpr>(expr))
           loops[loop.getPosition()] = size;
-  return 2 * ShapedType::getNumElements(loops);
+  return std::accumulate(loops.begin(), loops.end(), Count{2}, std::multiplies<Count>());
 }
 
 namespace {
@@ -51,11 +62,11 @@ public:
       addTensor(report.results, result, local.getResultAttrDict(index),
                 "result" + std::to_string(index));
     Work work = scan(local.getBody(), 1);
-    report.matmulFlops = work.flops;
+    report.matmulFlops = saturate(work.flops);
     report.matmulSeconds = work.seconds;
     report.peakShares = getPeakShares(local, rank);
     for (const Report::Share &share : report.peakShares)
-      report.peakBytes += share.bytes;
+      report.peakBytes = saturate(Count{1} * report.peakBytes + share.bytes);
     report.assumesSizes = rank.assumesSizes();
     return std::move(report);
   }
@@ -97,7 +108,7 @@ private:
   }
 
   struct Work {
-    int64_t flops = 0;
+    Count flops = 0;
     double seconds = 0;
 
     void add(const Work &more, int64_t times = 1) {
@@ -115,7 +126,7 @@ private:
         if (!collective.getAxes().empty())
           addCollective(collective, count);
       } else if (isProduct(&op)) {
-        int64_t flops = countFlops(&op, rank);
+        Count flops = countFlops(&op, rank);
         work.add({flops, static_cast<double>(flops) /
                              model.hardware.flopsFor(getElementTypeOrSelf(op.getOperand(0)))});
       } else if (!isa<linalg::LinalgOp>(op)) {
@@ -123,7 +134,9 @@ private:
         Work once;
         for (Region &inner :
              op.getRegions().drop_back(op.hasAttr(kLikelyAttr) && isa<scf::IfOp>(op) ? 1 : 0)) {
-          Work own = scan(inner, count && trips ? std::optional(*count * *trips) : std::nullopt);
+          Work own =
+              scan(inner, count && trips ? std::optional(saturate(Count{1} * *count * *trips))
+                                         : std::nullopt);
           if (!isa<scf::IfOp>(op))
             once.add(own);
           else if (own.flops > once.flops)

@@ -37,6 +37,8 @@ namespace mlir::strew {
 using ::strew::ChoiceProblem;
 
 constexpr size_t kMostRoutes = 600'000;
+constexpr double kChargeGrowth = 3;
+constexpr size_t kMostColumnsUnderLimit = 6'000;
 
 namespace {
 
@@ -94,19 +96,21 @@ public:
     bool isAmple = fits(considerTied(search.plan()));
     if (!isAmple)
       economize(search);
-    // The leanest plan is looked for in the same way under any limit, so that its peak can be met.
     if (!best)
-      chooseExactly(search.plan(), /*minimisesPeak=*/true);
+      findLeanest(search.plan());
     if (!best)
       return {leanest->plan, 0, leanest->peakBytes};
-    chooseExactly(best->plan, /*minimisesPeak=*/false);
+    if (!isAmple)
+      lowerCharges(search);
+    chooseExactly(best->plan, limit);
     if (tied.tiesAny && isAmple) {
       Search untied(graph, catalog, whole, best->plan);
       untied.improve(axes, 0);
       consider(untied.plan());
     }
     return Solution{best->plan,
-                    best->seconds > 0 ? std::clamp(1 - bound / best->seconds, 0.0, 1.0) : 0, best->peakBytes};
+                    best->seconds > 0 ? std::clamp(1 - bound / best->seconds, 0.0, 1.0) : 0,
+                    best->peakBytes};
   }
 
 private:
@@ -164,12 +168,11 @@ private:
 
   void economize(Search &search) {
     constexpr int kMostSteps = 14;
-    constexpr double kGrowth = 3;
     const Trial &first = considerTied(search.plan());
     // At first, halving the memory is worth a hundredth of the time.
     double charge =
         0.02 * std::max(first.seconds, 1e-9) / std::max(static_cast<double>(first.peakBytes), 1.0);
-    for (int attempt = 0; attempt < kMostSteps; ++attempt, charge *= kGrowth) {
+    for (int attempt = 0; attempt < kMostSteps; ++attempt, charge *= kChargeGrowth) {
       int step = modelPeak(search.plan()).step;
       if (!llvm::is_contained(steps, step))
         steps.push_back(step);
@@ -179,6 +182,30 @@ private:
       search.improve(axes, kMostRoutes);
       if (fits(considerTied(search.plan())))
         return;
+    }
+  }
+
+  /// Memory is too dear once a plan has fitted. The plans on both sides of the lowest price at
+  /// which one does are what HiGHS best combines.
+  void lowerCharges(Search &search) {
+    constexpr int kHalvings = 4;
+    double factor = kChargeGrowth;
+    bool hasFitted = true;
+    for (int halving = 0; halving < kHalvings; ++halving) {
+      factor = std::sqrt(factor);
+      search.scaleCharges(hasFitted ? 1 / factor : factor);
+      search.improve(axes, 0);
+      hasFitted = fits(considerTied(search.plan()));
+    }
+  }
+
+  /// Goes the same way under any limit, so that the peak which an error names can be met. A limit
+  /// at that peak leads to a search for a cheaper plan, and what that finds may be leaner still.
+  void findLeanest(const Plan &start) {
+    chooseExactly(start, std::nullopt, /*minimisesPeak=*/true);
+    for (const Trial *before = nullptr; !best && before != leanest;) {
+      before = leanest;
+      chooseExactly(leanest->plan, leanest->peakBytes);
     }
   }
 
@@ -206,7 +233,7 @@ private:
 
   /// The widest set of candidates around `plan` that HiGHS can take.
   Candidates gatherCandidates(const Plan &plan) {
-    constexpr size_t kMostPairsUnderLimit = 12'000;
+    constexpr size_t kMostPairsUnderLimit = 1'500;
     constexpr size_t kMostPairs = 2'000'000;
     auto join = [&](Candidates into, const Candidates &more) {
       for (auto [node, options, others] : llvm::zip(tied.graph.nodes, into, more))
@@ -230,30 +257,36 @@ private:
   }
 
   /// The solver's model of memory is off by some bytes, so its limit moves by the error last seen.
-  void chooseExactly(const Plan &around, bool minimisesPeak) {
+  void chooseExactly(const Plan &around, std::optional<int64_t> target,
+                     bool minimisesPeak = false) {
     constexpr int kMostCorrections = 4;
     Candidates candidates = gatherCandidates(around);
     auto [problem, choices] = folded.formulate(candidates);
     ::strew::ExactQuery query{std::numeric_limits<double>::infinity(), minimisesPeak, steps};
+    // HiGHS is far slower with rows for memory, so it gets less to do.
+    if (!steps.empty())
+      query.effort.mostColumns = kMostColumnsUnderLimit;
+    auto meets = [&](const Trial *trial) { return !target || trial->peakBytes <= *target; };
     const Trial *last = &considerTied(around);
     double modelled = problem.peakOf(choices).bytes;
     for (int attempt = 0; attempt < kMostCorrections; ++attempt) {
-      if (limit && !minimisesPeak) {
-        double corrected = modelled + static_cast<double>(*limit - last->peakBytes);
-        if (fits(*last) && attempt > 0 && corrected <= query.limit * 1.001)
+      if (target) {
+        double corrected = modelled + static_cast<double>(*target - last->peakBytes);
+        if (meets(last) && attempt > 0 && corrected <= query.limit * 1.001)
           return;
         query.limit = corrected;
       }
       ::strew::ExactAnswer answer = solveExactly(problem, choices, query);
       const Trial *previous =
           std::exchange(last, &considerTied(toPlan(candidates, answer.choices)));
-      if (attempt == 0 || fits(*last))
+      if (attempt == 0 || meets(last))
         bound = answer.bound;
-      if (!limit || minimisesPeak || last == previous)
+      if (!target || last == previous)
         return;
       modelled = problem.peakOf(answer.choices).bytes;
       query.steps = std::move(answer.steps);
-      if (fits(*last))
+      query.effort.mostColumns -= answer.columns;
+      if (meets(last))
         choices = std::move(answer.choices);
     }
   }

@@ -46,10 +46,12 @@ public:
 
   /// Improves `choices`, and gives how much less than them the optimum may cost; nothing if it
   /// found no choices that satisfy the rows.
-  std::optional<double> solve(std::vector<int> &choices, double costScale, double byteScale) {
+  std::optional<double> solve(std::vector<int> &choices, double costScale, double byteScale,
+                              size_t &columns) {
     build(choices, costScale, byteScale);
-    if (model.col_cost_.size() > query.effort.mostColumns)
+    if (columns + model.col_cost_.size() > query.effort.mostColumns)
       return std::nullopt;
+    columns += model.col_cost_.size();
     Highs highs;
     highs.setOptionValue("output_flag", false);
     highs.setOptionValue("threads", 1);
@@ -231,8 +233,8 @@ ExactAnswer solveExactly(const ChoiceProblem &problem, std::span<const int> star
     std::vector<int> choices = solve(
         problem, best.choices, getLoadedVariables(problem, rows.steps),
         [&](const ChoiceProblem &rest, std::span<const int> variables, std::vector<int> &labels) {
-          slack =
-              Program(rest, variables, problem, rows, ceiling).solve(labels, costScale, byteScale);
+          slack = Program(rest, variables, problem, rows, ceiling)
+                      .solve(labels, costScale, byteScale, best.columns);
         });
     if (!slack)
       break;

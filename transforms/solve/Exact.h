@@ -23,6 +23,7 @@ namespace strew {
 
 /// Limits on work rather than on time, so that one problem always gives one answer.
 struct Effort {
+  /// Of all the programs of one query together.
   size_t mostColumns = 40'000;
   int mostBranches = 50;
   int mostPrograms = 8;
@@ -45,6 +46,8 @@ struct ExactAnswer {
   double bound = 0;
   /// The steps that got a row.
   std::vector<int> steps;
+  /// How much of `Effort::mostColumns` it used.
+  size_t columns = 0;
 };
 
 ExactAnswer solveExactly(const ChoiceProblem &problem, std::span<const int> start,
