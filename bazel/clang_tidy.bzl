@@ -1,4 +1,7 @@
-"""Runs clang-tidy as one cached action for each source file."""
+"""Runs clang-tidy as one cached action for each target.
+
+Nearly all of its time goes into MLIR's headers, so it reads a target's sources as one file.
+"""
 
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "use_cpp_toolchain")
 load(":compile_command.bzl", "compile_command")
@@ -9,7 +12,6 @@ _LANGUAGES = {"c": "c", "cpp": "c++"}
 _QUIETLY = '"${@:2}" >"$1" 2>&1 || { cat "$1"; exit 1; }'
 
 def _target_flags(attr):
-    # Without the precompiled header, a file that relies on it for an include fails here.
     copts = [] if "-include-pch" in attr.copts else attr.copts
     return copts + ["-D" + define for define in attr.local_defines]
 
@@ -22,23 +24,26 @@ def _clang_tidy_impl(target, ctx):
         for dep in [target] + getattr(ctx.rule.attr, "implementation_deps", [])
     ])
     reports = []
-    for src in ctx.rule.files.srcs:
-        if not src.is_source or src.extension not in _LANGUAGES:
+    for extension, language in _LANGUAGES.items():
+        srcs = [src for src in ctx.rule.files.srcs if src.is_source and src.extension == extension]
+        if not srcs:
             continue
-        command = compile_command(ctx, _LANGUAGES[src.extension], context)
-        report = ctx.actions.declare_file("_tidy/%s/%s.txt" % (ctx.label.name, src.path))
+        command = compile_command(ctx, language, context)
+        joined = ctx.actions.declare_file("_tidy/%s.%s" % (ctx.label.name, extension))
+        ctx.actions.write(joined, "".join(['#include "%s"\n' % src.path for src in srcs]))
+        report = ctx.actions.declare_file(joined.basename + ".txt", sibling = joined)
         tidy = [ctx.file._clang_tidy.path, "--quiet", "--config-file=" + ctx.file._config.path]
         ctx.actions.run_shell(
             command = _QUIETLY,
-            arguments = [report.path] + tidy + [src.path, "--"] +
+            arguments = [report.path] + tidy + [joined.path, "--"] +
                         command.flags + _target_flags(ctx.rule.attr),
             inputs = depset(
-                [src, ctx.file._clang_tidy, ctx.file._config],
+                srcs + [joined, ctx.file._clang_tidy, ctx.file._config],
                 transitive = [command.inputs],
             ),
             outputs = [report],
             mnemonic = "ClangTidy",
-            progress_message = "Linting %s" % src.short_path,
+            progress_message = "Linting %{label}",
         )
         reports.append(report)
     return [OutputGroupInfo(clang_tidy = depset(reports))]
