@@ -1,4 +1,4 @@
-"""The tutorial's commands print what it shows, and ranks hold what placements.md says."""
+"""The pages' commands print what they show, and ranks hold what placements.md says."""
 
 import re
 import subprocess
@@ -10,14 +10,13 @@ import pytest
 
 from test.conversion.harness import check
 
-TUTORIAL = Path("docs/tutorial.md").read_text()
 OWNERS = re.findall(
     r"^\| `(x = .*?)` \| `(.*?)` \|.*\| `(\d+)` \|$", Path("docs/placements.md").read_text(), re.M
 )
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", TUTORIAL, re.M | re.S)
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", Path("docs", page).read_text(), re.M | re.S)
 
 
 def pattern(shown):
@@ -26,21 +25,23 @@ def pattern(shown):
     return r"(?s:.*)".join(f"^{line}$" for line in lines if line != ".*")
 
 
-def test_tutorial(tmp_path):
+@pytest.mark.parametrize("page", ["tutorial.md", "architecture.md", "planning.md"])
+def test_commands(page, tmp_path):
     (tmp_path / "examples").symlink_to(Path("examples").absolute())
-    for block in blocks("mlir") + blocks("python"):
+    for block in blocks(page, "mlir") + blocks(page, "python"):
         if named := re.match(r"(?://|#) (\w+\.\w+)\n", block):
             (tmp_path / named[1]).write_text(block)
         else:
             assert any(block in file.read_text() for file in Path("examples").glob("*.mlir"))
-    steps = re.split(r"^\$ ", "".join(blocks("console")), flags=re.M)[1:]
+    steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.M)[1:]
     assert steps
     for step in steps:
         command, *shown = step.splitlines()
         done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, f"{command}\n{done.stderr}"
-        printed = "\n".join(" ".join(line.split()) for line in done.stdout.splitlines())
-        assert re.search(pattern(shown), printed, re.M), f"{command}\n{done.stdout}"
+        output = done.stderr + done.stdout
+        printed = "\n".join(" ".join(line.split()) for line in output.splitlines())
+        assert re.search(pattern(shown), printed, re.M), f"{command}\n{output}"
 
 
 def test_the_table_of_owners_was_found():

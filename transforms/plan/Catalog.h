@@ -1,5 +1,7 @@
-// Numbers shardings and strategies, and remembers what is worked out about them. Repeated layers
-// ask the same questions, so this is what keeps the search near linear.
+// Numbers shardings and strategies, and remembers what is worked out about them. The 32 equal
+// products of 32 layers are nodes of one *kind*, so each of their *options* (a strategy with its
+// price) is made once, and so is the price of each redistribution. That keeps the search near
+// linear.
 
 #ifndef STREW_TRANSFORMS_PLAN_CATALOG_H
 #define STREW_TRANSFORMS_PLAN_CATALOG_H

@@ -1,8 +1,25 @@
-// States candidates as a choice problem, with a variable for each node.
+// Turns a graph and its candidate strategies into a problem of numbers alone (Solver.h).
 //
-// A value with several uses gets a further variable, its hub: the sharding to which it goes once
-// and from which its uses take it. A hub state may also stipulate that the source keeps its present
-// sharding; then each use takes the nearer of the two.
+// Each node becomes a *variable*, whose choices are its candidates. Each use of a tensor becomes an
+// *edge*: a table of what it costs to redistribute the tensor, for each pair of choices. For
+// h = x @ w and y = tanh(h), with made-up times:
+//
+//   the product gives h as   its own time     edge: tanh takes h as   shard(0)   replicate
+//   shard(0)                 10                                       0          4 (gather)
+//   partial(sum)             10                                       4          8 (all-reduce)
+//   replicate                40                                       0          0
+//
+// If h had two users that both took it replicated, it would be gathered once, but two edges would
+// pay twice. So a tensor with several uses gets one more variable, its *hub*: the sharding to which
+// it goes first. One edge leads from the source to the hub, and one from the hub to each use. We
+// call each of these edges a *leg*.
+//
+// A use should be free to take the tensor straight from the source, too, but an edge sees only two
+// variables. So the hub has each of its choices twice. The first copy is allowed only if the source
+// keeps the sharding that it has in the present plan, and then a use takes the nearer of the two.
+//
+// Under a memory limit, each buffer also becomes a *load*: a table like an edge's, but of bytes,
+// with the steps of the program during which the buffer is live.
 
 #ifndef STREW_TRANSFORMS_PLAN_FORMULATION_H
 #define STREW_TRANSFORMS_PLAN_FORMULATION_H

@@ -1,4 +1,12 @@
-// A normalised function as the things that have a sharding to choose, and the tensors between them.
+// A function as the planner sees it. A *node* is whatever has a sharding to choose: an op, or a
+// *site* such as an argument or a result. A *net* is a tensor, from the *port* of the node that
+// makes it to those of the nodes that use it. For `return tanh(x @ w)`:
+//
+//   nodes   0: site %x   1: site %w   2: the product   3: tanh   4: site of the result
+//   nets    %x: 0 -> 2   %w: 1 -> 2   %h: 2 -> 3       %y: 3 -> 4
+//
+// An annotation *pins* its site. A plan gives each node a strategy, and wherever the two ends of a
+// net then differ, the tensor is redistributed.
 
 #ifndef STREW_TRANSFORMS_PLAN_GRAPH_H
 #define STREW_TRANSFORMS_PLAN_GRAPH_H
