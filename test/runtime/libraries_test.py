@@ -95,5 +95,11 @@ def test_the_tool_refuses_damaged_weights(libraries, tmp_path):
     assert "checksum does not match" in Folder(tmp_path).fail([STREW_RUN, "model.so"])
 
 
+def test_the_tool_refuses_a_damaged_start(libraries, tmp_path):
+    for damaged in (b"", bytes(64) + libraries[2][64:]):
+        (tmp_path / "model.so").write_bytes(damaged)
+        assert "damaged" in Folder(tmp_path).fail([STREW_RUN, "model.so"])
+
+
 if __name__ == "__main__":
     sys.exit(pytest.main([__file__, "-q", "-p", "no:cacheprovider", *sys.argv[1:]]))

@@ -146,10 +146,11 @@ static LogicalResult loadLibrary(const RunFlags &flags, Driver &driver, Program 
   return success();
 }
 
+/// Its name counts too, since damage may have reached its first bytes.
 static bool isLibrary(StringRef path) {
   llvm::file_magic magic;
   return llvm::sys::fs::is_regular_file(path) && !llvm::identify_magic(path, magic) &&
-         magic == llvm::file_magic::elf_shared_object;
+         (magic == llvm::file_magic::elf_shared_object || path.ends_with(".so"));
 }
 
 static LogicalResult loadPrograms(const RunFlags &flags, Driver &driver, Programs &programs) {
