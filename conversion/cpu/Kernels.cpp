@@ -36,6 +36,10 @@ Operation *combinerOf(StageOp stage, BlockArgument accumulator) {
 /// half as many lanes.
 llvm::SmallBitVector narrowSums(StageOp stage) {
   llvm::SmallBitVector narrowed(stage.getOutputs().size());
+  // Any other body is not vectorised, and gains nothing.
+  if (!llvm::all_of(stage.getAccumulators(),
+                    [&](BlockArgument accumulator) { return combinerOf(stage, accumulator); }))
+    return narrowed;
   for (auto [number, accumulator, output] :
        llvm::enumerate(stage.getAccumulators(), stage.getOutputs())) {
     auto sum = dyn_cast_if_present<arith::AddFOp>(combinerOf(stage, accumulator));
