@@ -112,19 +112,19 @@ FailureOr<std::string> compileToArtifact(ModuleOp module, const BackendOptions &
     return failure();
   if (artifact == Artifact::Llvm)
     return toLlvmIr(module, processorFor(options));
-  FailureOr<std::string> object = toObject(module, processorFor(options));
-  if (failed(object))
+  FailureOr<Objects> objects = toObjects(module, processorFor(options));
+  if (failed(objects))
     return failure();
-  return linkSharedLibrary(*object, module.getLoc());
+  return linkSharedLibrary(*objects, module.getLoc());
 }
 
 FailureOr<LoadedLibrary> compileToMemory(ModuleOp module, const BackendOptions &options) {
   if (failed(lower(module, options, /*reachesLlvm=*/true)))
     return failure();
-  FailureOr<std::string> object = toObject(module, processorFor(options));
-  if (failed(object))
+  FailureOr<Objects> objects = toObjects(module, processorFor(options));
+  if (failed(objects))
     return failure();
-  return loadObject(*object, module.getLoc());
+  return loadObjects(*objects, module.getLoc());
 }
 
 namespace {

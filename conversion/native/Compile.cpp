@@ -11,7 +11,7 @@
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
-#include "llvm/Transforms/Scalar/Reg2Mem.h"
+#include "llvm/Transforms/Utils/Cloning.h"
 
 namespace mlir::strew {
 
@@ -34,10 +34,8 @@ constexpr StringLiteral kKernelPasses =
     "loop(indvars,loop-deletion),inject-tli-mappings,loop-vectorize,"
     "instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm)";
 
-/// Even in a function that it must not optimise, LLVM takes more than linear time in the loop
-/// counters, in the values that outlive their block, and in the length of a block. So blocks are
-/// kept short, and pass values through the stack. Such a function only strings calls together.
-void isolateBlocks(llvm::Function &function, llvm::FunctionAnalysisManager &analyses) {
+/// LLVM's time is quadratic in the length of a block, as in a long chain of scalar ops.
+void splitLongBlocks(llvm::Function &function) {
   constexpr size_t kLongestBlock = 512;
   SmallVector<llvm::Instruction *> starts;
   for (llvm::BasicBlock &block : function)
@@ -48,7 +46,6 @@ void isolateBlocks(llvm::Function &function, llvm::FunctionAnalysisManager &anal
   // Last first, so that each instruction moves once.
   for (llvm::Instruction *start : llvm::reverse(starts))
     start->getParent()->splitBasicBlock(start);
-  llvm::RegToMemPass().run(function, analyses);
 }
 
 class Compilation {
@@ -81,7 +78,7 @@ public:
     for (llvm::Function &function : *module) {
       function.setDoesNotThrow();
       if (function.hasOptNone())
-        isolateBlocks(function, functions);
+        splitLongBlocks(function);
       else if (!function.isDeclaration())
         passes.run(function, functions);
     }
@@ -94,17 +91,45 @@ public:
     return printed;
   }
 
-  FailureOr<std::string> object() {
-    SmallString<0> bytes;
-    llvm::raw_svector_ostream stream(bytes);
-    llvm::legacy::PassManager passes;
-    if (machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::ObjectFile))
-      return emitError(source.getLoc()) << "LLVM cannot write an object file for this machine";
-    passes.run(*module);
-    return bytes.str().str();
+  /// Entries only string calls together, so they are compiled apart from the kernels, as at -O0.
+  /// At any other level LLVM's time grows much faster than their numbers of loops and buffers, even
+  /// though they are marked `optnone`.
+  FailureOr<Objects> objects() {
+    for (llvm::GlobalValue &global : module->global_values()) {
+      if (global.hasLocalLinkage()) {
+        global.setLinkage(llvm::GlobalValue::ExternalLinkage);
+        global.setVisibility(llvm::GlobalValue::HiddenVisibility);
+      }
+    }
+    auto isKernel = [](const llvm::GlobalValue *global) {
+      const auto *function = dyn_cast<llvm::Function>(global);
+      return function && !function->isDeclaration() && !function->hasOptNone();
+    };
+    llvm::ValueToValueMapTy mapping;
+    std::unique_ptr<llvm::Module> kernels = llvm::CloneModule(*module, mapping, isKernel);
+    for (llvm::Function &function : *module)
+      if (isKernel(&function))
+        function.deleteBody();
+    Objects emitted;
+    if (failed(emit(*kernels, llvm::CodeGenOptLevel::Default, emitted)) ||
+        failed(emit(*module, llvm::CodeGenOptLevel::None, emitted)))
+      return failure();
+    return emitted;
   }
 
 private:
+  LogicalResult emit(llvm::Module &part, llvm::CodeGenOptLevel level, Objects &emitted) {
+    SmallString<0> bytes;
+    llvm::raw_svector_ostream stream(bytes);
+    llvm::legacy::PassManager passes;
+    machine->setOptLevel(level);
+    if (machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::ObjectFile))
+      return emitError(source.getLoc()) << "LLVM cannot write an object file for this machine";
+    passes.run(part);
+    emitted.emplace_back(bytes.str());
+    return success();
+  }
+
   /// Whether constants come near the 2 GiB that ordinary addresses reach.
   bool hasLargeData() {
     uint64_t bytes = 0;
@@ -149,11 +174,11 @@ FailureOr<std::string> toLlvmIr(ModuleOp module, Processor processor) {
   return compilation.text();
 }
 
-FailureOr<std::string> toObject(ModuleOp module, Processor processor) {
+FailureOr<Objects> toObjects(ModuleOp module, Processor processor) {
   Compilation compilation(module, processor);
   if (failed(compilation.optimize()))
     return failure();
-  return compilation.object();
+  return compilation.objects();
 }
 
 } // namespace mlir::strew

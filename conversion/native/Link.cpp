@@ -18,19 +18,21 @@
 
 namespace mlir::strew {
 
-/// The libraries in which this process finds what the object calls: libm's and libc's functions.
-static llvm::Expected<std::set<std::string>> librariesFor(StringRef object) {
-  auto file = llvm::object::ObjectFile::createObjectFile(llvm::MemoryBufferRef(object, "strew"));
-  if (!file)
-    return file.takeError();
+/// The libraries in which this process finds what the objects call: libm's and libc's functions.
+static llvm::Expected<std::set<std::string>> librariesFor(const Objects &objects) {
   std::set<std::string> libraries;
-  for (const llvm::object::SymbolRef &symbol : (*file)->symbols()) {
-    if (!(llvm::cantFail(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined))
-      continue;
-    Dl_info info;
-    void *address = dlsym(RTLD_DEFAULT, llvm::cantFail(symbol.getName()).str().c_str());
-    if (address && dladdr(address, &info) != 0 && StringRef(info.dli_fname).contains(".so"))
-      libraries.insert(info.dli_fname);
+  for (StringRef object : objects) {
+    auto file = llvm::object::ObjectFile::createObjectFile(llvm::MemoryBufferRef(object, "strew"));
+    if (!file)
+      return file.takeError();
+    for (const llvm::object::SymbolRef &symbol : (*file)->symbols()) {
+      if (!(llvm::cantFail(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined))
+        continue;
+      Dl_info info;
+      void *address = dlsym(RTLD_DEFAULT, llvm::cantFail(symbol.getName()).str().c_str());
+      if (address && dladdr(address, &info) != 0 && StringRef(info.dli_fname).contains(".so"))
+        libraries.insert(info.dli_fname);
+    }
   }
   return libraries;
 }
@@ -48,11 +50,11 @@ static llvm::Expected<std::string> readFile(const Twine &path) {
   return (*buffer)->getBuffer().str();
 }
 
-static llvm::Expected<std::string> link(StringRef object) {
+static llvm::Expected<std::string> link(const Objects &objects) {
   llvm::ErrorOr<std::string> linker = findLinker();
   if (!linker)
     return llvm::createStringError("ld.lld is neither beside this program nor on the PATH");
-  llvm::Expected<std::set<std::string>> libraries = librariesFor(object);
+  llvm::Expected<std::set<std::string>> libraries = librariesFor(objects);
   if (!libraries)
     return libraries.takeError();
 
@@ -60,14 +62,18 @@ static llvm::Expected<std::string> link(StringRef object) {
   if (std::error_code problem = llvm::sys::fs::createUniqueDirectory("strew", folder))
     return llvm::createFileError("a temporary folder", problem);
   auto cleanUp = llvm::make_scope_exit([&] { (void)llvm::sys::fs::remove_directories(folder); });
-  std::string input = (folder + "/program.o").str(), output = (folder + "/program.so").str(),
-              log = (folder + "/log").str();
-  if (::strew::FileError error = ::strew::writeFileAtomically(input, object))
-    return llvm::createStringError(*error);
+  std::string output = (folder + "/program.so").str(), log = (folder + "/log").str();
+  std::vector<std::string> inputs;
+  for (StringRef object : objects) {
+    inputs.push_back((folder + "/" + Twine(inputs.size()) + ".o").str());
+    if (::strew::FileError error = ::strew::writeFileAtomically(inputs.back(), object))
+      return llvm::createStringError(*error);
+  }
 
   SmallVector<StringRef> arguments = {
       *linker, "-shared", "-z", "defs", "-z", "noexecstack", "--allow-shlib-undefined",
-      "-o",    output,    input};
+      "-o",    output};
+  llvm::append_range(arguments, inputs);
   llvm::append_range(arguments, *libraries);
   std::string problem;
   if (llvm::sys::ExecuteAndWait(*linker, arguments, std::nullopt, {"", log, log}, 0, 0, &problem) ==
@@ -77,8 +83,8 @@ static llvm::Expected<std::string> link(StringRef object) {
   return said ? llvm::createStringError(problem + *said) : said.takeError();
 }
 
-FailureOr<std::string> linkSharedLibrary(StringRef object, Location location) {
-  llvm::Expected<std::string> library = link(object);
+FailureOr<std::string> linkSharedLibrary(const Objects &objects, Location location) {
+  llvm::Expected<std::string> library = link(objects);
   if (!library)
     return emitError(location) << "cannot link the library: "
                                << llvm::toString(library.takeError());
@@ -86,14 +92,14 @@ FailureOr<std::string> linkSharedLibrary(StringRef object, Location location) {
   return std::move(*library);
 }
 
-static llvm::Expected<LoadedLibrary> load(StringRef object) {
+static llvm::Expected<LoadedLibrary> load(const Objects &objects) {
   using llvm::orc::LLJIT;
   llvm::Expected<std::unique_ptr<LLJIT>> jit =
       llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create();
   if (!jit)
     return jit.takeError();
   // The JIT sees only global symbols, which leaves out those of a library that was opened locally.
-  llvm::Expected<std::set<std::string>> libraries = librariesFor(object);
+  llvm::Expected<std::set<std::string>> libraries = librariesFor(objects);
   if (!libraries)
     return libraries.takeError();
   for (const std::string &path : *libraries) {
@@ -103,8 +109,9 @@ static llvm::Expected<LoadedLibrary> load(StringRef object) {
       return library.takeError();
     (*jit)->getMainJITDylib().addToLinkOrder(*library);
   }
-  if (llvm::Error error = (*jit)->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
-    return std::move(error);
+  for (StringRef object : objects)
+    if (llvm::Error error = (*jit)->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
+      return std::move(error);
   llvm::Expected<llvm::orc::ExecutorAddr> address = (*jit)->lookup(::strew::abi::kLibrarySymbol);
   if (!address)
     return address.takeError();
@@ -112,8 +119,8 @@ static llvm::Expected<LoadedLibrary> load(StringRef object) {
                        [](void *owner) { delete static_cast<LLJIT *>(owner); }, jit->release()};
 }
 
-FailureOr<LoadedLibrary> loadObject(StringRef object, Location location) {
-  llvm::Expected<LoadedLibrary> loaded = load(object);
+FailureOr<LoadedLibrary> loadObjects(const Objects &objects, Location location) {
+  llvm::Expected<LoadedLibrary> loaded = load(objects);
   if (!loaded)
     return emitError(location) << "cannot load the compiled code: "
                                << llvm::toString(loaded.takeError());

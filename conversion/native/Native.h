@@ -21,12 +21,13 @@ std::vector<std::string> hostCpuFeatures();
 /// Optimised, as text.
 FailureOr<std::string> toLlvmIr(ModuleOp module, Processor processor);
 
-/// It defines `strew_library` alone.
-FailureOr<std::string> toObject(ModuleOp module, Processor processor);
+/// Object files that together export `strew_library` alone.
+using Objects = std::vector<std::string>;
+FailureOr<Objects> toObjects(ModuleOp module, Processor processor);
 
 /// A shared library that needs only the C library, with its checksum. Errors are reported at
 /// `location`.
-FailureOr<std::string> linkSharedLibrary(StringRef object, Location location);
+FailureOr<std::string> linkSharedLibrary(const Objects &objects, Location location);
 
 /// The arguments of `strew_program_adopt`.
 struct LoadedLibrary {
@@ -35,7 +36,7 @@ struct LoadedLibrary {
   void *owner;
 };
 
-FailureOr<LoadedLibrary> loadObject(StringRef object, Location location);
+FailureOr<LoadedLibrary> loadObjects(const Objects &objects, Location location);
 
 } // namespace mlir::strew
 

@@ -1,5 +1,4 @@
 // RUN: strew-compile %s --emit=llvm -o %t.ll --mlir-print-ir-after-all 2>&1 | FileCheck %s
-// RUN: FileCheck %s --check-prefix=LLVM < %t.ll
 
 // CHECK: IR Dump After {{.*}} (strew-generalize)
 // CHECK: IR Dump After {{.*}} (strew-expand-scatters)
@@ -14,11 +13,6 @@
 // CHECK: IR Dump After {{.*}} (strew-plan-memory)
 // CHECK: IR Dump After {{.*}} (strew-outline-kernels)
 // CHECK: IR Dump After {{.*}} (strew-cpu-to-llvm)
-
-// LLVM's time grows faster than the number of an entry's counters, unless they are in memory.
-// LLVM:     define {{.*}} @strew.main.run(
-// LLVM-NOT: phi
-// LLVM:     {{^[}]$}}
 !t = tensor<8x8xf32>
 func.func @main(%x: !t, %steps: index) -> !t {
   %c0 = arith.constant 0 : index
