@@ -206,9 +206,119 @@ def test_collectives_by_hand(collective, rows):
     assert not any("b" in each["axes"] for each in program.report["collectives"])
 
 
-def test_groups_must_follow_the_mesh():
-    with pytest.raises(strew.Error, match="groups that run along axes"):
-        strew.compile(manual_computation(all_to_all([[0, 6], [1, 7], [2, 4], [3, 5]])))
+def test_groups_must_have_each_device_once():
+    with pytest.raises(strew.Error, match="each device of the mesh once"):
+        strew.compile(manual_computation(all_to_all([[0, 6], [1, 7], [2, 4], [3, 3]])))
+
+
+def sdy_mesh(name, devices):
+    mesh = f'#sdy.mesh<["a"=2, "b"=3], device_ids={list(devices)}>'
+    return f'"sdy.mesh"() <{{mesh = {mesh}, sym_name = "{name}"}}> : () -> ()\n'
+
+
+def calling(mesh, given, result, rows):
+    """A region in which each rank calls @step on six of the rows of `given`."""
+    sharding = f'#sdy.sharding_per_value<[<@{mesh}, [{{"a", "b"}}]>]>'
+    return f"""
+      {result} = "sdy.manual_computation"({given}) <{{in_shardings = {sharding},
+          out_shardings = {sharding}, manual_axes = #sdy<manual_axes{{"a", "b"}}>}}> ({{
+      ^bb0(%piece: tensor<6xi32>):
+        %moved = func.call @step(%piece) : (tensor<6xi32>) -> tensor<{rows}xi32>
+        "sdy.return"(%moved) : (tensor<{rows}xi32>) -> ()
+      }}) : (tensor<36xi32>) -> tensor<{6 * rows}xi32>"""
+
+
+GROUPS = [[4, 0, 1], [2, 5, 3]]
+IN_GROUPS = f"replica_groups = dense<{GROUPS}> : tensor<2x3xi64>"
+ADDING = """({
+    ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+      %sum = arith.addi %a, %b : tensor<i32>
+      "stablehlo.return"(%sum) : (tensor<i32>) -> ()
+    })"""
+# Each op, and what a device gets from the pieces of its group when it has this place in it.
+ON_DEVICES = {
+    f'"stablehlo.all_reduce"(%x) <{{{IN_GROUPS}}}> {ADDING}': lambda pieces, _: pieces.sum(0),
+    f'"stablehlo.all_gather"(%x) <{{all_gather_dim = 0, {IN_GROUPS}}}>': (
+        lambda pieces, _: pieces.ravel()
+    ),
+    f'"stablehlo.reduce_scatter"(%x) <{{scatter_dimension = 0, {IN_GROUPS}}}> {ADDING}': (
+        lambda pieces, place: pieces.sum(0).reshape(3, 2)[place]
+    ),
+    f'"stablehlo.all_to_all"(%x) <{{concat_dimension = 0, split_dimension = 0, {IN_GROUPS}}}>': (
+        lambda pieces, place: pieces.reshape(3, 3, 2)[:, place].ravel()
+    ),
+    """"stablehlo.collective_permute"(%x) <{source_target_pairs =
+        dense<[[4, 0], [0, 1], [2, 5], [5, 3]]> : tensor<4x2xi64>}>""": (
+        lambda pieces, place: pieces[place - 1] * (place > 0)
+    ),
+}
+ORDERS = {"aligned": [4, 0, 1, 2, 5, 3], "mixed": [5, 2, 0, 3, 1, 4], "plain": [0, 1, 2, 3, 4, 5]}
+
+
+def run_under_each_order(step, rows):
+    """Gives the input's pieces, and the result's under each order."""
+    results = ", ".join([f"tensor<{6 * rows}xi32>"] * len(ORDERS))
+    text = f"""{"".join(sdy_mesh(name, devices) for name, devices in ORDERS.items())}
+    func.func private @step(%x: tensor<6xi32>) -> tensor<{rows}xi32> {{
+      {step}
+      return %y : tensor<{rows}xi32>
+    }}
+    func.func @main(%x: tensor<36xi32>) -> ({results}) {{
+      {"".join(calling(name, "%x", f"%{name}", rows) for name in ORDERS)}
+      return {", ".join(f"%{name}" for name in ORDERS)} : {results}
+    }}"""
+    x = draw((36,), 1, 99, np.int32)
+    return x.reshape(6, 6), [each.reshape(6, rows) for each in strew.compile(text)(x)]
+
+
+@pytest.mark.parametrize("op", ON_DEVICES, ids=lambda op: op.split('"')[1])
+def test_collectives_name_devices(op):
+    rows = len(ON_DEVICES[op](np.zeros((3, 6)), 0))
+    x, results = run_under_each_order(f"%y = {op} : (tensor<6xi32>) -> tensor<{rows}xi32>", rows)
+    for devices, result in zip(ORDERS.values(), results, strict=True):
+        for group in GROUPS:
+            ranks = [devices.index(device) for device in group]
+            for place, rank in enumerate(ranks):
+                np.testing.assert_array_equal(result[rank], ON_DEVICES[op](x[ranks], place))
+
+
+def test_partition_id_is_the_device():
+    step = """%id = "stablehlo.partition_id"() : () -> tensor<i32>
+      %y = strew.view %id : (tensor<i32>) -> tensor<1xi32>"""
+    _, results = run_under_each_order(step, 1)
+    assert [each.ravel().tolist() for each in results] == list(ORDERS.values())
+
+
+def test_groups_of_any_order_leave_automatic_axes_alone():
+    x = draw((8, 6))
+    text = manual_computation(all_to_all([[0, 6], [1, 7], [4, 2], [5, 3]]))
+    program = strew.compile(text, placements={"x": "S(0), S(1)"})
+    np.testing.assert_array_equal(program(x), x[[0, 6, 5, 3, 4, 2, 1, 7]])
+
+
+@pytest.mark.parametrize("devices", [[0, 1, 2], [0, 1, 2, 3, 4, 4], [1, 2, 3, 4, 5, 6]])
+def test_devices_must_be_those_of_the_mesh(devices):
+    with pytest.raises(strew.Error, match="device_ids must list each device"):
+        strew.compile(sdy_mesh("mesh", devices) + "func.func @main() { return }")
+
+
+def test_a_scatter_of_pytorch_refuses_what_is_out_of_range():
+    text = """
+    func.func @main(%table: tensor<40xf32>, %at: tensor<3x1xi32>, %updates: tensor<3xf32>)
+        -> tensor<40xf32> {
+      %y = "tm_tensor.scatter"(%updates, %at, %table) {dimension_map = array<i64: 0>} ({
+      ^bb0(%update: f32, %old: f32):
+        "tm_tensor.yield"(%update) : (f32) -> ()
+      }) : (tensor<3xf32>, tensor<3x1xi32>, tensor<40xf32>) -> tensor<40xf32>
+      return %y : tensor<40xf32>
+    }"""
+    program = strew.compile(text, mesh={"a": 2}, placements={"table": "S(0)"})
+    table, updates = draw((40,)), draw((3,))
+    expected = table.copy()
+    expected[[39, -40, 5]] = updates
+    np.testing.assert_array_equal(program(table, np.int32([[39], [-40], [5]]), updates), expected)
+    with pytest.raises(strew.Error, match="out of range for dimension 0"):
+        program(table, np.int32([[1], [40], [5]]), updates)
 
 
 if __name__ == "__main__":

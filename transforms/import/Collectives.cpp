@@ -6,11 +6,13 @@
 #include "dialect/ExtensionOps.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/RankIndexing.h"
+#include "transforms/import/Devices.h"
 #include "transforms/import/Foreign.h"
 #include "transforms/import/Scalars.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -21,7 +23,6 @@
 #include <optional>
 #include <set>
 #include <utility>
-#include <vector>
 
 namespace mlir::strew {
 
@@ -36,64 +37,6 @@ static MeshOp findMesh(Operation *op) {
     return *meshes.begin();
   op->emitOpError("can be imported only within a sdy.manual_computation");
   return nullptr;
-}
-
-/// The rows of a table of ranks. Empty if it is none.
-static std::vector<Shape> readRanks(Operation *op, StringRef name, const Mesh &mesh) {
-  auto table = dyn_cast_if_present<DenseIntElementsAttr>(getForeignAttr(op, name));
-  std::vector<Shape> rows;
-  if (!table || table.getType().getRank() != 2 || !table.getElementType().isInteger(64) ||
-      table.size() > 2 * mesh.rankCount())
-    return rows;
-  for (auto [index, rank] : llvm::enumerate(table.getValues<APInt>())) {
-    if (rank.uge(mesh.rankCount()))
-      return {};
-    if (index % table.getType().getDimSize(1) == 0)
-      rows.emplace_back();
-    rows.back().push_back(rank.getSExtValue());
-  }
-  return rows;
-}
-
-/// The rank's number in its group over `axes`.
-static int64_t positionOf(int64_t rank, const Axes &axes) {
-  int64_t position = 0;
-  for (const SubAxis &axis : axes)
-    position = position * axis.size + axis.coordinate(rank);
-  return position;
-}
-
-/// The sub-axes, major first, over which each of `groups` counts, if together they hold all ranks.
-static std::optional<Axes> findAxes(const Mesh &mesh, const std::vector<Shape> &groups) {
-  if (groups.empty() || std::ssize(groups) * std::ssize(groups[0]) != mesh.rankCount())
-    return std::nullopt;
-  const Shape &first = groups[0];
-  Axes axes;
-  for (int64_t step = 1; step < std::ssize(first); step *= axes.front().size) {
-    SubAxis digit{0, first[step] - first[0], 1};
-    while (digit.axis + 1 < mesh.axisCount() && mesh.axis(digit.axis).stride > digit.stride)
-      ++digit.axis;
-    SubAxis whole = mesh.axis(digit.axis);
-    while (digit.span() < whole.span() && digit.size * step < std::ssize(first) &&
-           first[digit.size * step] == first[0] + digit.span())
-      ++digit.size;
-    if (digit.stride < 1 || digit.size == 1 || digit.stride % whole.stride != 0 ||
-        whole.span() % digit.span() != 0)
-      return std::nullopt;
-    axes.insert(axes.begin(), digit);
-  }
-  std::set<int64_t> starts;
-  for (const Shape &group : groups) {
-    for (auto [position, rank] : llvm::enumerate(group)) {
-      int64_t start = rank;
-      for (const SubAxis &axis : axes)
-        start -= axis.coordinate(rank) * axis.stride;
-      if (std::cmp_not_equal(positionOf(rank, axes), position) || start != group[0])
-        return std::nullopt;
-    }
-    starts.insert(group[0]);
-  }
-  return starts.size() == groups.size() ? std::optional(axes) : std::nullopt;
 }
 
 static std::optional<Combiner> readCombiner(Operation *op) {
@@ -196,33 +139,6 @@ static std::optional<Transfer> describe(Operation *op, const Axes &axes,
   return Transfer::of(kind, axes, from, to, shape);
 }
 
-LogicalResult importCollective(RewriterBase &rewriter, Operation *op) {
-  if (op->getNumOperands() == 0 || op->getNumOperands() != op->getNumResults())
-    return reportMalformed(op);
-  MeshOp mesh = findMesh(op);
-  if (!mesh || failed(verifyStatic(op)))
-    return failure();
-  std::optional<Axes> axes =
-      findAxes(mesh.getMesh(), readRanks(op, "replica_groups", mesh.getMesh()));
-  if (!axes)
-    return op->emitOpError("can be imported only with groups that run along axes of the mesh");
-  bool reduces = op->getName().stripDialect().contains("reduce");
-  std::optional<Combiner> combiner = reduces ? readCombiner(op) : std::nullopt;
-  if (reduces && !combiner)
-    return op->emitOpError("can be imported only as a sum, a product, or a signed max or min");
-  SmallVector<Value> results = castToSignless(rewriter, op->getLoc(), op->getOperands());
-  for (auto [value, type] : llvm::zip(results, op->getResultTypes())) {
-    std::optional<Transfer> transfer =
-        describe(op, *axes, combiner, cast<RankedTensorType>(value.getType()).getShape().vec());
-    if (transfer && !axes->empty())
-      value = createCollective(rewriter, op->getLoc(), mesh, *transfer, value);
-    if (!transfer || value.getType() != toSignless(type))
-      return reportMalformed(op);
-  }
-  replaceCastingSigns(rewriter, op, results);
-  return success();
-}
-
 /// `positionOf` the rank that runs it.
 static Value createPosition(OpBuilder &b, Location loc, MeshOp mesh, const Axes &axes) {
   Mesh grid = mesh.getMesh();
@@ -231,14 +147,6 @@ static Value createPosition(OpBuilder &b, Location loc, MeshOp mesh, const Axes 
   for (const SubAxis &axis : axes)
     position = position * IndexValue(axis.size) + indexing.coordinate(axis);
   return indexing.at(position.get(b)).materialize();
-}
-
-static Axes axesWhere(const Mesh &mesh, function_ref<bool(const SubAxis &)> holds) {
-  Axes axes;
-  for (int index : llvm::seq(mesh.axisCount()))
-    if (holds(mesh.axis(index)))
-      axes.push_back(mesh.axis(index));
-  return axes;
 }
 
 LogicalResult importPartitionId(RewriterBase &rewriter, Operation *op) {
@@ -251,11 +159,15 @@ LogicalResult importPartitionId(RewriterBase &rewriter, Operation *op) {
     return failure();
   Location loc = op->getLoc();
   Axes axes = axesWhere(mesh.getMesh(), [](const SubAxis &axis) { return axis.size > 1; });
-  Value rank =
-      rewriter.create<arith::IndexCastOp>(loc, element, createPosition(rewriter, loc, mesh, axes));
-  replaceCastingSigns(
-      rewriter, op,
-      generate(rewriter, loc, {}, element, {}, [&](ValueRange, ValueRange) { return rank; }));
+  Value rank = createPosition(rewriter, loc, mesh, axes);
+  Value devices;
+  if (!getDevices(op).empty())
+    devices = rewriter.create<arith::ConstantOp>(loc, rewriter.getIndexTensorAttr(getDevices(op)));
+  auto device = [&](ValueRange, ValueRange) -> Value {
+    return rewriter.create<arith::IndexCastOp>(
+        loc, element, devices ? rewriter.create<tensor::ExtractOp>(loc, devices, rank) : rank);
+  };
+  replaceCastingSigns(rewriter, op, generate(rewriter, loc, {}, element, {}, device));
   return success();
 }
 
@@ -284,22 +196,9 @@ static Value rotate(OpBuilder &b, Location loc, MeshOp mesh, const Axes &axes, V
 }
 
 /// One rotation for each distance over which some rank sends. A rank that gets nothing has zeros.
-LogicalResult importPermute(RewriterBase &rewriter, Operation *op) {
-  if (op->getNumOperands() != 1 || !llvm::equal(op->getOperandTypes(), op->getResultTypes()))
-    return reportMalformed(op);
-  MeshOp mesh = findMesh(op);
-  if (!mesh || failed(verifyStatic(op)))
-    return failure();
+static Value permute(OpBuilder &b, Location loc, MeshOp mesh, const RankTable &pairs, Value piece) {
   Mesh grid = mesh.getMesh();
-  std::vector<Shape> pairs = readRanks(op, "source_target_pairs", grid);
-  auto table = dyn_cast_if_present<ElementsAttr>(getForeignAttr(op, "source_target_pairs"));
-  if (!table || table.size() != 2 * std::ssize(pairs) || (!pairs.empty() && pairs[0].size() != 2))
-    return reportMalformed(op);
-  Axes ring = axesWhere(grid, [&](const SubAxis &axis) {
-    return llvm::any_of(pairs, [&](const Shape &pair) {
-      return axis.coordinate(pair[0]) != axis.coordinate(pair[1]);
-    });
-  });
+  Axes ring = varyingAxes(grid, pairs);
   constexpr int64_t kNothing = -1;
   Shape distances(grid.rankCount(), kNothing);
   for (const Shape &pair : pairs)
@@ -311,41 +210,87 @@ LogicalResult importPermute(RewriterBase &rewriter, Operation *op) {
     });
   });
 
-  Location loc = op->getLoc();
-  Value piece = castToSignless(rewriter, loc, op->getOperands()).front();
   auto type = cast<RankedTensorType>(piece.getType());
-  Value position = createPosition(rewriter, loc, mesh, deciding);
+  Value position = createPosition(b, loc, mesh, deciding);
   SmallVector<Value> rotated;
   SmallVector<Value> applies;
   for (int64_t distance : std::set(distances.begin(), distances.end())) {
     if (distance == kNothing)
       continue;
-    rotated.push_back(rotate(rewriter, loc, mesh, ring, piece, distance));
-    Value &isOwn =
-        applies.emplace_back(rewriter.create<arith::ConstantIntOp>(loc, rewriter.getI1Type(), 0));
+    rotated.push_back(rotate(b, loc, mesh, ring, piece, distance));
+    Value &isOwn = applies.emplace_back(b.create<arith::ConstantIntOp>(loc, b.getI1Type(), 0));
     std::set<int64_t> receivers;
     for (auto [rank, own] : llvm::enumerate(distances))
       if (own == distance)
         receivers.insert(positionOf(static_cast<int64_t>(rank), deciding));
     for (int64_t receiver : receivers) {
-      Value isThis =
-          rewriter.create<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, position,
-                                         rewriter.create<arith::ConstantIndexOp>(loc, receiver));
-      isOwn = rewriter.createOrFold<arith::OrIOp>(loc, isThis, isOwn);
+      Value isThis = b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, position,
+                                             b.create<arith::ConstantIndexOp>(loc, receiver));
+      isOwn = b.createOrFold<arith::OrIOp>(loc, isThis, isOwn);
     }
   }
   auto choose = [&](ValueRange elements, ValueRange) {
-    Value chosen = createZero(rewriter, loc, type.getElementType());
+    Value chosen = createZero(b, loc, type.getElementType());
     for (auto [isOwn, element] : llvm::zip(applies, elements))
-      chosen = rewriter.create<arith::SelectOp>(loc, isOwn, element, chosen);
+      chosen = b.create<arith::SelectOp>(loc, isOwn, element, chosen);
     return chosen;
   };
-  replaceCastingSigns(rewriter, op,
-                      deciding.empty() && !rotated.empty()
-                          ? rotated.front()
-                          : generate(rewriter, loc,
-                                     getAsIndexOpFoldResult(op->getContext(), type.getShape()),
-                                     type.getElementType(), rotated, choose));
+  if (deciding.empty() && !rotated.empty())
+    return rotated.front();
+  return generate(b, loc, getAsIndexOpFoldResult(b.getContext(), type.getShape()),
+                  type.getElementType(), rotated, choose);
+}
+
+LogicalResult importPermute(RewriterBase &rewriter, Operation *op) {
+  if (op->getNumOperands() != 1 || !llvm::equal(op->getOperandTypes(), op->getResultTypes()))
+    return reportMalformed(op);
+  MeshOp mesh = findMesh(op);
+  if (!mesh || failed(verifyStatic(op)))
+    return failure();
+  RankTable pairs = readRanks(op, "source_target_pairs", mesh.getMesh());
+  auto table = dyn_cast_if_present<ElementsAttr>(getForeignAttr(op, "source_target_pairs"));
+  if (!table || table.size() != 2 * std::ssize(pairs) || (!pairs.empty() && pairs[0].size() != 2))
+    return reportMalformed(op);
+  Value piece = castToSignless(rewriter, op->getLoc(), op->getOperands()).front();
+  replaceCastingSigns(rewriter, op, permute(rewriter, op->getLoc(), mesh, pairs, piece));
+  return success();
+}
+
+LogicalResult importCollective(RewriterBase &rewriter, Operation *op) {
+  if (op->getNumOperands() == 0 || op->getNumOperands() != op->getNumResults())
+    return reportMalformed(op);
+  MeshOp mesh = findMesh(op);
+  if (!mesh || failed(verifyStatic(op)))
+    return failure();
+  RankTable groups = readRanks(op, "replica_groups", mesh.getMesh());
+  if (op->getName().stripDialect() == "all_reduce")
+    for (Shape &group : groups)
+      llvm::sort(group);
+  std::optional<AlignedGroups> aligned = alignGroups(mesh.getMesh(), std::move(groups));
+  if (!aligned)
+    return op->emitOpError("needs groups that have each device of the mesh once");
+  const auto &[axes, standIns] = *aligned;
+  RankTable back = standIns;
+  for (Shape &pair : back)
+    std::swap(pair[0], pair[1]);
+  auto send = [&](const RankTable &pairs, Value piece) {
+    return pairs.empty() ? piece : permute(rewriter, op->getLoc(), mesh, pairs, piece);
+  };
+  bool reduces = op->getName().stripDialect().contains("reduce");
+  std::optional<Combiner> combiner = reduces ? readCombiner(op) : std::nullopt;
+  if (reduces && !combiner)
+    return op->emitOpError("can be imported only as a sum, a product, or a signed max or min");
+  SmallVector<Value> results = castToSignless(rewriter, op->getLoc(), op->getOperands());
+  for (auto [value, type] : llvm::zip(results, op->getResultTypes())) {
+    std::optional<Transfer> transfer =
+        describe(op, axes, combiner, cast<RankedTensorType>(value.getType()).getShape().vec());
+    if (transfer && !axes.empty())
+      value = send(
+          back, createCollective(rewriter, op->getLoc(), mesh, *transfer, send(standIns, value)));
+    if (!transfer || value.getType() != toSignless(type))
+      return reportMalformed(op);
+  }
+  replaceCastingSigns(rewriter, op, results);
   return success();
 }
 

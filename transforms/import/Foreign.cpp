@@ -79,7 +79,7 @@ private:
     return parser.parseLess() ? nullptr : readFields({}, [&] { return readNumbers(); });
   }
 
-  /// `<["a"=2, "b"=4], device_ids=[...]>` as `{names, sizes}`.
+  /// `<["a"=2, "b"=4], device_ids=[...]>` as `{names, sizes, device_ids}`.
   Attribute readMesh() {
     SmallVector<int64_t> sizes;
     if (parser.parseLess())

@@ -4,6 +4,7 @@
 #include "dialect/Dialect.h"
 #include "dialect/ExtensionOps.h"
 #include "layout/Ownership.h"
+#include "transforms/import/Devices.h"
 #include "transforms/import/Foreign.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -11,6 +12,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 namespace mlir::strew {
@@ -46,17 +48,30 @@ public:
         return failure();
     }
     module.walk([&](Operation *op) { importOp(op); });
+    if (succeeded(status) && !devices.empty())
+      assignDevices(module, regions);
     return status;
   }
 
 private:
-  /// Equal meshes become one, and one without axes becomes none.
+  /// Meshes with equal axes become one, whatever their devices, and one without axes becomes none.
   LogicalResult addMesh(Attribute key, Attribute axes, StringRef name, Location loc) {
     auto fields = dyn_cast<DictionaryAttr>(axes);
     auto names = fields ? fields.getAs<ArrayAttr>("names") : nullptr;
     auto sizes = fields ? fields.getAs<DenseI64ArrayAttr>("sizes") : nullptr;
     if (!names || !sizes)
       return emitError(loc, "expected a #sdy.mesh");
+    if (auto order = fields.getAs<DenseI64ArrayAttr>("device_ids"); order && !names.empty()) {
+      auto sorted = llvm::to_vector(order.asArrayRef());
+      llvm::sort(sorted);
+      double ranks = 1;
+      for (int64_t size : sizes.asArrayRef())
+        ranks *= static_cast<double>(size);
+      if (static_cast<double>(order.size()) != ranks ||
+          !llvm::equal(sorted, llvm::seq(order.size())))
+        return emitError(loc, "device_ids must list each device of the mesh once, counting from 0");
+      devices[key] = order;
+    }
     MeshOp &mesh = meshes[key];
     for (MeshOp known : module.getOps<MeshOp>())
       if (known.getAxisNames() == names && known.getAxisSizesAttr() == sizes)
@@ -243,6 +258,10 @@ private:
         rewriter.create<PerRankOp>(op->getLoc(), op->getResultTypes(), op->getOperands(), from, to);
     region.getBodyRegion().takeBody(op->getRegion(0));
     rewriter.replaceOp(op, region);
+    DenseI64ArrayAttr order = rewriter.getDenseI64ArrayAttr({});
+    if (ArrayAttr edges = ins.empty() ? outs : ins; !edges.empty())
+      order = devices.lookup_or(cast<DictionaryAttr>(edges[0]).get("mesh"), order);
+    regions.emplace_back(region, order);
   }
 
   void importOp(Operation *op) {
@@ -276,6 +295,9 @@ private:
   IRRewriter rewriter;
   /// By name, or by their axes where a sharding spells them out.
   DenseMap<Attribute, MeshOp> meshes;
+  /// For those that list their devices.
+  DenseMap<Attribute, DenseI64ArrayAttr> devices;
+  SmallVector<std::pair<Operation *, DenseI64ArrayAttr>> regions;
   LogicalResult status = success();
 };
 
