@@ -21,6 +21,7 @@
 namespace mlir::strew {
 
 #define GEN_PASS_DEF_ANNOTATEPASS
+#define GEN_PASS_DEF_CHECKBOUNDSPASS
 #define GEN_PASS_DEF_DECOMPOSEMATMULPASS
 #define GEN_PASS_DEF_FOLDVIEWMATMULPASS
 #define GEN_PASS_DEF_NORMALIZEPASS
@@ -72,6 +73,14 @@ struct FoldViewMatmulPass : impl::FoldViewMatmulPassBase<FoldViewMatmulPass> {
   }
 };
 
+struct CheckBoundsPass : impl::CheckBoundsPassBase<CheckBoundsPass> {
+  void runOnOperation() override {
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      if (isToBePartitioned(function))
+        checkBounds(function);
+  }
+};
+
 } // namespace
 
 void addNormalizingPasses(OpPassManager &manager, const SpmdOptions &options) {
@@ -80,6 +89,7 @@ void addNormalizingPasses(OpPassManager &manager, const SpmdOptions &options) {
     manager.addPass(createFoldViewMatmulPass());
   // Equal ops become one, so that their users can share a redistribution.
   manager.addPass(createCSEPass());
+  manager.addPass(createCheckBoundsPass());
 }
 
 void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options) {

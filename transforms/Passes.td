@@ -71,6 +71,7 @@ def NormalizePass : Strew_Pass<"strew-normalize"> {
     | From | To |
     |---|---|
     | `strew.matmul` | `strew.einsum` |
+    | An einsum of three or more tensors, or a `linalg.generic` that is one | Einsums of two, in the order that takes the least work, unless one loop nest is as cheap |
     | `tensor.reshape`, `collapse_shape`, `expand_shape` | `strew.view` |
     | `strew.cat`, `strew.repeat` | `tensor.concat`; `linalg.broadcast` between views |
     | Elementwise ops on tensors, `linalg.map`, `linalg.softmax`, `tensor.generate` | `linalg.generic` |
@@ -103,6 +104,23 @@ def FoldViewMatmulPass : Strew_Pass<"strew-fold-view-matmul"> {
     // becomes
     %y = strew.einsum "abd,dc->abc" %x, %w
         : (tensor<8x16x32xf32>, tensor<32x64xf32>) -> tensor<8x16x64xf32>
+    ```
+  }];
+}
+
+def CheckBoundsPass : Strew_Pass<"strew-check-bounds"> {
+  let summary = "Makes an index, a slice or a size that is out of range an error of the call";
+  let description = [{
+    Adds a check wherever it cannot prove that an access is in range. The checks are scalar, so they
+    change no plan, and a second run adds none. An index that differs from element to element becomes
+    a `strew.checked_index`.
+
+    ```mlir
+    %y = tensor.extract_slice %x[%at] [4] [1] : tensor<16xf32> to tensor<4xf32>
+    // becomes
+    %fits = arith.cmpi ule, %at, %c12 : index
+    cf.assert %fits, "the slice of tensor.extract_slice is out of range for dimension 0 of tensor<16xf32>"
+    %y = tensor.extract_slice %x[%at] [4] [1] : tensor<16xf32> to tensor<4xf32>
     ```
   }];
 }

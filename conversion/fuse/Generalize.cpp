@@ -1,4 +1,5 @@
 #include "conversion/fuse/Passes.h"
+#include "conversion/fuse/CheckedIndices.h"
 #include "conversion/fuse/RareOps.h"
 #include "conversion/ir/Strides.h"
 #include "dialect/Elements.h"
@@ -202,6 +203,7 @@ void generalize(func::FuncOp function) {
     if (!isa<GenericOp>(*op))
       generalizeNamedOp(rewriter, op);
   });
+  lowerCheckedIndices(function);
 }
 
 } // namespace mlir::strew

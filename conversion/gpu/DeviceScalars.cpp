@@ -277,9 +277,10 @@ private:
     }
   }
 
-  /// Whether the device says where the kernel reads or writes, or may say how long it runs.
+  /// Whether the device says where the kernel reads or writes, or may say whether or how long it
+  /// runs.
   static bool isSteered(host::KernelOp kernel) {
-    return host::contains<scf::ForOp, scf::WhileOp>(kernel) ||
+    return host::contains<scf::ForOp, scf::WhileOp, host::CheckOp>(kernel) ||
            llvm::any_of(kernel.getOps<host::ViewOp>(), [](host::ViewOp view) {
              return !view.getBase().getDefiningOp<host::LocalOp>();
            });

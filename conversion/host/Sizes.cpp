@@ -84,6 +84,13 @@ Value SizeHoister::computeExact(Value scalar) {
   return builder.clone(*op, mapping)->getResult(result.getResultNumber());
 }
 
+void SizeHoister::repeatAssertions(Block &block) {
+  isForResults = false;
+  for (cf::AssertOp op : block.getOps<cf::AssertOp>())
+    if (Value holds = exact(op.getArg()))
+      builder.create<cf::AssertOp>(op.getLoc(), holds, op.getMsg());
+}
+
 template <typename Op>
 Value SizeHoister::both(Value a, Value b) {
   return a && b ? builder.createOrFold<Op>(a, b) : Value();

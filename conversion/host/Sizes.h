@@ -22,6 +22,9 @@ public:
   /// Null if it depends on data or on an iteration.
   Value exact(Value scalar);
 
+  /// Repeats the block's assertions that need no argument but those that sizes have needed so far.
+  void repeatAssertions(Block &block);
+
   /// Null if there is none.
   Value upperBound(Value index) { return bounds(index).most; }
 

@@ -134,6 +134,9 @@ private:
         return {};
       storeElement(builder, value, builder.field(query.getArgument(Answer), 8 * position));
     }
+    // The caller allocates the results before the call, so a wrong size must be refused here.
+    if (role == "result_sizes" && !answers.empty())
+      hoister.repeatAssertions(*entry.getBody());
     removeDeadOps(query);
     return query;
   }

@@ -9,6 +9,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/FormatVariadic.h"
 
 #include <cstdint>
 #include <optional>
@@ -134,7 +135,12 @@ private:
     Value isNegative =
         b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::slt, component, constant(0));
     Value wrapped = b.create<arith::AddIOp>(loc, component, constant(table.getDimSize(dim)));
-    return b.create<arith::SelectOp>(loc, isNegative, wrapped, component);
+    Value start = b.create<arith::SelectOp>(loc, isNegative, wrapped, component);
+    // PyTorch refuses what XLA drops.
+    return b.create<CheckedIndexOp>(
+        loc, start, constant(table.getDimSize(dim) - windowSizes[dim] + 1),
+        llvm::formatv("an index of a scatter is out of range for dimension {0} of {1}", dim, table)
+            .str());
   }
 
   /// Whether this update goes to this element. As in XLA, a window that sticks out is dropped.

@@ -95,7 +95,9 @@ private:
     });
     Value here = indices[dim];
     Value there = b.create<arith::XOrIOp>(loc, here, mask);
-    indices[dim] = select(isLess(there, constant(shape[dim])), there, here);
+    Value exists =
+        b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::ult, there, constant(shape[dim]));
+    indices[dim] = select(exists, there, here);
     auto other = llvm::map_to_vector(tensors, [&](Value tensor) -> Value {
       return b.create<tensor::ExtractOp>(loc, tensor, indices);
     });

@@ -1,6 +1,7 @@
 // Front ends flatten batch and sequence, or batch and heads, to call a 2-D or 3-D product, and copy
 // or broadcast its operands. Here such dimensions are kept apart and such copies become indexing.
 
+#include "transforms/normalize/Assertions.h"
 #include "transforms/normalize/Normalize.h"
 #include "transforms/normalize/Rewrites.h"
 #include "transforms/normalize/Rewriting.h"
@@ -12,7 +13,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
 
@@ -54,12 +54,6 @@ static bool isPlainProduct(linalg::LinalgOp op, ArrayRef<AffineMap> maps) {
          getUnusedDimsBitVector(maps.drop_back()).none();
 }
 
-static bool isZeros(Value tensor) {
-  auto fill = tensor.getDefiningOp<linalg::FillOp>();
-  return fill &&
-         (matchPattern(fill.value(), m_AnyZeroFloat()) || matchPattern(fill.value(), m_Zero()));
-}
-
 /// Replaces a product with an einsum of `inputs`. What a linalg op started from is added after it.
 static void replaceProduct(RewriterBase &rewriter, Operation *op, SmallVector<Value> inputs,
                            SmallVector<AffineMap> maps) {
@@ -69,12 +63,10 @@ static void replaceProduct(RewriterBase &rewriter, Operation *op, SmallVector<Va
     input = squeeze(rewriter, input, map);
   Value result = rewriter.create<EinsumOp>(loc, op->getResult(0).getType(), inputs, maps);
   inheritAttributes(op, result.getDefiningOp());
-  if (!isa<EinsumOp>(op) && !isZeros(op->getOperand(2)))
-    result = generate(rewriter, loc, tensor::getMixedSizes(rewriter, loc, result),
-                      getElementTypeOrSelf(result), {op->getOperand(2), result},
-                      [&](ValueRange terms, ValueRange) {
-                        return combine(rewriter, loc, Combiner::Sum, terms[0], terms[1]);
-                      });
+  if (!isa<EinsumOp>(op)) {
+    assertSizesAgree(op);
+    result = addToInit(rewriter, loc, op->getOperand(2), result);
+  }
   rewriter.replaceOp(op, result);
 }
 
@@ -100,6 +92,7 @@ static void foldCopies(RewriterBase &rewriter, Operation *op, bool mustBeEinsum)
           copyMaps->front().compose(inversePermutation(copyMaps->back())).compose((*maps)[side]);
       if (getUnusedDimsBitVector({direct, (*maps)[1 - side]}).any())
         break;
+      assertSizesAgree(copy);
       (*maps)[side] = direct;
       inputs[side] = copy->getOperand(0);
       changed = true;

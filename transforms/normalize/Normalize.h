@@ -22,6 +22,9 @@ void decomposeMatmul(RewriterBase &rewriter, MatmulOp op);
 /// Undoes the flattening and copying that front ends put around matrix products.
 void foldViewMatmul(func::FuncOp function);
 
+/// Adds the checks that make an index, a slice or a size that is out of range an error of the call.
+void checkBounds(func::FuncOp function);
+
 } // namespace mlir::strew
 
 #endif // STREW_TRANSFORMS_NORMALIZE_NORMALIZE_H

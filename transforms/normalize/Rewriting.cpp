@@ -6,8 +6,11 @@
 #include "dialect/rules/Sizes.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Iterators.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <cstdint>
@@ -59,6 +62,18 @@ Value createLikelyView(OpBuilder &builder, Location loc, Value input,
   if (view != input && view.use_empty())
     view.getDefiningOp()->setDiscardableAttr(kLikelyAttr, builder.getUnitAttr());
   return view;
+}
+
+Value addToInit(OpBuilder &builder, Location loc, Value init, Value product) {
+  auto fill = init.getDefiningOp<linalg::FillOp>();
+  if (fill &&
+      (matchPattern(fill.value(), m_AnyZeroFloat()) || matchPattern(fill.value(), m_Zero())))
+    return product;
+  return generate(builder, loc, tensor::getMixedSizes(builder, loc, product),
+                  getElementTypeOrSelf(product), {init, product},
+                  [&](ValueRange terms, ValueRange) {
+                    return combine(builder, loc, Combiner::Sum, terms[0], terms[1]);
+                  });
 }
 
 void replaceKeepingAttributes(RewriterBase &rewriter, Operation *op, Value replacement) {

@@ -27,6 +27,9 @@ Value createView(OpBuilder &builder, Location loc, Value input, ArrayRef<OpFoldR
 /// to change nothing.
 Value createLikelyView(OpBuilder &builder, Location loc, Value input, ArrayRef<OpFoldResult> sizes);
 
+/// `init + product`, as a linalg op that sums would give.
+Value addToInit(OpBuilder &builder, Location loc, Value init, Value product);
+
 /// Replaces an op that has one result, and keeps its type and its unknown attributes.
 void replaceKeepingAttributes(RewriterBase &rewriter, Operation *op, Value replacement);
 

@@ -94,17 +94,6 @@ void GlobalSizes::checkView(ViewOp op) {
 }
 
 void GlobalSizes::checkParts(Operation *op) {
-  if (auto pad = dyn_cast<tensor::PadOp>(op)) {
-    for (Value amount : llvm::concat<Value>(pad.getLow(), pad.getHigh())) {
-      OpFoldResult given = local(amount);
-      if (getConstantIntValue(given).value_or(-1) >= 0)
-        continue;
-      Value zero = b.at(b.getIndexAttr(0)).materialize();
-      Value holds = b.create<arith::CmpIOp>(b.loc, arith::CmpIPredicate::sge,
-                                            b.at(given).materialize(), zero);
-      b.create<cf::AssertOp>(b.loc, holds, "the amounts of tensor.pad must not be negative");
-    }
-  }
   for (auto [dim, size] : llvm::enumerate(typeOf(op->getResult(0)).getShape()))
     if (!ShapedType::isDynamic(size))
       if (OpFoldResult sum = sumOfParts(op, static_cast<int64_t>(dim)))
