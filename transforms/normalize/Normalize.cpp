@@ -95,7 +95,7 @@ private:
   }
 
   void rewriteOp(EinsumOp op) {
-    if (op.getInputs().size() != 2)
+    if (op.getInputs().size() != 2 && failed(contractInPairs(op, rewriter)))
       lowerEinsum(rewriter, op);
   }
 
@@ -117,6 +117,9 @@ private:
 
   void rewriteOp(linalg::LinalgOp op) {
     if (!op.hasPureTensorSemantics())
+      return;
+    if (auto generic = dyn_cast<linalg::GenericOp>(*op);
+        generic && succeeded(contractInPairs(generic, rewriter)))
       return;
     // Without its position, an arg reduction that selects its value would not be recognised.
     if (selectsUsedResult(op) && matchArgReduction(op))

@@ -27,6 +27,10 @@ void normalizeOp(RewriterBase &rewriter, tensor::InsertOp op);
 void normalizeOp(RewriterBase &rewriter, linalg::MapOp op);
 void normalizeOp(RewriterBase &rewriter, linalg::SoftmaxOp op);
 
+/// For a product of three or more tensors, where that saves work.
+LogicalResult contractInPairs(EinsumOp op, RewriterBase &rewriter);
+LogicalResult contractInPairs(linalg::GenericOp op, RewriterBase &rewriter);
+
 /// For `arith`, `math` and `complex` ops on tensors.
 void normalizeElementwise(RewriterBase &rewriter, Operation *op);
 
