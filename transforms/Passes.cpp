@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "transforms/Annotate.h"
+#include "transforms/import/Import.h"
 #include "transforms/normalize/Normalize.h"
 #include "transforms/plan/Graph.h"
 
@@ -17,6 +18,9 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
 #include "mlir/Transforms/Passes.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+
+#include <utility>
 
 namespace mlir::strew {
 
@@ -24,11 +28,19 @@ namespace mlir::strew {
 #define GEN_PASS_DEF_CHECKBOUNDSPASS
 #define GEN_PASS_DEF_DECOMPOSEMATMULPASS
 #define GEN_PASS_DEF_FOLDVIEWMATMULPASS
+#define GEN_PASS_DEF_IMPORTPASS
 #define GEN_PASS_DEF_NORMALIZEPASS
 #define GEN_PASS_REGISTRATION
 #include "transforms/Passes.h.inc"
 
 namespace {
+
+struct ImportPass : impl::ImportPassBase<ImportPass> {
+  void runOnOperation() override {
+    if (failed(importModule(getOperation())))
+      signalPassFailure();
+  }
+};
 
 struct AnnotatePass : impl::AnnotatePassBase<AnnotatePass> {
   using Base::Base;
@@ -43,8 +55,9 @@ struct AnnotatePass : impl::AnnotatePassBase<AnnotatePass> {
 
 struct DecomposeMatmulPass : impl::DecomposeMatmulPassBase<DecomposeMatmulPass> {
   void runOnOperation() override {
-    IRRewriter rewriter(&getContext());
-    getOperation().walk([&](MatmulOp op) { decomposeMatmul(rewriter, op); });
+    RewritePatternSet patterns(&getContext());
+    patterns.add(decomposeMatmul);
+    walkAndApplyPatterns(getOperation(), std::move(patterns));
   }
 };
 

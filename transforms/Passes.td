@@ -26,6 +26,22 @@ defvar Strew_PlanningOptions = !listconcat(Strew_CostOptions, [
          "Give each op's strategy, and the prices of the next best, as a remark">,
 ]);
 
+def ImportPass : Strew_Pass<"strew-import"> {
+  let summary = "Imports what JAX and torch-mlir write";
+  let description = [{
+    Replaces the ops of `sdy`, `stablehlo` and `tm_tensor` that [the clients' page](../clients.md#jax)
+    lists, and refuses the others. The tools run it first, without being asked.
+
+    ```mlir
+    "sdy.mesh"() <{mesh = #sdy.mesh<["a"=2]>, sym_name = "mesh"}> : () -> ()
+    func.func @main(%x: tensor<8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"a"}]>})
+    // becomes
+    strew.mesh @mesh [a = 2]
+    func.func @main(%x: tensor<8xf32> {strew.sharding = #strew.sharding<@mesh, [shard(0)]>})
+    ```
+  }];
+}
+
 def AnnotatePass : Strew_Pass<"strew-annotate"> {
   let summary = "Annotates a file that another compiler wrote";
   let description = [{

@@ -1,4 +1,5 @@
 // RUN: strew-opt %s --split-input-file --verify-diagnostics | FileCheck %s
+// RUN: strew-opt %s --split-input-file --verify-diagnostics --strew-import | FileCheck %s
 // RUN: strew-opt %s --split-input-file --verify-diagnostics --pass-pipeline='builtin.module(cse)' | FileCheck %s
 
 // CHECK:      strew.mesh @mesh [a = 2, b = 4]

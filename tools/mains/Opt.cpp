@@ -55,7 +55,6 @@ int optMain(int argc, char **argv) {
   registerAllExtensions(registry);
   registerDialects(registry);
   registerAllPasses();
-  registerPass(createImportPass);
   registerPass([] { return createPerturbPass(); });
   registerTransformPasses();
   registerConversionPasses();

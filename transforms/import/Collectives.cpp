@@ -6,18 +6,17 @@
 #include "dialect/ExtensionOps.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/RankIndexing.h"
+#include "dialect/rules/Body.h"
 #include "transforms/import/Devices.h"
 #include "transforms/import/Foreign.h"
 #include "transforms/import/Scalars.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 #include <cstdint>
 #include <optional>
@@ -58,16 +57,7 @@ static std::optional<Combiner> readCombiner(Operation *op) {
         return llvm::is_contained(step->getOperands(), term);
       }))
     return std::nullopt;
-  // As a signed integer of one bit, true is the less.
-  if (element.isInteger(1) &&
-      isa<arith::OrIOp, arith::MaxUIOp, arith::AndIOp, arith::MinUIOp>(step))
-    return isa<arith::OrIOp, arith::MaxUIOp>(step) ? Combiner::Min : Combiner::Max;
-  return TypeSwitch<Operation *, std::optional<Combiner>>(step)
-      .Case<arith::AddFOp, arith::AddIOp, complex::AddOp>([](auto) { return Combiner::Sum; })
-      .Case<arith::MulFOp, arith::MulIOp>([](auto) { return Combiner::Prod; })
-      .Case<arith::MaximumFOp, arith::MaxSIOp>([](auto) { return Combiner::Max; })
-      .Case<arith::MinimumFOp, arith::MinSIOp>([](auto) { return Combiner::Min; })
-      .Default([](Operation *) { return std::nullopt; });
+  return getCombiner(step);
 }
 
 static ShardingAttr toAttr(MeshOp mesh, const Sharding &sharding) {

@@ -74,13 +74,13 @@ static std::optional<Counter> findCounter(Operation *loop) {
   return Counter{position, *first, *limit};
 }
 
-/// Moves the ops of `region` to the end of `block`, and gives what they return.
-static SmallVector<Value> moveBody(RewriterBase &rewriter, Region &region, Block *block,
-                                   ValueRange arguments) {
-  rewriter.mergeBlocks(&region.front(), block, arguments);
-  SmallVector<Value> results = block->back().getOperands();
-  rewriter.eraseOp(&block->back());
-  rewriter.setInsertionPointToEnd(block);
+/// Moves the ops of `region` to the insertion point, and gives what they return.
+static SmallVector<Value> moveBody(RewriterBase &rewriter, Region &region, ValueRange arguments) {
+  Operation *last = &region.front().back();
+  rewriter.inlineBlockBefore(&region.front(), rewriter.getInsertionBlock(),
+                             rewriter.getInsertionPoint(), arguments);
+  SmallVector<Value> results = last->getOperands();
+  rewriter.eraseOp(last);
   return results;
 }
 
@@ -124,7 +124,7 @@ public:
                                     [](OpBuilder &, Location, Value, ValueRange) {});
     rewriter.setInsertionPointToEnd(loop.getBody());
     SmallVector<Value> next =
-        moveBody(rewriter, op->getRegion(1), loop.getBody(),
+        moveBody(rewriter, op->getRegion(1),
                  setCounter(all(loop.getRegionIterArgs()), loop.getInductionVar()));
     rewriter.create<scf::YieldOp>(loc, carried(next));
     rewriter.setInsertionPoint(op);
@@ -136,14 +136,13 @@ public:
     auto noBody = [](OpBuilder &, Location, ValueRange) {};
     auto loop =
         rewriter.create<scf::WhileOp>(loc, ValueRange(inits).getTypes(), inits, noBody, noBody);
-    Value holds =
-        moveBody(rewriter, op->getRegion(0), loop.getBeforeBody(), all(loop.getBeforeArguments()))
-            .front();
+    rewriter.setInsertionPointToEnd(loop.getBeforeBody());
+    Value holds = moveBody(rewriter, op->getRegion(0), all(loop.getBeforeArguments())).front();
     rewriter.create<scf::ConditionOp>(loc,
                                       rewriter.create<tensor::ExtractOp>(loc, holds, ValueRange()),
                                       loop.getBeforeArguments());
-    SmallVector<Value> next =
-        moveBody(rewriter, op->getRegion(1), loop.getAfterBody(), all(loop.getAfterArguments()));
+    rewriter.setInsertionPointToEnd(loop.getAfterBody());
+    SmallVector<Value> next = moveBody(rewriter, op->getRegion(1), all(loop.getAfterArguments()));
     rewriter.create<scf::YieldOp>(loc, carried(next));
     rewriter.replaceOp(op, all(loop.getResults()));
   }
@@ -193,10 +192,15 @@ LogicalResult importCase(RewriterBase &rewriter, Operation *op) {
     return reportMalformed(op);
   Location loc = op->getLoc();
   Value index = rewriter.create<tensor::ExtractOp>(loc, op->getOperand(0), ValueRange());
-  Block &fallback = op->getRegions().back().front();
-  for (Region &region : llvm::reverse(op->getRegions().drop_back())) {
-    Block chain;
-    rewriter.setInsertionPointToEnd(&chain);
+  // Each branch lies in the else block of the one before it.
+  SmallVector<Value> results;
+  auto give = [&](ValueRange values) {
+    if (rewriter.getInsertionBlock() == op->getBlock())
+      results = values;
+    else
+      rewriter.create<scf::YieldOp>(loc, values);
+  };
+  for (Region &region : op->getRegions().drop_back()) {
     Value matches = index;
     if (!index.getType().isInteger(1))
       matches = rewriter.create<arith::CmpIOp>(
@@ -204,18 +208,12 @@ LogicalResult importCase(RewriterBase &rewriter, Operation *op) {
           rewriter.create<arith::ConstantIntOp>(loc, index.getType(), region.getRegionNumber()));
     auto branch = rewriter.create<scf::IfOp>(loc, op->getResultTypes(), matches,
                                              /*addThenBlock=*/true, /*addElseBlock=*/true);
-    rewriter.create<scf::YieldOp>(loc, branch.getResults());
-    rewriter.create<scf::YieldOp>(loc, moveBody(rewriter, region, branch.thenBlock(), {}));
-    branch.elseBlock()->getOperations().splice(branch.elseBlock()->end(), fallback.getOperations());
-    Operation *last = &branch.elseBlock()->back();
-    rewriter.setInsertionPoint(last);
-    rewriter.replaceOpWithNewOp<scf::YieldOp>(last, last->getOperands());
-    fallback.getOperations().splice(fallback.end(), chain.getOperations());
+    give(branch.getResults());
+    rewriter.setInsertionPointToEnd(branch.thenBlock());
+    give(moveBody(rewriter, region, {}));
+    rewriter.setInsertionPointToEnd(branch.elseBlock());
   }
-  Operation *last = &fallback.back();
-  SmallVector<Value> results = last->getOperands();
-  rewriter.eraseOp(last);
-  rewriter.inlineBlockBefore(&fallback, op);
+  give(moveBody(rewriter, op->getRegions().back(), {}));
   rewriter.replaceOp(op, results);
   return success();
 }

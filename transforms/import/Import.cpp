@@ -56,15 +56,6 @@ static bool isStandIn(Operation *op) {
   return dialect == "stablehlo" || dialect == "sdy" || isOfTorchMlir(op);
 }
 
-static SmallVector<Operation *> findOps(Operation *root, function_ref<bool(Operation *)> matches) {
-  SmallVector<Operation *> ops;
-  root->walk([&](Operation *op) {
-    if (matches(op))
-      ops.push_back(op);
-  });
-  return ops;
-}
-
 /// Names each kind of op once. One that holds another is named in its place.
 static LogicalResult refuseOps(Operation *root, function_ref<bool(Operation *)> isForeign) {
   DenseSet<OperationName> named;
@@ -79,18 +70,18 @@ static LogicalResult refuseOps(Operation *root, function_ref<bool(Operation *)> 
   return success(named.empty());
 }
 
-/// Takes a module that was parsed without verifying it, and leaves it verified.
-static LogicalResult importModule(ModuleOp module) {
+LogicalResult importModule(ModuleOp module) {
   module.walk(upgradeMap);
   if (failed(verify(module)))
     return failure();
   module.walk(importSignCast);
-  if (!module.getContext()->getLoadedDialect("sdy") && findOps(module, isStandIn).empty())
+  WalkResult isOurs = module.walk([](Operation *op) { return WalkResult(failure(isStandIn(op))); });
+  if (!module.getContext()->getLoadedDialect("sdy") && !isOurs.wasInterrupted())
     return success();
   if (failed(importShardings(module)))
     return failure();
-  IRRewriter rewriter(module.getContext());
-  for (Operation *op : findOps(module, isStandIn)) {
+  // These are no rewrite patterns, since an op that one fails on is an error.
+  WalkResult imported = module.walk([](Operation *op) {
     auto *import =
         StringSwitch<LogicalResult (*)(RewriterBase &, Operation *)>(op->getName().getStringRef())
             .Case("stablehlo.scatter", importScatter)
@@ -104,11 +95,11 @@ static LogicalResult importModule(ModuleOp module) {
             .Cases("stablehlo.case", "stablehlo.if", importCase)
             .Case("stablehlo.optimization_barrier", importBarrier)
             .Default(nullptr);
-    rewriter.setInsertionPoint(op);
-    if (import && failed(import(rewriter, op)))
-      return failure();
-  }
-  return success(succeeded(refuseOps(module, isStandIn)) && succeeded(verify(module)));
+    IRRewriter rewriter(op);
+    return WalkResult(import ? import(rewriter, op) : success());
+  });
+  return success(!imported.wasInterrupted() && succeeded(refuseOps(module, isStandIn)) &&
+                 succeeded(verify(module)));
 }
 
 /// Keeps the names that arguments have in the text, for flags, reports and weight files.
@@ -168,14 +159,10 @@ OwningOpRef<ModuleOp> readProgram(llvm::SourceMgr &sources, MLIRContext &context
 namespace {
 
 /// It holds the passes that follow, since `--pass-pipeline` replaces whatever was added before it.
-struct ImportPass : PassWrapper<ImportPass, OperationPass<>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ImportPass)
+struct ImportThenRun : PassWrapper<ImportThenRun, OperationPass<>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ImportThenRun)
 
-  explicit ImportPass(OpPassManager passes) : passes(std::move(passes)) {}
-
-  StringRef getName() const override { return "ImportPass"; }
-  StringRef getArgument() const override { return "strew-import"; }
-  StringRef getDescription() const override { return "Imports what JAX and torch-mlir write"; }
+  explicit ImportThenRun(OpPassManager passes) : passes(std::move(passes)) {}
 
   void getDependentDialects(DialectRegistry &registry) const override {
     insertBuiltDialects(registry);
@@ -185,7 +172,7 @@ struct ImportPass : PassWrapper<ImportPass, OperationPass<>> {
   void runOnOperation() override {
     auto module = dyn_cast<ModuleOp>(getOperation());
     if (failed(module ? importModule(module) : verify(getOperation())) ||
-        (!passes.empty() && failed(runPipeline(passes, getOperation()))))
+        failed(runPipeline(passes, getOperation())))
       signalPassFailure();
   }
 
@@ -194,8 +181,6 @@ struct ImportPass : PassWrapper<ImportPass, OperationPass<>> {
 
 } // namespace
 
-std::unique_ptr<Pass> createImportPass() { return std::make_unique<ImportPass>(OpPassManager()); }
-
 void importFirst(MlirOptMainConfig &config, StringRef text) {
   if (!text.contains("sdy.") && !text.contains("stablehlo.") && !text.contains("tm_tensor.") &&
       !text.contains("linalg.map"))
@@ -203,7 +188,7 @@ void importFirst(MlirOptMainConfig &config, StringRef text) {
   config.setPassPipelineSetupFn([given = config](PassManager &manager) {
     if (failed(given.setupPassPipeline(manager)))
       return failure();
-    auto pass = std::make_unique<ImportPass>(manager);
+    auto pass = std::make_unique<ImportThenRun>(manager);
     manager.clear();
     manager.addPass(std::move(pass));
     return success();

@@ -8,10 +8,7 @@
 #include "mlir/IR/OwningOpRef.h"
 #include "llvm/Support/SourceMgr.h"
 
-#include <memory>
-
 namespace mlir {
-class Pass;
 class MlirOptMainConfig;
 } // namespace mlir
 
@@ -26,7 +23,7 @@ void registerImportDialects(DialectRegistry &registry);
 OwningOpRef<ModuleOp> parseProgram(llvm::SourceMgr &sources, MLIRContext &context);
 
 /// `--strew-import`: replaces the ops of the stand-in dialects, and verifies the module.
-std::unique_ptr<Pass> createImportPass();
+LogicalResult importModule(ModuleOp module);
 
 /// Parses and imports.
 OwningOpRef<ModuleOp> readProgram(llvm::SourceMgr &sources, MLIRContext &context);

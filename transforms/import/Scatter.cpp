@@ -56,9 +56,6 @@ public:
         [&](OpBuilder &, Location, ValueRange elements) { status = buildBody(elements); });
     if (failed(status))
       return failure();
-    for (Operation &step : llvm::make_early_inc_range(llvm::reverse(*generic.getBody())))
-      if (isOpTriviallyDead(&step))
-        step.erase();
     replaceCastingSigns(b, op, generic.getResults());
     return success();
   }

@@ -11,8 +11,7 @@
 
 namespace mlir::strew {
 
-void decomposeMatmul(RewriterBase &rewriter, MatmulOp op) {
-  rewriter.setInsertionPoint(op);
+LogicalResult decomposeMatmul(MatmulOp op, PatternRewriter &rewriter) {
   Location loc = op.getLoc();
   RankedTensorType type = op.getType();
   auto rank = static_cast<unsigned>(type.getRank());
@@ -60,7 +59,7 @@ void decomposeMatmul(RewriterBase &rewriter, MatmulOp op) {
   auto einsum = rewriter.create<EinsumOp>(loc, type, inputs, maps);
   if (Attribute sharding = op->getAttr(kShardingAttr))
     einsum->setAttr(kShardingAttr, sharding);
-  replaceKeepingAttributes(rewriter, op, einsum);
+  return replaceKeepingAttributes(rewriter, op, einsum);
 }
 
 } // namespace mlir::strew

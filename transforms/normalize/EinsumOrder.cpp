@@ -241,15 +241,14 @@ static Value createInPairs(RewriterBase &rewriter, Operation *op, ValueRange inp
   return terms.back();
 }
 
-LogicalResult contractInPairs(EinsumOp op, RewriterBase &rewriter) {
+static LogicalResult orderEinsum(EinsumOp op, PatternRewriter &rewriter) {
   Value product = op.getInputs().size() > 2
                       ? createInPairs(rewriter, op, op.getInputs(), op.getIndexingMaps())
                       : nullptr;
   if (!product)
     return failure();
-  replaceKeepingAttributes(
+  return replaceKeepingAttributes(
       rewriter, op, convertFloats(rewriter, op.getLoc(), product, op.getType().getElementType()));
-  return success();
 }
 
 /// The inputs whose elements the body multiplies and adds to its output, if it does nothing else.
@@ -282,7 +281,7 @@ static SmallVector<OpOperand *> findMultiplied(linalg::GenericOp op) {
   return inputs;
 }
 
-LogicalResult contractInPairs(linalg::GenericOp op, RewriterBase &rewriter) {
+static LogicalResult orderGeneric(linalg::GenericOp op, PatternRewriter &rewriter) {
   if (op.getNumResults() != 1 || op.getNumReductionLoops() == 0 || op.getNumLoops() > kMostLoops)
     return failure();
   SmallVector<Value> inputs;
@@ -308,6 +307,10 @@ LogicalResult contractInPairs(linalg::GenericOp op, RewriterBase &rewriter) {
       op, addToInit(rewriter, op.getLoc(), init,
                     convertFloats(rewriter, op.getLoc(), product, getElementTypeOrSelf(init))));
   return success();
+}
+
+void populateEinsumOrderPatterns(RewritePatternSet &patterns) {
+  patterns.add(orderEinsum, /*benefit=*/2).add(orderGeneric);
 }
 
 } // namespace mlir::strew

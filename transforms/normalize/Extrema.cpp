@@ -3,6 +3,7 @@
 #include "transforms/normalize/Rewrites.h"
 
 #include "dialect/Elements.h"
+#include "dialect/rules/ArgReduction.h"
 #include "dialect/rules/Body.h"
 #include "transforms/normalize/Rewriting.h"
 
@@ -31,36 +32,37 @@ static std::optional<Combiner> getDirection(Operation *compare) {
   return std::nullopt;
 }
 
-void nameExtrema(RewriterBase &rewriter, linalg::LinalgOp op) {
-  for (OpOperand &init : op.getDpsInitsMutable()) {
-    auto select = op.getMatchingYieldValue(&init)->get().getDefiningOp<arith::SelectOp>();
-    Operation *compare = select ? select.getCondition().getDefiningOp() : nullptr;
-    std::optional<Combiner> direction = compare ? getDirection(compare) : std::nullopt;
-    if (!direction || select->getBlock() != op.getBlock())
-      continue;
-    Value yes = select.getTrueValue();
-    Value no = select.getFalseValue();
-    if (llvm::equal(compare->getOperands(), ValueRange{no, yes}))
-      direction = direction == Combiner::Max ? Combiner::Min : Combiner::Max;
-    else if (!llvm::equal(compare->getOperands(), ValueRange{yes, no}))
-      continue;
-    rewriter.setInsertionPoint(select);
-    // A NaN fails the comparison, so it is skipped as long as the running value is a number.
-    bool skipsNans = no == op.getMatchingBlockArgument(&init) && isFilledWithNumber(init.get());
-    if (isa<arith::CmpIOp>(compare))
-      rewriter.replaceOp(select, combine(rewriter, select.getLoc(), *direction, yes, no));
-    else if (skipsNans && direction == Combiner::Max)
-      rewriter.replaceOpWithNewOp<arith::MaxNumFOp>(select, yes, no);
-    else if (skipsNans)
-      rewriter.replaceOpWithNewOp<arith::MinNumFOp>(select, yes, no);
-  }
+LogicalResult nameExtremum(linalg::LinalgOp op, OpOperand &init, RewriterBase &rewriter) {
+  auto select = op.getMatchingYieldValue(&init)->get().getDefiningOp<arith::SelectOp>();
+  Operation *compare = select ? select.getCondition().getDefiningOp() : nullptr;
+  std::optional<Combiner> direction = compare ? getDirection(compare) : std::nullopt;
+  if (!direction || select->getBlock() != op.getBlock() || op.getNumReductionLoops() == 0 ||
+      matchArgReduction(op))
+    return failure();
+  Value yes = select.getTrueValue();
+  Value no = select.getFalseValue();
+  if (llvm::equal(compare->getOperands(), ValueRange{no, yes}))
+    direction = direction == Combiner::Max ? Combiner::Min : Combiner::Max;
+  else if (!llvm::equal(compare->getOperands(), ValueRange{yes, no}))
+    return failure();
+  rewriter.setInsertionPoint(select);
+  // A NaN fails the comparison, so it is skipped as long as the running value is a number.
+  if (isa<arith::CmpIOp>(compare))
+    rewriter.replaceOp(select, combine(rewriter, select.getLoc(), *direction, yes, no));
+  else if (no != op.getMatchingBlockArgument(&init) || !isFilledWithNumber(init.get()))
+    return failure();
+  else if (direction == Combiner::Max)
+    rewriter.replaceOpWithNewOp<arith::MaxNumFOp>(select, yes, no);
+  else
+    rewriter.replaceOpWithNewOp<arith::MinNumFOp>(select, yes, no);
+  return success();
 }
 
-void normalizeOp(RewriterBase &rewriter, linalg::SoftmaxOp op) {
+LogicalResult expandSoftmax(linalg::SoftmaxOp op, PatternRewriter &rewriter) {
   Operation *before = op->getPrevNode();
   FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
   if (failed(results))
-    return;
+    return failure();
   // Upstream starts the maximum from NaN. That differs only where the softmax is NaN anyway.
   for (Operation *made = op->getPrevNode(); made != before; made = made->getPrevNode()) {
     auto fill = dyn_cast<linalg::FillOp>(made);
@@ -71,7 +73,7 @@ void normalizeOp(RewriterBase &rewriter, linalg::SoftmaxOp op) {
     fill.getInputsMutable().assign(
         createIdentity(builder, fill.getLoc(), fill.value().getType(), Combiner::Max));
   }
-  replaceKeepingAttributes(rewriter, op, results.value().front());
+  return replaceKeepingAttributes(rewriter, op, results.value().front());
 }
 
 } // namespace mlir::strew

@@ -7,47 +7,52 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+
+#include <utility>
 
 namespace mlir::strew {
 
-static void replaceWithFill(RewriterBase &rewriter, Operation *op, Value scalar,
-                            ValueRange dynamicSizes) {
+static LogicalResult replaceWithFill(RewriterBase &rewriter, Operation *op, Value scalar,
+                                     ValueRange dynamicSizes = {}) {
   Value empty =
       rewriter.create<tensor::EmptyOp>(op->getLoc(), op->getResult(0).getType(), dynamicSizes);
-  replaceKeepingAttributes(
+  return replaceKeepingAttributes(
       rewriter, op, rewriter.create<linalg::FillOp>(op->getLoc(), scalar, empty).getResult(0));
 }
 
-void normalizeOp(RewriterBase &rewriter, tensor::SplatOp op) {
-  replaceWithFill(rewriter, op, op.getInput(), op.getDynamicSizes());
+static LogicalResult fillSplat(tensor::SplatOp op, PatternRewriter &rewriter) {
+  return replaceWithFill(rewriter, op, op.getInput(), op.getDynamicSizes());
 }
 
-static void replaceSplat(RewriterBase &rewriter, arith::ConstantOp op) {
+static LogicalResult fillConstant(arith::ConstantOp op, PatternRewriter &rewriter) {
   auto splat = dyn_cast<SplatElementsAttr>(op.getValue());
   if (!splat || !isTensor(op) || op->use_empty() || op->getParentOfType<linalg::LinalgOp>())
-    return;
-  rewriter.setInsertionPoint(op);
+    return failure();
   auto value = splat.getSplatValue<Attribute>();
-  Value scalar;
   if (auto parts = dyn_cast<ArrayAttr>(value))
-    scalar = rewriter.create<complex::ConstantOp>(op.getLoc(), splat.getElementType(), parts);
-  else
-    scalar = rewriter.create<arith::ConstantOp>(op.getLoc(), cast<TypedAttr>(value));
-  replaceWithFill(rewriter, op, scalar, {});
+    return replaceWithFill(
+        rewriter, op,
+        rewriter.create<complex::ConstantOp>(op.getLoc(), splat.getElementType(), parts));
+  return replaceWithFill(rewriter, op,
+                         rewriter.create<arith::ConstantOp>(op.getLoc(), cast<TypedAttr>(value)));
 }
 
-void normalizeUniform(RewriterBase &rewriter, Operation *op) {
-  if (auto constant = dyn_cast<arith::ConstantOp>(op))
-    return replaceSplat(rewriter, constant);
-  if (!isa<ViewOp, tensor::ExtractSliceOp>(op))
-    return;
-  // Only static ones, so that no check of a dynamic size is lost.
-  auto fill = op->getOperand(0).getDefiningOp<linalg::FillOp>();
+/// Only static ones, so that no check of a dynamic size is lost.
+template <typename Op>
+static LogicalResult fillPartOfFill(Op op, PatternRewriter &rewriter) {
+  auto fill = op->getOperand(0).template getDefiningOp<linalg::FillOp>();
   if (!fill || op->getNumOperands() > 1 || !typeOf(op->getOperand(0)).hasStaticShape() ||
-      !typeOf(op->getResult(0)).hasStaticShape())
-    return;
-  rewriter.setInsertionPoint(op);
-  replaceWithFill(rewriter, op, fill.value(), {});
+      !op.getType().hasStaticShape())
+    return failure();
+  return replaceWithFill(rewriter, op, fill.value());
+}
+
+void fillUniformTensors(func::FuncOp function) {
+  RewritePatternSet patterns(function.getContext());
+  patterns.add(fillSplat).add(fillConstant);
+  patterns.add(fillPartOfFill<ViewOp>).add(fillPartOfFill<tensor::ExtractSliceOp>);
+  walkAndApplyPatterns(function, std::move(patterns));
 }
 
 } // namespace mlir::strew

@@ -127,8 +127,8 @@ void foldViewMatmul(func::FuncOp function) {
         rewriter.setInsertionPoint(view);
         auto sizes = getMixedValues(view.getType().getShape(), view.getSizes(), rewriter);
         auto create = earlier->hasAttr(kLikelyAttr) ? createLikelyView : createView;
-        replaceKeepingAttributes(rewriter, view,
-                                 create(rewriter, view.getLoc(), view.getInput(), sizes));
+        (void)replaceKeepingAttributes(rewriter, view,
+                                       create(rewriter, view.getLoc(), view.getInput(), sizes));
       } else if (isProduct(&op)) {
         foldCopies(rewriter, &op, unflattened.contains(&op));
       }

@@ -6,7 +6,6 @@
 #include "dialect/Dialect.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/PatternMatch.h"
 
 namespace mlir::strew {
@@ -17,7 +16,8 @@ LogicalResult inlineCalls(ModuleOp module);
 /// Inlines calls, and then rewrites the ops of each function that is still to be partitioned.
 LogicalResult normalize(ModuleOp module);
 
-void decomposeMatmul(RewriterBase &rewriter, MatmulOp op);
+/// A rewrite pattern.
+LogicalResult decomposeMatmul(MatmulOp op, PatternRewriter &rewriter);
 
 /// Undoes the flattening and copying that front ends put around matrix products.
 void foldViewMatmul(func::FuncOp function);

@@ -17,16 +17,16 @@
 
 namespace mlir::strew {
 
-void normalizeOp(RewriterBase &rewriter, CatOp op) {
+static LogicalResult expandCat(CatOp op, PatternRewriter &rewriter) {
   SmallVector<Value> inputs = op.getJoinedInputs();
   if (inputs.empty())
-    return rewriter.replaceOp(op, op.getInputs().front());
-  replaceKeepingAttributes(
+    return replaceKeepingAttributes(rewriter, op, op.getInputs().front());
+  return replaceKeepingAttributes(
       rewriter, op, rewriter.create<tensor::ConcatOp>(op.getLoc(), op.getJoinedDim(), inputs));
 }
 
 /// Drops empty operands, and takes in concatenations that only it uses.
-void normalizeOp(RewriterBase &rewriter, tensor::ConcatOp op) {
+static LogicalResult mergeConcats(tensor::ConcatOp op, PatternRewriter &rewriter) {
   SmallVector<Value> inputs;
   for (Value input : op.getInputs()) {
     auto inner = input.getDefiningOp<tensor::ConcatOp>();
@@ -36,15 +36,17 @@ void normalizeOp(RewriterBase &rewriter, tensor::ConcatOp op) {
     else if (typeOf(input).getDimSize(op.getDim()) != 0)
       inputs.push_back(input);
   }
-  if (inputs.size() > 1)
-    op.getInputsMutable().assign(inputs);
-  else
-    replaceKeepingAttributes(rewriter, op,
-                             inputs.empty() ? op.getInputs().front() : inputs.front());
+  if (inputs.size() < 2)
+    return replaceKeepingAttributes(rewriter, op,
+                                    inputs.empty() ? op.getInputs().front() : inputs.front());
+  if (llvm::equal(inputs, op.getInputs()))
+    return failure();
+  rewriter.modifyOpInPlace(op, [&] { op.getInputsMutable().assign(inputs); });
+  return success();
 }
 
 /// A broadcast into [count, size] for each dimension that repeats, flattened.
-void normalizeOp(RewriterBase &rewriter, RepeatOp op) {
+static LogicalResult expandRepeat(RepeatOp op, PatternRewriter &rewriter) {
   Location loc = op.getLoc();
   SmallVector<OpFoldResult> given = tensor::getMixedSizes(rewriter, loc, op.getInput());
   int64_t added = op.getType().getRank() - static_cast<int64_t>(given.size());
@@ -69,14 +71,14 @@ void normalizeOp(RewriterBase &rewriter, RepeatOp op) {
     Value empty = rewriter.create<tensor::EmptyOp>(loc, wide, op.getType().getElementType());
     input = rewriter.create<linalg::BroadcastOp>(loc, input, empty, repeated)->getResult(0);
   }
-  replaceKeepingAttributes(rewriter, op, createView(rewriter, loc, input, flat));
+  return replaceKeepingAttributes(rewriter, op, createView(rewriter, loc, input, flat));
 }
 
-static void replaceWithView(RewriterBase &rewriter, Operation *op,
-                            function_ref<Value(int64_t)> dynamicSize) {
+static LogicalResult replaceWithView(RewriterBase &rewriter, Operation *op,
+                                     function_ref<Value(int64_t)> dynamicSize) {
   auto sizes = sizesOf(rewriter, typeOf(op->getResult(0)), dynamicSize);
-  replaceKeepingAttributes(rewriter, op,
-                           createView(rewriter, op->getLoc(), op->getOperand(0), sizes));
+  return replaceKeepingAttributes(rewriter, op,
+                                  createView(rewriter, op->getLoc(), op->getOperand(0), sizes));
 }
 
 static Value productOfSizes(RewriterBase &rewriter, Location loc, Value tensor,
@@ -90,7 +92,7 @@ static Value productOfSizes(RewriterBase &rewriter, Location loc, Value tensor,
 }
 
 /// Makes dynamic sizes explicit, and merges the view with one before it.
-void normalizeOp(RewriterBase &rewriter, ViewOp op) {
+static LogicalResult mergeViews(ViewOp op, PatternRewriter &rewriter) {
   Location loc = op.getLoc();
   RankedTensorType from = op.getInput().getType();
   RankedTensorType to = op.getType();
@@ -98,7 +100,7 @@ void normalizeOp(RewriterBase &rewriter, ViewOp op) {
   bool isExplicit = op.getSizes().size() == to.getNumDynamicDims();
   if (isExplicit && (!earlier || earlier->hasAttr(kResultShardingsAttr)) &&
       (from != to || !to.hasStaticShape()))
-    return;
+    return failure();
   SmallVector<int64_t> dynamicDims;
   for (int64_t dim : llvm::seq(from.getRank()))
     if (from.isDynamicDim(dim))
@@ -107,7 +109,7 @@ void normalizeOp(RewriterBase &rewriter, ViewOp op) {
     return ShapedType::getNumElements(
         llvm::filter_to_vector(type.getShape(), ShapedType::isStatic));
   };
-  replaceWithView(rewriter, op, [&](int64_t dim) -> Value {
+  return replaceWithView(rewriter, op, [&](int64_t dim) -> Value {
     if (isExplicit)
       return op.getSizes()[to.getDynamicDimIndex(dim)];
     if (to.getNumDynamicDims() > 1)
@@ -123,9 +125,9 @@ void normalizeOp(RewriterBase &rewriter, ViewOp op) {
   });
 }
 
-void normalizeOp(RewriterBase &rewriter, tensor::ReshapeOp op) {
+static LogicalResult viewReshape(tensor::ReshapeOp op, PatternRewriter &rewriter) {
   Location loc = op.getLoc();
-  replaceWithView(rewriter, op, [&](int64_t dim) -> Value {
+  return replaceWithView(rewriter, op, [&](int64_t dim) -> Value {
     Value index = rewriter.create<arith::ConstantIndexOp>(loc, dim);
     Value size = rewriter.createOrFold<tensor::ExtractOp>(loc, op.getShape(), index);
     if (size.getType().isIndex())
@@ -137,21 +139,26 @@ void normalizeOp(RewriterBase &rewriter, tensor::ReshapeOp op) {
   });
 }
 
-void normalizeOp(RewriterBase &rewriter, tensor::CollapseShapeOp op) {
-  replaceWithView(rewriter, op, [&](int64_t dim) {
+static LogicalResult viewCollapse(tensor::CollapseShapeOp op, PatternRewriter &rewriter) {
+  return replaceWithView(rewriter, op, [&](int64_t dim) {
     return productOfSizes(rewriter, op.getLoc(), op.getSrc(), op.getReassociationIndices()[dim]);
   });
 }
 
-void normalizeOp(RewriterBase &rewriter, tensor::ExpandShapeOp op) {
+static LogicalResult viewExpand(tensor::ExpandShapeOp op, PatternRewriter &rewriter) {
   SmallVector<OpFoldResult> sizes = op.getMixedOutputShape();
-  replaceWithView(rewriter, op, [&](int64_t dim) -> Value {
+  return replaceWithView(rewriter, op, [&](int64_t dim) -> Value {
     // A dimension that is not split keeps its size, whatever value names it.
     for (auto [source, group] : llvm::enumerate(op.getReassociationIndices()))
       if (ArrayRef(group) == ArrayRef(dim))
         return productOfSizes(rewriter, op.getLoc(), op.getSrc(), static_cast<int64_t>(source));
     return getValueOrCreateConstantIndexOp(rewriter, op.getLoc(), sizes[dim]);
   });
+}
+
+void populateReshapePatterns(RewritePatternSet &patterns) {
+  patterns.add(expandCat).add(mergeConcats).add(expandRepeat);
+  patterns.add(mergeViews).add(viewReshape).add(viewCollapse).add(viewExpand);
 }
 
 /// The sizes of the input of `op`, with each group flattened that it both merges and divides.
@@ -171,8 +178,8 @@ static SmallVector<OpFoldResult> getHalfwaySizes(RewriterBase &rewriter, ViewOp 
   return sizes;
 }
 
-void splitViews(RewriterBase &rewriter, func::FuncOp function) {
-  bool hasSizes = false;
+void splitViews(func::FuncOp function) {
+  IRRewriter rewriter(function.getContext());
   DenseMap<std::tuple<Block *, Value, Type>, Value> halves;
   // An earlier view of the same input, in this block or one around it, or else a place for one.
   auto earlierView = [&](ViewOp op, Type type) -> Value & {
@@ -186,7 +193,6 @@ void splitViews(RewriterBase &rewriter, func::FuncOp function) {
       return;
     rewriter.setInsertionPoint(op);
     auto [shape, sizes] = decomposeMixedValues(getHalfwaySizes(rewriter, op));
-    hasSizes |= !sizes.empty();
     if (std::cmp_equal(shape.size(), op.getInput().getType().getRank())) {
       // The program may have the halfway view itself, and twins would be planned apart.
       if (op.getType().hasStaticShape() && op->getAttrs().empty()) {
@@ -204,8 +210,6 @@ void splitViews(RewriterBase &rewriter, func::FuncOp function) {
       half = rewriter.create<ViewOp>(op.getLoc(), type, op.getInput(), sizes);
     op.getInputMutable().assign(half);
   });
-  if (hasSizes)
-    eraseDeadOps(function);
 }
 
 } // namespace mlir::strew

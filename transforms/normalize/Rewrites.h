@@ -1,5 +1,4 @@
-// The rewrites of single ops that `normalize` and `foldViewMatmul` apply. Those of `normalize`
-// build at the rewriter's insertion point, which is before the op.
+// The rewrites that `normalize` and `foldViewMatmul` apply.
 
 #ifndef STREW_TRANSFORMS_NORMALIZE_REWRITES_H
 #define STREW_TRANSFORMS_NORMALIZE_REWRITES_H
@@ -13,36 +12,22 @@
 
 namespace mlir::strew {
 
-void normalizeOp(RewriterBase &rewriter, CatOp op);
-void normalizeOp(RewriterBase &rewriter, RepeatOp op);
-void normalizeOp(RewriterBase &rewriter, ViewOp op);
-void normalizeOp(RewriterBase &rewriter, tensor::ConcatOp op);
-void normalizeOp(RewriterBase &rewriter, tensor::ReshapeOp op);
-void normalizeOp(RewriterBase &rewriter, tensor::CollapseShapeOp op);
-void normalizeOp(RewriterBase &rewriter, tensor::ExpandShapeOp op);
-void normalizeOp(RewriterBase &rewriter, tensor::SplatOp op);
-void normalizeOp(RewriterBase &rewriter, tensor::GenerateOp op);
-void normalizeOp(RewriterBase &rewriter, tensor::ExtractOp op);
-void normalizeOp(RewriterBase &rewriter, tensor::InsertOp op);
-void normalizeOp(RewriterBase &rewriter, linalg::MapOp op);
-void normalizeOp(RewriterBase &rewriter, linalg::SoftmaxOp op);
+// The file of each name says what its patterns do.
+void populateEinsumOrderPatterns(RewritePatternSet &patterns);
+void populateElementwisePatterns(RewritePatternSet &patterns);
+void populateReshapePatterns(RewritePatternSet &patterns);
 
-/// For a product of three or more tensors, where that saves work.
-LogicalResult contractInPairs(EinsumOp op, RewriterBase &rewriter);
-LogicalResult contractInPairs(linalg::GenericOp op, RewriterBase &rewriter);
+LogicalResult expandSoftmax(linalg::SoftmaxOp op, PatternRewriter &rewriter);
 
-/// For `arith`, `math` and `complex` ops on tensors.
-void normalizeElementwise(RewriterBase &rewriter, Operation *op);
+/// Where a reduction compares and selects, gives it the max or min op that this amounts to.
+LogicalResult nameExtremum(linalg::LinalgOp op, OpOperand &init, RewriterBase &rewriter);
 
-/// For splat constants, and for views and slices of fills. Leaves any other op alone.
-void normalizeUniform(RewriterBase &rewriter, Operation *op);
+/// Makes a `linalg.fill` of each splat, and of each view and slice of a fill.
+void fillUniformTensors(func::FuncOp function);
 
 /// Makes two views of each that both merges and divides dimensions. Between them the tensor is
 /// flat, where one exchange takes any sharding of the input to any of the result.
-void splitViews(RewriterBase &rewriter, func::FuncOp function);
-
-/// Where a reduction compares and selects, gives it the max or min op that this amounts to.
-void nameExtrema(RewriterBase &rewriter, linalg::LinalgOp op);
+void splitViews(func::FuncOp function);
 
 /// Keeps apart the dimensions that views flatten on their way to a product in `block`, and gives
 /// the products that it rewrote.

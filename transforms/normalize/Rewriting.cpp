@@ -76,11 +76,12 @@ Value addToInit(OpBuilder &builder, Location loc, Value init, Value product) {
                   });
 }
 
-void replaceKeepingAttributes(RewriterBase &rewriter, Operation *op, Value replacement) {
+LogicalResult replaceKeepingAttributes(RewriterBase &rewriter, Operation *op, Value replacement) {
   if (Operation *heir = replacement.getDefiningOp(); heir && replacement.use_empty())
     inheritAttributes(op, heir);
   rewriter.replaceOp(op,
                      castTensor(rewriter, op->getLoc(), replacement, op->getResult(0).getType()));
+  return success();
 }
 
 void eraseDeadOps(Operation *root) {

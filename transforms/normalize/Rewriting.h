@@ -30,8 +30,9 @@ Value createLikelyView(OpBuilder &builder, Location loc, Value input, ArrayRef<O
 /// `init + product`, as a linalg op that sums would give.
 Value addToInit(OpBuilder &builder, Location loc, Value init, Value product);
 
-/// Replaces an op that has one result, and keeps its type and its unknown attributes.
-void replaceKeepingAttributes(RewriterBase &rewriter, Operation *op, Value replacement);
+/// Replaces an op that has one result, and keeps its type and its unknown attributes. It always
+/// succeeds, so that a pattern can end with it.
+LogicalResult replaceKeepingAttributes(RewriterBase &rewriter, Operation *op, Value replacement);
 
 void eraseDeadOps(Operation *root);
 
