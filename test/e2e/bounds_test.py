@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from test.conversion.harness import RunError, check, draw, generic, run
-from test.e2e.sharded import main, program
+from test.conversion.harness import RunError, call, check, draw, generic, host_program, run
+from test.e2e.sharded import kinds, main, program
 
 PLACEMENTS = ["replicate", "shard(0)", "shard(1)"]
 
@@ -145,6 +145,17 @@ def test_lookups(kind, of_table, of_ids, rows):
     check(text, [table, ids], table[ids.clip(0)] * (ids >= 0)[:, None])
     for bad in (11, -1):
         refuses(text, [table, [1, 2, 3, bad]], "tensor.extract is out of range for dimension 0")
+
+
+def test_a_lookup_checks_each_index_once_and_sends_no_more(tmp_path):
+    source, plan = tmp_path / "source.mlir", tmp_path / "plan.mlir"
+    source.write_text(lookup("plain", "shard(0)"))
+    assert call("strew-compile", source, "--emit=plan", "-o", plan).returncode == 0
+    for text in (source.read_text(), plan.read_text()):
+        checking, looking_up = host_program(text).split("strew_host.stage")[1:3]
+        assert checking.count("cf.assert") == 1 and checking.count(": index,") == 1
+        assert "cf.assert" not in looking_up
+        assert kinds(run(text, [draw(11, 5), [0, 1, 2, 3]])) == ["all_reduce"]
 
 
 def test_a_table_that_is_empty_or_too_narrow():
