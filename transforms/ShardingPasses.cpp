@@ -152,6 +152,16 @@ struct PricedPass : Generated {
   PlanRequest request;
 };
 
+/// For a pass that is run alone. It changes nothing that the earlier passes have been over.
+LogicalResult prepare(ModuleOp module) {
+  if (failed(normalize(module)))
+    return failure();
+  for (func::FuncOp function : module.getOps<func::FuncOp>())
+    if (isToBePartitioned(function))
+      checkBounds(function);
+  return success();
+}
+
 struct PropagatePass : PricedPass<impl::PropagatePassBase<PropagatePass>> {
   using PricedPass::PricedPass;
 
@@ -159,7 +169,7 @@ struct PropagatePass : PricedPass<impl::PropagatePassBase<PropagatePass>> {
     request.method = replicates ? PlanRequest::Method::Replicate : PlanRequest::Method::Propagate;
     request.explainsChoices = explainsChoices;
     history.plans.clear();
-    return success(succeeded(normalize(module)) &&
+    return success(succeeded(prepare(module)) &&
                    llvm::all_of(getDefinitions(module), [&](func::FuncOp function) {
                      return !isToBePartitioned(function) || succeeded(plan(function, history, {}));
                    }));
@@ -171,7 +181,7 @@ struct AutoShardPass : PricedPass<impl::AutoShardPassBase<AutoShardPass>> {
 
   LogicalResult run(ModuleOp module, History &history) override {
     std::optional<int64_t> limit;
-    if (failed(parseMemoryLimit(memoryLimit, getContext(), limit)) || failed(normalize(module)))
+    if (failed(parseMemoryLimit(memoryLimit, getContext(), limit)) || failed(prepare(module)))
       return failure();
     request.method = PlanRequest::Method::Solve;
     request.explainsChoices = explainsChoices;
@@ -198,7 +208,7 @@ struct PartitionPass : PricedPass<impl::PartitionPassBase<PartitionPass>> {
   LogicalResult run(ModuleOp module, History &history) override {
     std::map<Operation *, FunctionPlan> plans = std::exchange(history.plans, {});
     history.origins.clear();
-    if (plans.empty() && failed(normalize(module)))
+    if (plans.empty() && failed(prepare(module)))
       return failure();
     for (func::FuncOp function :
          llvm::filter_to_vector(getDefinitions(module), isToBePartitioned)) {

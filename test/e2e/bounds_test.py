@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from test.conversion.harness import RunError, call, check, draw, generic, host_program, run
+from test.conversion.harness import RunError, call, check, draw, generic, run
 from test.e2e.sharded import kinds, main, program
 
 PLACEMENTS = ["replicate", "shard(0)", "shard(1)"]
@@ -147,15 +147,17 @@ def test_lookups(kind, of_table, of_ids, rows):
         refuses(text, [table, [1, 2, 3, bad]], "tensor.extract is out of range for dimension 0")
 
 
-def test_a_lookup_checks_each_index_once_and_sends_no_more(tmp_path):
+@pytest.mark.parametrize("text", [lookup("select", "shard(0)", rows="?"), slicing("shard(0)")])
+def test_a_saved_plan_is_not_checked_twice(tmp_path, text):
     source, plan = tmp_path / "source.mlir", tmp_path / "plan.mlir"
-    source.write_text(lookup("plain", "shard(0)"))
+    source.write_text(text)
     assert call("strew-compile", source, "--emit=plan", "-o", plan).returncode == 0
-    for text in (source.read_text(), plan.read_text()):
-        checking, looking_up = host_program(text).split("strew_host.stage")[1:3]
-        assert checking.count("cf.assert") == 1 and checking.count(": index,") == 1
-        assert "cf.assert" not in looking_up
-        assert kinds(run(text, [draw(11, 5), [0, 1, 2, 3]])) == ["all_reduce"]
+    first, second = (call("strew-compile", each, "--emit=spmd").stdout for each in (source, plan))
+    assert first.count("out of range") == second.count("out of range") > 0
+
+
+def test_a_lookup_sends_no_more_for_its_check():
+    assert kinds(run(lookup("plain", "shard(0)"), [draw(11, 5), [0, 1, 2, 3]])) == ["all_reduce"]
 
 
 def test_a_table_that_is_empty_or_too_narrow():
