@@ -4,7 +4,6 @@
 #include "dialect/Limits.h"
 #include "support/Text.h"
 #include "transforms/import/Import.h"
-#include "transforms/perturb/Perturb.h"
 
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/WithColor.h"
@@ -150,7 +149,7 @@ FailureOr<LoadedLibrary> Driver::compileUnsharded(bool isPerturbed) {
   if (isPerturbed) {
     manager.addPass(createNormalizePass());
     manager.addPass(createCSEPass());
-    manager.addPass(createPerturbPass(backend.allowsTf32));
+    manager.addPass(createPerturbPass({backend.allowsTf32}));
   }
   buildSpmdPipeline(manager, {.replicates = true});
   if (failed(manager.run(*whole)))

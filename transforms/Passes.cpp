@@ -4,6 +4,7 @@
 #include "transforms/Annotate.h"
 #include "transforms/import/Import.h"
 #include "transforms/normalize/Normalize.h"
+#include "transforms/perturb/Perturb.h"
 #include "transforms/plan/Graph.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -30,6 +31,7 @@ namespace mlir::strew {
 #define GEN_PASS_DEF_FOLDVIEWMATMULPASS
 #define GEN_PASS_DEF_IMPORTPASS
 #define GEN_PASS_DEF_NORMALIZEPASS
+#define GEN_PASS_DEF_PERTURBPASS
 #define GEN_PASS_REGISTRATION
 #include "transforms/Passes.h.inc"
 
@@ -92,6 +94,11 @@ struct CheckBoundsPass : impl::CheckBoundsPassBase<CheckBoundsPass> {
       if (isToBePartitioned(function))
         checkBounds(function);
   }
+};
+
+struct PerturbPass : impl::PerturbPassBase<PerturbPass> {
+  using Base::Base;
+  void runOnOperation() override { perturb(getOperation(), allowsTf32); }
 };
 
 } // namespace

@@ -220,4 +220,21 @@ def ReportPass : Strew_Pass<"strew-report"> {
   let options = [Strew_CostOptions[0]];
 }
 
+def PerturbPass : Strew_Pass<"strew-perturb"> {
+  let summary = "Adds random errors as large as rounding's, for `strew-run --check`";
+  let description = [{
+    It takes a normalized program. An external kernel gives each run its seed. Results that are exact
+    in any order of summation, such as counts, stay as they are.
+
+    ```
+    %y = math.exp %x : f32
+    // becomes, within a linalg op
+    %e = math.exp %x : f32
+    %moved = arith.addf %e, %noise : f32
+    %y = arith.select %is_exact, %e, %moved : f32
+    ```
+  }];
+  let options = [Option<"allowsTf32", "tf32", "bool", "false", "Products of f32 may round to TF32">];
+}
+
 #endif // STREW_TRANSFORMS_PASSES_TD

@@ -71,6 +71,16 @@ def test_processes_give_what_threads_give(folder):
     assert outcome(folder, *FOUR, "program.mlir", "--check") == threads
 
 
+@pytest.mark.parametrize("name", ["all.npz", "all.safetensors"])
+def test_processes_write_one_file_of_all_results(folder, name):
+    inputs = [flag for flag in FILES if flag.startswith("--input")]
+    folder.succeed([STREW_RUN, "program.so", *inputs, f"--output={name}"])
+    threads = folder.files()
+    (folder.path / name).unlink()
+    folder.succeed([*FOUR, "program.so", *inputs, f"--output={name}"])
+    assert folder.files() == threads
+
+
 def test_two_hosts_give_what_threads_give(folder):
     isolated = "unshare --net --map-root-user"
     if folder.call(["sh", "-c", f"{isolated} unshare --uts ip link add type veth"]).returncode:

@@ -4,7 +4,6 @@
 #include "support/Text.h"
 #include "tools/mains/Tools.h"
 #include "transforms/import/Import.h"
-#include "transforms/perturb/Perturb.h"
 
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/InitAllDialects.h"
@@ -55,7 +54,6 @@ int optMain(int argc, char **argv) {
   registerAllExtensions(registry);
   registerDialects(registry);
   registerAllPasses();
-  registerPass([] { return createPerturbPass(); });
   registerTransformPasses();
   registerConversionPasses();
   llvm::cl::SetVersionPrinter(printVersion);

@@ -7,10 +7,8 @@
 #include "transforms/perturb/Reductions.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -110,10 +108,14 @@ private:
     IRRewriter rewriter(op);
     if (auto generic = linalg::generalizeNamedOp(rewriter, op); succeeded(generic))
       op = generic.value();
-    if (op.getNumReductionLoops() > 0)
-      return perturbReduction(op, seed, allowsTf32);
-    for (Operation *step : findRoundings(op))
-      perturbScalar(step, seed);
+    bool reduces = op.getNumReductionLoops() > 0;
+    if (reduces)
+      perturbReduction(op, seed, allowsTf32);
+    for (Operation *step : findRoundings(op)) {
+      auto loop = step->getParentOfType<scf::WhileOp>();
+      if ((!reduces || isApproximated(step)) && !(loop && op->isAncestor(loop)))
+        perturbScalar(step, seed);
+    }
   }
 
   /// Makes the loop count its trips.
@@ -145,39 +147,16 @@ private:
   bool allowsTf32;
 };
 
-struct PerturbPass : PassWrapper<PerturbPass, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PerturbPass)
-
-  PerturbPass() = default;
-  PerturbPass(const PerturbPass &other) : PassWrapper(other) {}
-
-  StringRef getName() const override { return "PerturbPass"; }
-  StringRef getArgument() const override { return "strew-perturb"; }
-  StringRef getDescription() const override { return "Adds random errors as large as rounding's"; }
-  void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<arith::ArithDialect, complex::ComplexDialect, linalg::LinalgDialect,
-                    math::MathDialect, tensor::TensorDialect>();
-  }
-
-  Option<bool> allowsTf32{*this, "tf32", llvm::cl::desc("Products of f32 may round to TF32")};
-
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    auto builder = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
-    auto seedKernel = builder.create<func::FuncOp>(
-        kSeedKernel, builder.getFunctionType({}, RankedTensorType::get({}, builder.getI32Type())));
-    seedKernel.setPrivate();
-    for (func::FuncOp function : module.getOps<func::FuncOp>())
-      if (!function.isExternal())
-        Perturber(seedKernel, allowsTf32).visitIsolated(function.getBody());
-  }
-};
 } // namespace
 
-std::unique_ptr<Pass> createPerturbPass(bool allowsTf32) {
-  auto pass = std::make_unique<PerturbPass>();
-  pass->allowsTf32 = allowsTf32;
-  return pass;
+void perturb(ModuleOp module, bool allowsTf32) {
+  auto builder = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
+  auto seedKernel = builder.create<func::FuncOp>(
+      kSeedKernel, builder.getFunctionType({}, RankedTensorType::get({}, builder.getI32Type())));
+  seedKernel.setPrivate();
+  for (func::FuncOp function : module.getOps<func::FuncOp>())
+    if (!function.isExternal())
+      Perturber(seedKernel, allowsTf32).visitIsolated(function.getBody());
 }
 
 } // namespace mlir::strew

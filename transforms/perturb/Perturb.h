@@ -10,18 +10,15 @@
 #ifndef STREW_TRANSFORMS_PERTURB_PERTURB_H
 #define STREW_TRANSFORMS_PERTURB_PERTURB_H
 
-#include "mlir/Pass/Pass.h"
-
-#include <memory>
+#include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::strew {
 
 /// The external kernel that the perturbed program calls for its seed, a `tensor<i32>` other than 0.
 inline constexpr StringLiteral kSeedKernel = "strew_perturbation_seed";
 
-/// `--strew-perturb`, for a normalized program. With `allowsTf32`, products of f32 are only as
-/// precise as TF32.
-std::unique_ptr<Pass> createPerturbPass(bool allowsTf32 = false);
+/// `module` is normalized. With `allowsTf32`, products of f32 are only as precise as TF32.
+void perturb(ModuleOp module, bool allowsTf32);
 
 } // namespace mlir::strew
 
