@@ -34,7 +34,7 @@ def ImportPass : Strew_Pass<"strew-import"> {
 
     ```mlir
     "sdy.mesh"() <{mesh = #sdy.mesh<["a"=2]>, sym_name = "mesh"}> : () -> ()
-    func.func @main(%x: tensor<8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"a"}]>})
+    func.func @main(%x: tensor<8xf32> {sdy.sharding = #sdy.sharding<@mesh, [ {"a"} ]>})
     // becomes
     strew.mesh @mesh [a = 2]
     func.func @main(%x: tensor<8xf32> {strew.sharding = #strew.sharding<@mesh, [shard(0)]>})

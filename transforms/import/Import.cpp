@@ -104,25 +104,24 @@ LogicalResult importModule(ModuleOp module) {
 
 /// Keeps the names that arguments have in the text, for flags, reports and weight files.
 static void nameArguments(ModuleOp module, llvm::SourceMgr &sources) {
-  StringRef file = sources.getMemoryBuffer(sources.getMainFileID())->getBufferIdentifier();
+  const llvm::MemoryBuffer &text = *sources.getMemoryBuffer(sources.getMainFileID());
   for (func::FuncOp function : module.getOps<func::FuncOp>()) {
     if (function->getNumRegions() != 1)
       continue;
     for (BlockArgument argument : function.getArguments()) {
       auto place = dyn_cast<FileLineColLoc>(argument.getLoc());
-      if (!place || place.getFilename() != file)
+      if (!place || place.getFilename() != text.getBufferIdentifier())
         continue;
-      const char *start =
-          sources
-              .FindLocForLineAndColumn(sources.getMainFileID(), place.getLine(), place.getColumn())
-              .getPointer();
-      if (!start || *start != '%')
+      // Given a column, LLVM reads the line up to it, and one line may hold thousands of arguments.
+      const char *line =
+          sources.FindLocForLineAndColumn(sources.getMainFileID(), place.getLine(), 1).getPointer();
+      StringRef name =
+          StringRef(line, line ? text.getBufferEnd() - line : 0).substr(place.getColumn() - 1);
+      if (!name.consume_front("%"))
         continue;
-      const char *end = ++start;
-      while (llvm::isAlnum(*end) || StringRef("_$.-").contains(*end))
-        ++end;
-      argument.setLoc(
-          NameLoc::get(StringAttr::get(module.getContext(), StringRef(start, end - start)), place));
+      name =
+          name.take_while([](char c) { return llvm::isAlnum(c) || StringRef("_$.-").contains(c); });
+      argument.setLoc(NameLoc::get(StringAttr::get(module.getContext(), name), place));
     }
   }
 }
