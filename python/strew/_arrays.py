@@ -47,6 +47,13 @@ def to_array(value: Any) -> Array:
     return np.asarray(value)
 
 
+def combining_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """As in the runtime, partial integers count as signed, and 16-bit floats are added in f32."""
+    if dtype.kind in "iu":
+        return np.dtype(f"i{dtype.itemsize}")
+    return np.dtype(np.float32) if dtype.itemsize == 2 else dtype
+
+
 def combine(combiner: int, first: Array, second: Array) -> Array:
     if first.dtype == bool:  # As a signed integer of one bit, true is -1.
         logic = {_SUM: np.logical_xor, _MIN: np.logical_or}

@@ -150,7 +150,8 @@ class Call:
     def gather(self, tensor: Tensor, pieces: Pieces) -> Array:
         dimensions = len(tensor.shape)
         shape = self._describe(tensor, 0)[0].global_shape[:dimensions]
-        whole = np.empty(shape, tensor.local_dtype)
+        dtype = tensor.local_dtype
+        whole = np.empty(shape, _arrays.combining_dtype(dtype) if tensor.combiner else dtype)
         # Of ranks that hold the same indices, the one with the first term comes first.
         for rank, source in enumerate(pieces):
             info, piece = self._describe(tensor, rank)
@@ -162,7 +163,7 @@ class Call:
                 piece = source
             for local, owned in _arrays.boxes(info, dimensions):
                 whole[owned] = (
-                    _arrays.combine(tensor.combiner, whole[owned], piece[local])
+                    _arrays.combine(tensor.combiner, whole[owned], piece[local].astype(whole.dtype))
                     if info.partial_index
                     else piece[local]
                 )

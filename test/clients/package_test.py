@@ -158,6 +158,19 @@ def test_partial_pieces_keep_the_signs_of_zeros(combiner, element, dtype):
     assert list(np.signbit(program(np.array([-0.0, 0.0], dtype)))) == [True, False]
 
 
+def test_the_terms_of_a_partial_result_are_added_in_f32():
+    """In bf16, 256 + 1 is 256."""
+    text = """
+    func.func @main(%x: tensor<5xbf16>) -> tensor<bf16> {
+      %y = strew.einsum "n->" %x : (tensor<5xbf16>) -> tensor<bf16>
+      return %y : tensor<bf16>
+    }"""
+    program = strew.compile(
+        text, mesh={"a": 5}, placements={"x": "S(0)"}, results={0: "partial(sum)"}
+    )
+    assert program(np.array([256, 1, 1, 1, 1], ml_dtypes.bfloat16)) == 260
+
+
 def test_code_that_calls_libgcc():
     """Python does not have that library among its global symbols."""
     text = """
