@@ -19,7 +19,7 @@ namespace mlir::strew {
 constexpr StringLiteral kByteOrderMark = "\xEF\xBB\xBF";
 
 void printVersion(llvm::raw_ostream &stream) {
-  stream << "strew 0.1.0, on LLVM " << LLVM_VERSION_STRING << "\n";
+  stream << "strew 0.2.0, on LLVM " << LLVM_VERSION_STRING << "\n";
 }
 
 int runTool(int (*tool)(int, char **), int argc, char **argv) {
