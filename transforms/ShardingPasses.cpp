@@ -215,8 +215,10 @@ struct PartitionPass : PricedPass<impl::PartitionPassBase<PartitionPass>> {
       auto kept = plans.extract(function);
       FailureOr<FunctionPlan> plan = kept ? FailureOr<FunctionPlan>(std::move(kept.mapped()))
                                           : planFunction(function, request);
+      if (failed(plan))
+        return failure();
       Origin origin;
-      FailureOr<func::FuncOp> local = failed(plan) ? failure() : partition(plan.value(), origin);
+      FailureOr<func::FuncOp> local = partition(plan.value(), origin);
       if (failed(local))
         return failure();
       history.origins[*local] = std::move(origin);

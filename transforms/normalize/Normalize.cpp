@@ -64,8 +64,9 @@ static LogicalResult eraseDeadResults(linalg::GenericOp op, PatternRewriter &rew
   RewritePatternSet patterns(op->getContext());
   linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
   bool changed = false;
+  auto *driver = cast<RewriterBase::Listener>(rewriter.getListener());
   (void)applyOpPatternsGreedily(op.getOperation(), std::move(patterns),
-                                onlyGivenAndNewOps().setListener(rewriter.getListener()), &changed);
+                                onlyGivenAndNewOps().setListener(driver), &changed);
   return success(changed);
 }
 

@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/analysis/Products.h"
+#include "dialect/rules/Rule.h"
 #include "dialect/rules/Tensors.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
