@@ -111,7 +111,7 @@ static ParseResult parseCombiner(AsmParser &parser, Combiner &result) {
 static ParseResult parsePlacement(AsmParser &parser, PlacementAttr &result, bool inSplit = false) {
   SMLoc loc = parser.getCurrentLocation();
   PlacementFields fields;
-  auto parsePart = [&] {
+  auto parsePart = [&]() -> ParseResult {
     return failure(parser.parseInteger(fields.sizes.emplace_back()) || parser.parseColon() ||
                    parsePlacement(parser, fields.parts.emplace_back(), /*inSplit=*/true));
   };
@@ -129,8 +129,7 @@ static ParseResult parsePlacement(AsmParser &parser, PlacementAttr &result, bool
     fields.kind = PlacementKind::Split;
     if (inSplit)
       return parser.emitError(loc, "a split cannot hold a split: list all of its parts in one");
-    if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Paren,
-                                       [&]() -> ParseResult { return parsePart(); }))
+    if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Paren, parsePart))
       return failure();
   } else if (failed(parser.parseOptionalKeyword("replicate"))) {
     return parser.emitError(loc, "expected a placement: replicate, shard, partial, split or ?");

@@ -9,6 +9,7 @@
 #include "dialect/Elements.h"
 #include "dialect/Likely.h"
 #include "dialect/analysis/Products.h"
+#include "dialect/rules/Tensors.h"
 #include "dialect/rules/ViewGroups.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -46,8 +47,7 @@ static bool isPlainProduct(linalg::LinalgOp op, ArrayRef<AffineMap> maps) {
         (isa<CastOpInterface>(step) && !isExtension))
       return false;
   }
-  return isa<RankedTensorType>(op->getOperand(0).getType()) &&
-         isa<RankedTensorType>(op->getOperand(1).getType()) &&
+  return isTensor(op->getOperand(0)) && isTensor(op->getOperand(1)) &&
          given == getElementTypeOrSelf(op->getOperand(1)) && op.getNumLoops() <= kMostLoops &&
          maps.back().isProjectedPermutation() &&
          maps.back().getNumResults() == op.getNumParallelLoops() &&
@@ -83,8 +83,7 @@ static void foldCopies(RewriterBase &rewriter, Operation *op, bool mustBeEinsum)
     while (auto copy = inputs[side].getDefiningOp<linalg::LinalgOp>()) {
       std::optional<SmallVector<AffineMap>> copyMaps = getSimpleMaps(copy);
       if (!copyMaps || copy.getNumDpsInputs() != 1 || copy.getNumDpsInits() != 1 ||
-          !copyMaps->back().isPermutation() ||
-          !isa<RankedTensorType>(copy->getOperand(0).getType()) ||
+          !copyMaps->back().isPermutation() || !isTensor(copy->getOperand(0)) ||
           !llvm::hasSingleElement(*copy.getBlock()) ||
           copy.getBlock()->front().getOperand(0) != copy.getBlock()->getArgument(0))
         break;

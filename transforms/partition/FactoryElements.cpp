@@ -88,10 +88,7 @@ private:
     return makeWhole(tensor);
   }
 
-  IndexValue local(OpFoldResult index) {
-    auto value = dyn_cast<Value>(index);
-    return b.at(value ? scalars.lookup(value) : index);
-  }
+  IndexValue local(OpFoldResult index) { return b.at(sizes.local(index)); }
 
   Value compute(tensor::EmptyOp op, const Position &) {
     return createZero(b, loc, op.getType().getElementType());

@@ -33,8 +33,10 @@ public:
 
   void assertEqual(OpFoldResult first, OpFoldResult second, const Twine &what);
 
-private:
+  /// An index of the source program, in the local program.
   OpFoldResult local(OpFoldResult index) const;
+
+private:
   OpFoldResult inferDim(OpResult result, int64_t dim);
   OpFoldResult sumOfParts(Operation *op, int64_t dim);
   void checkParts(Operation *op);

@@ -213,10 +213,7 @@ private:
   }
 
   static int64_t waysOf(const Sharding &sharding, int dim) {
-    int64_t ways = 1;
-    for (const Placement &cut : sharding.cutsOf(dim))
-      ways *= cut.axis.size;
-    return ways;
+    return groupSize(Sharding{sharding.cutsOf(dim)}.shardAxes());
   }
 
   static Box boxOf(OffsetSizeAndStrideOpInterface op) {

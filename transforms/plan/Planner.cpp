@@ -16,9 +16,9 @@
 namespace mlir::strew {
 namespace {
 
-class Search {
+class RouteSearch {
 public:
-  Search(const CostModel &model, RankedTensorType type)
+  RouteSearch(const CostModel &model, RankedTensorType type)
       : model(model), shape(type.getShape()), element(type.getElementType()) {
     best.seconds = std::numeric_limits<double>::infinity();
   }
@@ -136,7 +136,7 @@ Route planRoute(const CostModel &model, RankedTensorType type, const Sharding &f
                 const Sharding &to) {
   if (from == to || llvm::is_contained(type.getShape(), 0))
     return {};
-  return Search(model, type).run(from, to);
+  return RouteSearch(model, type).run(from, to);
 }
 
 } // namespace mlir::strew

@@ -307,10 +307,6 @@ private:
 
 } // namespace
 
-std::vector<int> solve(const ChoiceProblem &problem, std::span<const int> start) {
-  return Solver(problem, start).run({}, nullptr);
-}
-
 std::vector<int> solve(const ChoiceProblem &problem, std::span<const int> start,
                        const std::vector<bool> &kept, const Labeller &label) {
   return Solver(problem, start).run(kept, label);

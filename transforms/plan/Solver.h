@@ -74,17 +74,15 @@ struct ChoiceProblem {
 /// Stands for a pair of choices that cannot be.
 inline constexpr double kForbidden = 1e30;
 
-/// Ignores loads. The result is never worse than `start`, which has a choice for each variable.
-std::vector<int> solve(const ChoiceProblem &problem, std::span<const int> start);
-
 /// Improves the choices of the variables in the given list, which remain with the given problem.
 using Labeller =
     std::function<void(const ChoiceProblem &, std::span<const int>, std::vector<int> &)>;
 
-/// Eliminates what it can of the variables that are not `kept`, and has `label` choose for the
-/// rest. Variables keep their numbers in the problem that remains.
+/// Ignores loads. The result is never worse than `start`, which has a choice for each variable.
+/// It eliminates what it can of the variables that are not `kept`, and has `label`, if given,
+/// choose for the rest. Variables keep their numbers in the problem that remains.
 std::vector<int> solve(const ChoiceProblem &problem, std::span<const int> start,
-                       const std::vector<bool> &kept, const Labeller &label);
+                       const std::vector<bool> &kept = {}, const Labeller &label = nullptr);
 
 } // namespace strew
 

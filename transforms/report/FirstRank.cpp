@@ -37,9 +37,7 @@ FirstRank::FirstRank(func::FuncOp local)
     if (!isDynamicTensor(argument) || !global || !sharding)
       continue;
     ArrayRef<int64_t> shape = cast<RankedTensorType>(global.getValue()).getShape();
-    Shape sized = shape.vec();
-    std::ranges::replace(sized, ShapedType::kDynamic, kAssumedSize);
-    shapes[argument] = localShape(sharding.resolve(mesh, shape), sized, 0);
+    shapes[argument] = localShape(sharding.resolve(mesh, shape), sizesOf(shape, {}), 0);
   }
   evaluate(local.front());
 }
@@ -47,10 +45,8 @@ FirstRank::FirstRank(func::FuncOp local)
 Shape FirstRank::shapeOf(Value tensor) const {
   if (auto known = shapes.find(tensor); known != shapes.end())
     return known->second;
-  Shape shape = typeOf(tensor).getShape().vec();
-  assumes |= ShapedType::isDynamicShape(shape);
-  std::ranges::replace(shape, ShapedType::kDynamic, kAssumedSize);
-  return shape;
+  assumes |= isDynamicTensor(tensor);
+  return sizesOf(typeOf(tensor).getShape(), {});
 }
 
 int64_t FirstRank::bytesOf(Value tensor) const {

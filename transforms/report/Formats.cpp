@@ -17,10 +17,8 @@ namespace mlir::strew {
 
 constexpr int kJsonVersion = 1;
 
-/// Names come from the input, which need not be UTF-8.
-static std::string text(StringRef raw) {
-  return llvm::json::isUTF8(raw) ? raw.str() : llvm::json::fixUTF8(raw);
-}
+// Names come from the input, which need not be UTF-8.
+using llvm::json::fixUTF8;
 
 std::string toJson(const Report &report) {
   std::string result;
@@ -30,7 +28,7 @@ std::string toJson(const Report &report) {
     json.attributeArray(key, [&] {
       for (const Report::Tensor &tensor : tensors)
         json.object([&] {
-          json.attribute("name", text(tensor.name));
+          json.attribute("name", fixUTF8(tensor.name));
           json.attribute("type", tensor.type);
           json.attribute("sharding", tensor.sharding);
           json.attribute("bytes", tensor.bytes);
@@ -41,21 +39,21 @@ std::string toJson(const Report &report) {
     json.attribute("kind", StringRef(toString(collective.kind)));
     json.attribute("ranks", collective.ranks);
     json.attribute("bytes", collective.bytes);
-    json.attribute("axes", llvm::json::Array(llvm::map_to_vector(collective.axes, text)));
+    json.attribute("axes", llvm::json::Array(llvm::map_to_vector(collective.axes, fixUTF8)));
     json.attribute("element_type", collective.element);
     json.attribute("count", collective.count);
     json.attribute("from", collective.from);
     json.attribute("to", collective.to);
-    json.attribute("location", text(collective.location));
+    json.attribute("location", fixUTF8(collective.location));
     json.attribute("modelled_seconds", collective.seconds);
-    json.attribute("cause", text(collective.cause));
+    json.attribute("cause", fixUTF8(collective.cause));
   };
   json.object([&] {
     json.attribute("version", kJsonVersion);
-    json.attribute("entry", text(report.entry));
+    json.attribute("entry", fixUTF8(report.entry));
     json.attributeObject("mesh", [&] {
       for (auto [name, size] : llvm::zip(report.mesh.names, report.mesh.sizes))
-        json.attribute(text(name), size);
+        json.attribute(fixUTF8(name), size);
     });
     json.attribute("matmul_flops", report.matmulFlops);
     json.attribute("peak_bytes", report.peakBytes);
@@ -71,11 +69,12 @@ std::string toJson(const Report &report) {
     writeTensors("results", report.results);
     json.attributeArray("peak", [&] {
       for (const Report::Share &share : report.peakShares)
-        json.value(llvm::json::Object{{"what", text(share.what)}, {"bytes", share.bytes}});
+        json.value(llvm::json::Object{{"what", fixUTF8(share.what)}, {"bytes", share.bytes}});
     });
     json.attributeArray("ops_without_rule", [&] {
       for (const Report::Op &op : report.opsWithoutRule)
-        json.value(llvm::json::Object{{"op", text(op.name)}, {"location", text(op.location)}});
+        json.value(
+            llvm::json::Object{{"op", fixUTF8(op.name)}, {"location", fixUTF8(op.location)}});
     });
   });
   return result + "\n";

@@ -53,7 +53,7 @@ show();
 static std::string escape(StringRef text) {
   std::string escaped;
   llvm::raw_string_ostream stream(escaped);
-  llvm::printHTMLEscaped(llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text), stream);
+  llvm::printHTMLEscaped(llvm::json::fixUTF8(text), stream);
   return escaped;
 }
 
