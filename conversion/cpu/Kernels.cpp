@@ -3,8 +3,8 @@
 #include "conversion/cpu/Masks.h"
 #include "conversion/host/Passes.h"
 #include "conversion/ir/Accumulators.h"
-#include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Strides.h"
+#include "support/DeadOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -8,9 +8,9 @@
 #include "conversion/cpu/Passes.h"
 #include "conversion/cpu/Threads.h"
 #include "conversion/ir/Accesses.h"
-#include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Loops.h"
 #include "conversion/ir/Strides.h"
+#include "support/DeadOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"

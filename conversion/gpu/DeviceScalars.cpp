@@ -8,10 +8,10 @@
 #include "conversion/gpu/Residence.h"
 #include "conversion/host/Sizes.h"
 #include "conversion/ir/Accesses.h"
-#include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Loops.h"
 #include "conversion/ir/Strides.h"
 #include "dialect/Elements.h"
+#include "support/DeadOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"

@@ -4,10 +4,10 @@
 #include "conversion/gpu/kernels/HelperKernels.h"
 #include "conversion/gpu/kernels/Kernels.h"
 #include "conversion/host/Passes.h"
-#include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Signature.h"
 #include "conversion/library/Library.h"
 #include "conversion/library/Scalars.h"
+#include "support/DeadOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

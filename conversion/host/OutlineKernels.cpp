@@ -1,7 +1,7 @@
 #include "conversion/host/Passes.h"
-#include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Loops.h"
 #include "conversion/ir/Strides.h"
+#include "support/DeadOps.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"

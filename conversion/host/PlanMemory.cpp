@@ -6,9 +6,9 @@
 #include "conversion/host/Occupancy.h"
 #include "conversion/host/Passes.h"
 #include "conversion/host/Sizes.h"
-#include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Strides.h"
 #include "conversion/ir/Timeline.h"
+#include "support/DeadOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"

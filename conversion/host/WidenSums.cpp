@@ -1,8 +1,8 @@
 #include "conversion/fuse/Scatter.h"
 #include "conversion/host/Passes.h"
 #include "conversion/ir/Accumulators.h"
-#include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Strides.h"
+#include "support/DeadOps.h"
 
 namespace mlir::strew {
 

@@ -1,10 +1,10 @@
 #include "conversion/host/Passes.h"
 #include "conversion/host/Sizes.h"
-#include "conversion/ir/DeadOps.h"
 #include "conversion/ir/Signature.h"
 #include "conversion/library/Library.h"
 #include "dialect/LocalProgram.h"
 #include "runtime/Abi.h"
+#include "support/DeadOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/PatternMatch.h"

@@ -8,6 +8,7 @@
 #include "dialect/ExtensionOps.h"
 #include "dialect/rules/Sizes.h"
 #include "dialect/rules/Tensors.h"
+#include "support/DeadOps.h"
 #include "transforms/normalize/Assertions.h"
 #include "transforms/normalize/IntegerRanges.h"
 #include "transforms/normalize/LoopIndices.h"
@@ -363,7 +364,7 @@ void checkBounds(func::FuncOp function) {
   BoundsChecker checker;
   for (Operation *op : ops)
     checker.visit(op);
-  eraseDeadOps(function);
+  removeDeadOps(function);
   if (countAssertions() > before)
     mergeAssertions(function);
 }

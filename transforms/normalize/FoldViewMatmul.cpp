@@ -11,6 +11,7 @@
 #include "dialect/analysis/Products.h"
 #include "dialect/rules/Tensors.h"
 #include "dialect/rules/ViewGroups.h"
+#include "support/DeadOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -133,7 +134,7 @@ void foldViewMatmul(func::FuncOp function) {
       }
     }
   }
-  eraseDeadOps(function);
+  removeDeadOps(function);
   function.walk([](ViewOp view) {
     if (view->hasAttr(kLikelyAttr) && getPossiblyKeptDims(view).empty())
       view->removeDiscardableAttr(kLikelyAttr);

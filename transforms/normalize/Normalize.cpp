@@ -6,6 +6,7 @@
 #include "dialect/rules/ArgReduction.h"
 #include "dialect/rules/Body.h"
 #include "dialect/rules/Tensors.h"
+#include "support/DeadOps.h"
 #include "transforms/normalize/Rewrites.h"
 #include "transforms/normalize/Rewriting.h"
 
@@ -138,9 +139,9 @@ static void normalize(func::FuncOp function) {
   // Later, since reshapes read their sizes from constants.
   fillUniformTensors(function);
   function.walk(widenIfSpanOverflows);
-  eraseDeadOps(function);
+  removeDeadOps(function);
   splitViews(function);
-  eraseDeadOps(function);
+  removeDeadOps(function);
 }
 
 LogicalResult normalize(ModuleOp module) {

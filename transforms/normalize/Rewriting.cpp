@@ -8,7 +8,6 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
-#include "mlir/IR/Iterators.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
@@ -82,13 +81,6 @@ LogicalResult replaceKeepingAttributes(RewriterBase &rewriter, Operation *op, Va
   rewriter.replaceOp(op,
                      castTensor(rewriter, op->getLoc(), replacement, op->getResult(0).getType()));
   return success();
-}
-
-void eraseDeadOps(Operation *root) {
-  root->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
-    if (op != root && op->getNumResults() > 0 && isOpTriviallyDead(op))
-      op->erase();
-  });
 }
 
 } // namespace mlir::strew

@@ -34,8 +34,6 @@ Value addToInit(OpBuilder &builder, Location loc, Value init, Value product);
 /// succeeds, so that a pattern can end with it.
 LogicalResult replaceKeepingAttributes(RewriterBase &rewriter, Operation *op, Value replacement);
 
-void eraseDeadOps(Operation *root);
-
 } // namespace mlir::strew
 
 #endif // STREW_TRANSFORMS_NORMALIZE_REWRITING_H

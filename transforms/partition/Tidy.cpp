@@ -1,10 +1,10 @@
 #include "transforms/partition/Tidy.h"
 
 #include "dialect/Dialect.h"
+#include "support/DeadOps.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Dominance.h"
-#include "mlir/IR/Iterators.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "llvm/ADT/STLExtras.h"
@@ -14,13 +14,6 @@
 #include <utility>
 
 namespace mlir::strew {
-
-static void eraseUnused(func::FuncOp function) {
-  function.walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
-    if (op->getNumResults() > 0 && isOpTriviallyDead(op))
-      op->erase();
-  });
-}
 
 /// Lets a loop merely pass on the values on which neither a used result nor an effect depends.
 static void stopUpdatingUnused(scf::ForOp loop) {
@@ -70,7 +63,7 @@ static bool simplifyLoops(func::FuncOp function) {
 
 void tidy(func::FuncOp function) {
   do
-    eraseUnused(function);
+    removeDeadOps(function);
   while (simplifyLoops(function));
   // Each op works out the ranks' offsets and sizes afresh.
   if (!function.walk([](AxisIndexOp) { return WalkResult::interrupt(); }).wasInterrupted())

@@ -1,4 +1,4 @@
-#include "conversion/ir/DeadOps.h"
+#include "support/DeadOps.h"
 
 #include "mlir/IR/Iterators.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"

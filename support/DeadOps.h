@@ -1,5 +1,5 @@
-#ifndef STREW_CONVERSION_IR_DEADOPS_H
-#define STREW_CONVERSION_IR_DEADOPS_H
+#ifndef STREW_SUPPORT_DEADOPS_H
+#define STREW_SUPPORT_DEADOPS_H
 
 #include "mlir/IR/Operation.h"
 
@@ -10,4 +10,4 @@ void removeDeadOps(Operation *root);
 
 } // namespace mlir::strew
 
-#endif // STREW_CONVERSION_IR_DEADOPS_H
+#endif // STREW_SUPPORT_DEADOPS_H
