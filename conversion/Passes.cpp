@@ -73,6 +73,27 @@ struct ConversionPass : Base<Derived> {
   }
 };
 
+/// One that has no options and cannot fail.
+template <typename Derived, template <typename> typename Base, void (*rewrite)(ModuleOp)>
+struct SimplePass : ConversionPass<Derived, Base> {
+  LogicalResult apply(ModuleOp module) { return rewrite(module), success(); }
+};
+
+struct WidenSums : SimplePass<WidenSums, impl::WidenSumsBase, widenSums> {};
+struct SplitProducts : SimplePass<SplitProducts, impl::SplitProductsBase, splitProducts> {};
+struct GroupRows : SimplePass<GroupRows, impl::GroupRowsBase, groupRows> {};
+struct TileChains : SimplePass<TileChains, impl::TileChainsBase, tileChains> {};
+struct ShareKernels : SimplePass<ShareKernels, impl::ShareKernelsBase, shareKernels> {};
+struct OutlineKernels : SimplePass<OutlineKernels, impl::OutlineKernelsBase, outlineKernels> {};
+struct SplitReductions
+    : SimplePass<SplitReductions, impl::SplitReductionsBase, cuda::splitReductions> {};
+struct KeepScalarsOnDevice
+    : SimplePass<KeepScalarsOnDevice, impl::KeepScalarsOnDeviceBase, cuda::keepScalarsOnDevice> {};
+struct FuseBiases : SimplePass<FuseBiases, impl::FuseBiasesBase, cuda::fuseBiases> {};
+struct OverlapCollectives
+    : SimplePass<OverlapCollectives, impl::OverlapCollectivesBase, cuda::overlapCollectives> {};
+struct MapKernels : SimplePass<MapKernels, impl::MapKernelsBase, cuda::mapKernels> {};
+
 template <typename Rewrite, typename... Options>
 LogicalResult forEachLocal(ModuleOp module, Rewrite rewrite, const Options &...options) {
   for (func::FuncOp function : module.getOps<func::FuncOp>())
@@ -110,26 +131,6 @@ struct Bufferize : ConversionPass<Bufferize, impl::BufferizeBase> {
   LogicalResult apply(ModuleOp module) { return bufferize(module, hostOptions(isCuda)); }
 };
 
-struct WidenSums : ConversionPass<WidenSums, impl::WidenSumsBase> {
-  LogicalResult apply(ModuleOp module) { return widenSums(module), success(); }
-};
-
-struct SplitProducts : ConversionPass<SplitProducts, impl::SplitProductsBase> {
-  LogicalResult apply(ModuleOp module) { return splitProducts(module), success(); }
-};
-
-struct GroupRows : ConversionPass<GroupRows, impl::GroupRowsBase> {
-  LogicalResult apply(ModuleOp module) { return groupRows(module), success(); }
-};
-
-struct TileChains : ConversionPass<TileChains, impl::TileChainsBase> {
-  LogicalResult apply(ModuleOp module) { return tileChains(module), success(); }
-};
-
-struct ShareKernels : ConversionPass<ShareKernels, impl::ShareKernelsBase> {
-  LogicalResult apply(ModuleOp module) { return shareKernels(module), success(); }
-};
-
 struct PlanMemory : ConversionPass<PlanMemory, impl::PlanMemoryBase> {
   using ConversionPass::ConversionPass;
   LogicalResult apply(ModuleOp module) {
@@ -139,32 +140,8 @@ struct PlanMemory : ConversionPass<PlanMemory, impl::PlanMemoryBase> {
   }
 };
 
-struct OutlineKernels : ConversionPass<OutlineKernels, impl::OutlineKernelsBase> {
-  LogicalResult apply(ModuleOp module) { return outlineKernels(module), success(); }
-};
-
 struct CpuToLlvm : ConversionPass<CpuToLlvm, impl::CpuToLlvmBase> {
   LogicalResult apply(ModuleOp module) { return convertCpuToLlvm(module); }
-};
-
-struct SplitReductions : ConversionPass<SplitReductions, impl::SplitReductionsBase> {
-  LogicalResult apply(ModuleOp module) { return cuda::splitReductions(module), success(); }
-};
-
-struct KeepScalarsOnDevice : ConversionPass<KeepScalarsOnDevice, impl::KeepScalarsOnDeviceBase> {
-  LogicalResult apply(ModuleOp module) { return cuda::keepScalarsOnDevice(module), success(); }
-};
-
-struct FuseBiases : ConversionPass<FuseBiases, impl::FuseBiasesBase> {
-  LogicalResult apply(ModuleOp module) { return cuda::fuseBiases(module), success(); }
-};
-
-struct OverlapCollectives : ConversionPass<OverlapCollectives, impl::OverlapCollectivesBase> {
-  LogicalResult apply(ModuleOp module) { return cuda::overlapCollectives(module), success(); }
-};
-
-struct MapKernels : ConversionPass<MapKernels, impl::MapKernelsBase> {
-  LogicalResult apply(ModuleOp module) { return cuda::mapKernels(module), success(); }
 };
 
 struct EnqueueWork : ConversionPass<EnqueueWork, impl::EnqueueWorkBase> {

@@ -9,8 +9,6 @@
 namespace mlir::strew {
 
 #define GEN_PASS_DECL
-#include "conversion/Passes.h.inc"
-
 #define GEN_PASS_REGISTRATION
 #include "conversion/Passes.h.inc"
 
