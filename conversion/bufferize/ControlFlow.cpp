@@ -5,14 +5,13 @@
 
 #include "dialect/LocalProgram.h"
 #include "dialect/RankIndexing.h"
+#include "dialect/rules/Tensors.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::strew {
 
 using host::View;
-
-static bool isTensor(Value value) { return isa<TensorType>(value.getType()); }
 
 static ArrayRef<int64_t> strideOrderOf(Attribute attribute) {
   auto order = dyn_cast_or_null<DenseI64ArrayAttr>(attribute);
@@ -247,6 +246,8 @@ LogicalResult Converter::convertFor(scf::ForOp op) {
 }
 
 void Converter::pack(Value value, SmallVectorImpl<Value> &scalars) {
+  if (!isTensor(value))
+    return scalars.push_back(memory.scalars.lookup(value));
   const Tensor &tensor = memory[value];
   View copy = memory.allocate(getElementTypeOrSelf(value), tensor.sizes);
   emitStore(memory, value, copy);
@@ -258,6 +259,11 @@ void Converter::pack(Value value, SmallVectorImpl<Value> &scalars) {
 
 /// Takes what `pack` added off the front of `scalars`.
 void Converter::unpack(Value value, ValueRange &scalars) {
+  if (!isTensor(value)) {
+    memory.scalars.map(value, scalars.front());
+    scalars = scalars.drop_front();
+    return;
+  }
   auto type = cast<ShapedType>(value.getType());
   size_t count = type.getNumDynamicDims();
   Indices sizes = getMixedValues(type.getShape(), scalars.slice(1, count), builder);
@@ -286,14 +292,10 @@ LogicalResult Converter::convertWhile(scf::WhileOp op) {
       appendPackedTypes(value, types);
   auto receive = [&](ValueRange values, ValueRange scalars) {
     for (auto [value, source] : llvm::zip_equal(values, passed)) {
-      if (staysPut(source)) {
+      if (staysPut(source))
         define(value, memory[source].view);
-      } else if (isTensor(value)) {
+      else
         unpack(value, scalars);
-      } else {
-        memory.scalars.map(value, scalars.front());
-        scalars = scalars.drop_front();
-      }
     }
   };
 
@@ -304,12 +306,9 @@ LogicalResult Converter::convertWhile(scf::WhileOp op) {
   if (failed(convertBlock(*op.getBeforeBody())))
     return failure();
   SmallVector<Value> scalars;
-  for (Value value : passed) {
-    if (!isTensor(value))
-      scalars.push_back(memory.scalars.lookup(value));
-    else if (!staysPut(value))
+  for (Value value : passed)
+    if (!staysPut(value))
       pack(value, scalars);
-  }
   builder.create<scf::ConditionOp>(memory.scalars.lookup(op.getConditionOp().getCondition()),
                                    scalars);
 
@@ -363,12 +362,9 @@ LogicalResult Converter::convertIf(scf::IfOp op) {
     if (failed(convertBlock(region->front())))
       return failure();
     SmallVector<Value> scalars;
-    for (auto [value, target] : llvm::zip_equal(yield->getOperands(), targets)) {
-      if (!isTensor(value))
-        scalars.push_back(memory.scalars.lookup(value));
-      else if (!target)
+    for (auto [value, target] : llvm::zip_equal(yield->getOperands(), targets))
+      if (!target)
         pack(value, scalars);
-    }
     fillSlots(slotted);
     builder.create<scf::YieldOp>(scalars);
   }
@@ -377,14 +373,10 @@ LogicalResult Converter::convertIf(scf::IfOp op) {
   memory.now = end;
   ValueRange scalars = branch.getResults();
   for (auto [result, target] : llvm::zip_equal(op.getResults(), targets)) {
-    if (target) {
+    if (target)
       define(result, *target);
-    } else if (isTensor(result)) {
+    else
       unpack(result, scalars);
-    } else {
-      memory.scalars.map(result, scalars.front());
-      scalars = scalars.drop_front();
-    }
   }
   return success();
 }

@@ -6,6 +6,7 @@
 #include "dialect/LocalProgram.h"
 #include "dialect/RankIndexing.h"
 #include "dialect/analysis/Constants.h"
+#include "dialect/rules/Tensors.h"
 
 #include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -18,8 +19,6 @@ namespace mlir::strew {
 using host::View;
 using linalg::GenericOp;
 using Kind = Tensor::Kind;
-
-static bool isTensor(Value value) { return isa<TensorType>(value.getType()); }
 
 static bool isScalarOp(Operation *op) {
   auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat() || isa<ComplexType>(type); };

@@ -1,9 +1,8 @@
 #include "conversion/bufferize/StageBuilder.h"
 
 #include "conversion/fuse/Structure.h"
+#include "dialect/Elements.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -62,15 +61,6 @@ Value StageBuilder::read(const View &view, const Point &point) {
   return inputArguments.emplace_back(body.addArgument(view.element, memory.builder.getLoc()));
 }
 
-/// Stands in for an element that does not matter.
-static Value anyElement(OpBuilder &builder, Location location, Type type) {
-  if (auto complex = dyn_cast<ComplexType>(type)) {
-    Attribute zero = builder.getZeroAttr(complex.getElementType());
-    return builder.create<complex::ConstantOp>(location, type, builder.getArrayAttr({zero, zero}));
-  }
-  return builder.create<arith::ConstantOp>(location, builder.getZeroAttr(type));
-}
-
 Value StageBuilder::elementAt(Value value, const Point &point) {
   const Tensor &tensor = memory[value];
   switch (tensor.kind) {
@@ -79,7 +69,7 @@ Value StageBuilder::elementAt(Value value, const Point &point) {
   case Tensor::Kind::Uniform:
     return tensor.scalar;
   case Tensor::Kind::Undefined:
-    return anyElement(inBody, value.getLoc(), getElementTypeOrSelf(value));
+    return createZero(inBody, value.getLoc(), getElementTypeOrSelf(value));
   case Tensor::Kind::Fused:
     break;
   }

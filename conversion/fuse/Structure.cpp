@@ -9,7 +9,9 @@ namespace mlir::strew {
 
 using linalg::GenericOp;
 
-bool coversOnce(AffineMap map, Value tensor) {
+/// Whether `map` picks distinct loops, and otherwise 0 from dimensions of size 1, and so reaches
+/// every element of `tensor`.
+static bool coversOnce(AffineMap map, Value tensor) {
   llvm::SmallBitVector seen(map.getNumDims());
   for (auto [expr, size] :
        llvm::zip_equal(map.getResults(), cast<ShapedType>(tensor.getType()).getShape())) {

@@ -10,10 +10,6 @@
 
 namespace mlir::strew {
 
-/// Whether `map` picks distinct loops, and otherwise 0 from dimensions of size 1, and so reaches
-/// every element of `tensor`.
-bool coversOnce(AffineMap map, Value tensor);
-
 /// The loops whose iterations write different elements of every output, and those of size 1. This
 /// follows from the maps, whatever the iterator types say.
 llvm::SmallBitVector parallelLoops(linalg::GenericOp op);

@@ -1,5 +1,7 @@
 #include "conversion/ir/Ops.h"
 
+#include "dialect/Elements.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -32,13 +34,7 @@ Type pointerType(MLIRContext *context) { return LLVM::LLVMPointerType::get(conte
 
 bool isPointer(Type type) { return isa<LLVM::LLVMPointerType>(type); }
 
-int64_t byteSize(Type element) {
-  if (auto complex = dyn_cast<ComplexType>(element))
-    return 2 * byteSize(complex.getElementType());
-  if (element.isIndex())
-    return 8;
-  return llvm::PowerOf2Ceil(llvm::divideCeil(element.getIntOrFloatBitWidth(), 8));
-}
+int64_t byteSize(Type element) { return getElementBytes(element); }
 
 static SmallVector<OpFoldResult> mixed(ArrayRef<int64_t> numbers, ValueRange values,
                                        MLIRContext *context) {

@@ -55,7 +55,7 @@ double estimate(ArrayRef<OpFoldResult> factors) {
   return std::abs(product.coefficient) * std::pow(kAssumedSize, product.unknowns.size());
 }
 
-bool isEmpty(ArrayRef<OpFoldResult> sizes) { return llvm::any_of(sizes, isZeroInteger); }
+static bool isEmpty(ArrayRef<OpFoldResult> sizes) { return llvm::any_of(sizes, isZeroInteger); }
 
 static SmallVector<size_t> innermostFirst(size_t rank, ArrayRef<int64_t> order) {
   SmallVector<size_t> dimensions(rank);

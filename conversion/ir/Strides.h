@@ -23,8 +23,6 @@ bool areEqual(ArrayRef<OpFoldResult> a, ArrayRef<OpFoldResult> b);
 /// The magnitude of a product, with dynamic factors guessed.
 double estimate(ArrayRef<OpFoldResult> factors);
 
-bool isEmpty(ArrayRef<OpFoldResult> sizes);
-
 /// `order` gives each dimension's place in memory, 0 being innermost. Empty means row-major.
 Indices denseStrides(ImplicitLocOpBuilder &builder, ArrayRef<OpFoldResult> sizes,
                      ArrayRef<int64_t> order = {});
