@@ -21,16 +21,6 @@ namespace {
 
 using Values = SmallVector<Value>;
 
-/// The op that alone takes an accumulator, and gives nothing but its next value.
-Operation *combinerOf(StageOp stage, BlockArgument accumulator) {
-  unsigned index = accumulator.getArgNumber() - stage.getAccumulators().front().getArgNumber();
-  Value yielded = stage.getBody()->back().getOperand(index);
-  Operation *combiner = yielded.getDefiningOp();
-  bool isAlone =
-      accumulator.hasOneUse() && yielded.hasOneUse() && *accumulator.user_begin() == combiner;
-  return isAlone ? combiner : nullptr;
-}
-
 /// Makes the body add in f32 again where `--strew-widen-sums` made it add terms of f32 in f64, and
 /// tells which accumulators those are. Only the sums of blocks of terms then need f64, which has
 /// half as many lanes.
@@ -38,11 +28,11 @@ llvm::SmallBitVector narrowSums(StageOp stage) {
   llvm::SmallBitVector narrowed(stage.getOutputs().size());
   // Any other body is not vectorised, and gains nothing.
   if (!llvm::all_of(stage.getAccumulators(),
-                    [&](BlockArgument accumulator) { return combinerOf(stage, accumulator); }))
+                    [&](BlockArgument accumulator) { return combiningOp(stage, accumulator); }))
     return narrowed;
   for (auto [number, accumulator, output] :
        llvm::enumerate(stage.getAccumulators(), stage.getOutputs())) {
-    auto sum = dyn_cast_if_present<arith::AddFOp>(combinerOf(stage, accumulator));
+    auto sum = dyn_cast_if_present<arith::AddFOp>(combiningOp(stage, accumulator));
     if (!sum || !accumulator.getType().isF64() || View::of(output).element.isF64())
       continue;
     OpOperand &term = sum->getOpOperand(sum.getLhs() == accumulator);
@@ -61,7 +51,7 @@ llvm::SmallBitVector narrowSums(StageOp stage) {
 void allowReordering(StageOp stage) {
   using arith::FastMathFlags;
   for (BlockArgument accumulator : stage.getAccumulators()) {
-    Operation *combiner = combinerOf(stage, accumulator);
+    Operation *combiner = combiningOp(stage, accumulator);
     if (!isa_and_nonnull<arith::AddFOp, arith::MulFOp>(combiner))
       continue;
     combiner->setAttr("fastmath",

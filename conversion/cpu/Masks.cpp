@@ -1,5 +1,6 @@
 #include "conversion/cpu/Masks.h"
 
+#include "conversion/host/Sizes.h"
 #include "conversion/ir/Strides.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -59,20 +60,12 @@ std::optional<Mask> findMask(StageOp stage) {
 
 bool Mask::holdsFirst() const { return llvm::is_contained({slt, sle, ult, ule}, predicate); }
 
-static Value cloneOutOf(Block *body, Value value, OpBuilder &builder, IRMapping &mapping) {
-  if (value.getParentBlock() == body && !mapping.contains(value)) {
-    for (Value operand : value.getDefiningOp()->getOperands())
-      cloneOutOf(body, operand, builder, mapping);
-    builder.clone(*value.getDefiningOp(), mapping);
-  }
-  return mapping.lookupOrDefault(value);
-}
-
 Value Mask::turningPoint(ImplicitLocOpBuilder &builder, ValueRange indices, Value end) const {
   auto stage = cast<StageOp>(comparison->getParentOp());
   IRMapping mapping;
   mapping.map(stage.getIndices(), indices);
-  Value point = cloneOutOf(stage.getBody(), bound, builder, mapping);
+  auto isInBody = [&](Value value) { return value.getParentBlock() == stage.getBody(); };
+  Value point = cloneTowards(bound, builder, mapping, isInBody);
   bool isSigned = llvm::is_contained({slt, sle, sgt, sge}, predicate);
   if (!point.getType().isIndex())
     point = isSigned ? Value(builder.create<arith::IndexCastOp>(end.getType(), point))

@@ -163,12 +163,8 @@ private:
   /// The op goes on passing zeros, which nothing uses.
   void passThroughSlots(Operation *op) {
     ImplicitLocOpBuilder builder(op->getLoc(), op);
-    SmallVector<Value> passed = op->getResults();
-    for (Region &region : op->getRegions())
-      if (!region.empty())
-        llvm::append_range(passed, region.getArguments());
     llvm::MapVector<OpOperand *, Value> slots;
-    for (Value value : passed) {
+    for (Value value : passedBy(op)) {
       if (!onDevice.erase(value))
         continue;
       SmallVector<OpOperand *, 2> sources = sourcesOf(value);
@@ -254,25 +250,16 @@ private:
     branch.erase();
   }
 
-  /// Clones what leads to `value` on the device.
-  Value recompute(Value value, OpBuilder &builder, IRMapping &mapping) const {
-    if (onDevice.contains(value) && !mapping.contains(value)) {
-      for (Value operand : value.getDefiningOp()->getOperands())
-        recompute(operand, builder, mapping);
-      builder.clone(*value.getDefiningOp(), mapping);
-    }
-    return mapping.lookupOrDefault(value);
-  }
-
   /// Each value is computed as late as may be, and so after the checks that make it safe.
   void addPrologue(host::KernelOp kernel) const {
+    auto isOnDevice = [&](Value value) { return onDevice.contains(value); };
     IRMapping mapping;
     Operation *firstStage = *kernel.getOps<host::StageOp>().begin();
     for (Operation &op : *kernel.getBody()) {
       OpBuilder builder(op.isBeforeInBlock(firstStage) ? &op : firstStage);
       op.walk([&](Operation *user) {
         for (OpOperand &operand : user->getOpOperands())
-          operand.set(recompute(operand.get(), builder, mapping));
+          operand.set(cloneTowards(operand.get(), builder, mapping, isOnDevice));
       });
     }
   }

@@ -82,11 +82,7 @@ private:
     }
     if (!isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op))
       return;
-    SmallVector<Value> passed = op->getResults();
-    for (Region &region : op->getRegions())
-      if (!region.empty())
-        llvm::append_range(passed, region.getArguments());
-    for (Value value : passed) {
+    for (Value value : passedBy(op)) {
       for (OpOperand *source : sourcesOf(value))
         addEdge(source->get(), value);
       if (auto branch = dyn_cast<scf::IfOp>(op))

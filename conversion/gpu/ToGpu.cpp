@@ -4,6 +4,7 @@
 #include "conversion/gpu/kernels/HelperKernels.h"
 #include "conversion/gpu/kernels/Kernels.h"
 #include "conversion/host/Passes.h"
+#include "conversion/host/Sizes.h"
 #include "conversion/ir/Signature.h"
 #include "conversion/library/Library.h"
 #include "conversion/library/Scalars.h"
@@ -18,17 +19,6 @@
 
 namespace mlir::strew::cuda {
 namespace {
-
-/// Clones the arithmetic that leads from a kernel's arguments to `value`.
-Value cloneTowards(Value value, OpBuilder &builder, IRMapping &mapping) {
-  if (!mapping.contains(value)) {
-    Operation *op = value.getDefiningOp();
-    for (Value operand : op->getOperands())
-      cloneTowards(operand, builder, mapping);
-    builder.clone(*op, mapping);
-  }
-  return mapping.lookup(value);
-}
 
 bool followsFromElements(Value value, DenseSet<Value> &seen) {
   Operation *op = value.getDefiningOp();
@@ -183,10 +173,10 @@ private:
     mapping.map(function.getArguments(), arguments);
     Value one = builder.create<arith::ConstantIndexOp>(1);
     Value threads = builder.create<arith::ConstantIndexOp>(function.getKnownBlockSize()->front());
-    builder.create<gpu::LaunchFuncOp>(
-        function, gpu::KernelDim3{cloneTowards(grid, builder, mapping), one, one},
-        gpu::KernelDim3{threads, one, one}, Value(), arguments,
-        builder.getType<gpu::AsyncTokenType>());
+    Value blocks = cloneTowards(grid, builder, mapping, llvm::IsaPred<OpResult>);
+    builder.create<gpu::LaunchFuncOp>(function, gpu::KernelDim3{blocks, one, one},
+                                      gpu::KernelDim3{threads, one, one}, Value(), arguments,
+                                      builder.getType<gpu::AsyncTokenType>());
   }
 
   ModuleOp module;

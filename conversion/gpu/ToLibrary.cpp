@@ -3,7 +3,6 @@
 #include "conversion/gpu/Assemble.h"
 #include "conversion/gpu/Ops.h"
 #include "conversion/gpu/Passes.h"
-#include "conversion/ir/Signature.h"
 #include "conversion/library/Library.h"
 #include "runtime/Abi.h"
 
@@ -11,7 +10,6 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cstddef>
-#include <vector>
 
 namespace mlir::strew::cuda {
 namespace {
@@ -68,9 +66,13 @@ private:
         .Case([&](host::CollectiveOp collective) { lowerCollective(collective); })
         .Case([&](host::LoadOp load) { lowerLoad(load); })
         .Case([&](host::ProductOp product) {
-          builder.callProduct(product, {.allowsTf32 = product->hasAttr(kTf32Attr)});
+          builder.callProduct(product.getOperands(), {.accumulates = product.getAccumulates(),
+                                                      .allowsTf32 = product->hasAttr(kTf32Attr)});
         })
-        .Case([&](BiasedProductOp product) { lowerBiasedProduct(product); })
+        .Case([&](BiasedProductOp product) {
+          builder.callProduct(product.getOperands(),
+                              {.hasBias = true, .allowsTf32 = product->hasAttr(kTf32Attr)});
+        })
         .Case<CublasOp, NcclOp>([&](auto call) {
           call->getBlock()->getOperations().splice(call->getIterator(),
                                                    call.getBody()->getOperations());
@@ -98,22 +100,6 @@ private:
                         {builder.word(kernelNumbers.at(launch.getKernelName())), dimensions,
                          builder.word(int64_t{0}), builder.words(addresses),
                          builder.word(kCallerStream)});
-  }
-
-  void lowerBiasedProduct(BiasedProductOp op) {
-    auto typeOf = [](Value view) { return toElementType(host::View::of(view).element); };
-    std::vector<abi::Product> &products = builder.descriptor.products;
-    abi::Product product{.lhs = typeOf(op.getLhs()),
-                         .rhs = typeOf(op.getRhs()),
-                         .result = typeOf(op.getTarget()),
-                         .hasBias = true,
-                         .allowsTf32 = op->hasAttr(kTf32Attr)};
-    int64_t index = llvm::find(products, product) - products.begin();
-    if (index == std::ssize(products))
-      products.push_back(product);
-    builder.callService(
-        offsetof(Services, product),
-        {builder.word(index), builder.buffers(op->getOperands()), builder.word(kCallerStream)});
   }
 
   int64_t endEventOf(NcclOp call) {

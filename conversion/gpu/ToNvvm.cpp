@@ -1,17 +1,13 @@
 #include "conversion/gpu/ToNvvm.h"
 
 #include "conversion/ir/Ops.h"
+#include "conversion/library/Scalars.h"
 
-#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
-#include "mlir/Conversion/ComplexToLLVM/ComplexToLLVM.h"
 #include "mlir/Conversion/ComplexToStandard/ComplexToStandard.h"
-#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
-#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
-#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -117,20 +113,9 @@ LogicalResult convertToNvvm(gpu::GPUModuleOp kernels) {
   RewritePatternSet patterns(context);
   // Before the general patterns for `math`, whose intrinsics NVPTX mostly lacks.
   populateGpuToNVVMConversionPatterns(types, patterns, /*benefit=*/10);
-  arith::populateArithToLLVMConversionPatterns(types, patterns);
-  cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
-  ub::populateUBToLLVMConversionPatterns(types, patterns);
-  populateComplexToLLVMConversionPatterns(types, patterns);
-  populateMathToLLVMConversionPatterns(types, patterns);
   LLVMConversionTarget target(*context);
   configureGpuToNVVMConversionLegality(target);
-  if (failed(applyFullConversion(kernels, target, std::move(patterns))))
-    return failure();
-
-  SmallVector<UnrealizedConversionCastOp> casts;
-  kernels.walk([&](UnrealizedConversionCastOp cast) { casts.push_back(cast); });
-  reconcileUnrealizedCasts(casts);
-  return success();
+  return convertWithScalars(kernels, target, types, std::move(patterns));
 }
 
 } // namespace mlir::strew::cuda

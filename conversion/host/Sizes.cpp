@@ -28,6 +28,23 @@ SmallVector<OpOperand *, 2> sourcesOf(Value value) {
   return {&loop.getConditionOp().getArgsMutable()[number]};
 }
 
+SmallVector<Value> passedBy(Operation *op) {
+  SmallVector<Value> passed = op->getResults();
+  for (Region &region : op->getRegions())
+    llvm::append_range(passed, region.getArguments());
+  return passed;
+}
+
+Value cloneTowards(Value value, OpBuilder &builder, IRMapping &mapping,
+                   function_ref<bool(Value)> isCloned) {
+  if (isCloned(value) && !mapping.contains(value)) {
+    for (Value operand : value.getDefiningOp()->getOperands())
+      cloneTowards(operand, builder, mapping, isCloned);
+    builder.clone(*value.getDefiningOp(), mapping);
+  }
+  return mapping.lookupOrDefault(value);
+}
+
 /// The values of which `value` is one, if it only passes them on.
 static SmallVector<Value, 2> choicesOf(Value value) {
   if (auto select = value.getDefiningOp<arith::SelectOp>())

@@ -10,6 +10,13 @@ namespace mlir::strew {
 /// any other value.
 SmallVector<OpOperand *, 2> sourcesOf(Value value);
 
+/// The results of a loop or branch, and the arguments of its regions.
+SmallVector<Value> passedBy(Operation *op);
+
+/// Clones the ops that lead to `value`, back to values that are mapped or not `isCloned`.
+Value cloneTowards(Value value, OpBuilder &builder, IRMapping &mapping,
+                   function_ref<bool(Value)> isCloned);
+
 /// Computes, at a builder's insertion point, what can be known of an entry's scalars before it
 /// runs, from the rank and the global sizes.
 class SizeHoister {

@@ -179,4 +179,13 @@ Value convertFloat(OpBuilder &builder, Location location, Value value, Type type
   return builder.create<arith::TruncFOp>(location, type, value);
 }
 
+Operation *combiningOp(host::StageOp stage, BlockArgument accumulator) {
+  unsigned index = accumulator.getArgNumber() - stage.getAccumulators().front().getArgNumber();
+  Value yielded = stage.getBody()->back().getOperand(index);
+  Operation *combiner = yielded.getDefiningOp();
+  bool isAlone =
+      accumulator.hasOneUse() && yielded.hasOneUse() && *accumulator.user_begin() == combiner;
+  return isAlone ? combiner : nullptr;
+}
+
 } // namespace mlir::strew

@@ -10,7 +10,7 @@
 #ifndef STREW_CONVERSION_IR_ACCUMULATORS_H
 #define STREW_CONVERSION_IR_ACCUMULATORS_H
 
-#include "mlir/IR/Builders.h"
+#include "conversion/ir/Ops.h"
 
 #include <cstdint>
 
@@ -32,6 +32,9 @@ bool widenAccumulators(Block &body, Widening widening);
 
 /// Converts a real or complex float to another of its kind. A value of that type stays as it is.
 Value convertFloat(OpBuilder &builder, Location location, Value value, Type type);
+
+/// The op that alone takes an accumulator, and gives nothing but its next value. Otherwise null.
+Operation *combiningOp(host::StageOp stage, BlockArgument accumulator);
 
 } // namespace mlir::strew
 

@@ -219,14 +219,14 @@ static int64_t indexIn(std::vector<Entry> &table, const Entry &entry) {
   return std::ssize(table) - 1;
 }
 
-void AbiBuilder::callProduct(host::ProductOp op, abi::Product product, int64_t stream) {
-  product.lhs = toElementType(op.getLhs().getType().getElementType());
-  product.rhs = toElementType(op.getRhs().getType().getElementType());
-  product.result = toElementType(op.getTarget().getType().getElementType());
-  product.batchDimensions = std::ssize(View::of(op.getTarget()).sizes) - 2;
-  product.accumulates = op.getAccumulates();
-  callService(offsetof(abi::Services, product), {word(indexIn(descriptor.products, product)),
-                                                 buffers(op.getOperands()), word(stream)});
+void AbiBuilder::callProduct(ValueRange views, abi::Product product) {
+  View target = View::of(views[2]);
+  product.lhs = toElementType(View::of(views[0]).element);
+  product.rhs = toElementType(View::of(views[1]).element);
+  product.result = toElementType(target.element);
+  product.batchDimensions = std::ssize(target.sizes) - 2;
+  callService(offsetof(abi::Services, product),
+              {word(indexIn(descriptor.products, product)), buffers(views), word(int64_t{0})});
 }
 
 ::strew::Transfer getTransfer(host::CollectiveOp op) {
@@ -307,9 +307,7 @@ void AbiBuilder::callExternal(host::ExternalOp op) {
     tensor.shape = whole.getShape();
     tensor.sharding = sharding.resolve(descriptor.mesh, whole.getShape());
   }
-  int64_t index = llvm::find(descriptor.externals, signature) - descriptor.externals.begin();
-  if (index == std::ssize(descriptor.externals))
-    descriptor.externals.push_back(std::move(signature));
+  int64_t index = indexIn(descriptor.externals, signature);
   Value sizes = op.getSizes().empty() ? null() : indexArray(getAsOpFoldResult(op.getSizes()));
   callService(offsetof(abi::Services, external),
               {word(index), sizes, buffers(op->getOperands().drop_back(op.getSizes().size())),

@@ -65,7 +65,8 @@ public:
   void callAssert(cf::AssertOp op);
 
   // The default lowerings, for a target that only chooses the stream or the descriptor's fields.
-  void callProduct(host::ProductOp op, ::strew::abi::Product product = {}, int64_t stream = 0);
+  /// `views` are the lhs, the rhs, the target and any bias, which give the types and the batch.
+  void callProduct(ValueRange views, ::strew::abi::Product product);
   void callCollective(host::CollectiveOp op, int64_t stream = 0, int64_t overtakenBy = 0);
   void callExternal(host::ExternalOp op);
 

@@ -248,7 +248,9 @@ private:
     TypeSwitch<Operation *>(op)
         .Case<host::ViewOp, host::BarrierOp>([](auto) {})
         .Case([&](cf::AssertOp op) { builder.callAssert(op); })
-        .Case([&](host::ProductOp op) { builder.callProduct(op); })
+        .Case([&](host::ProductOp op) {
+          builder.callProduct(op.getOperands(), {.accumulates = op.getAccumulates()});
+        })
         .Case([&](host::CollectiveOp op) { builder.callCollective(op); })
         .Case([&](host::ExternalOp op) { builder.callExternal(op); })
         .Case([&](host::ParallelOp op) { outlineTask(op); })

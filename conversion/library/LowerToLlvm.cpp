@@ -61,29 +61,32 @@ static LogicalResult flattenControlFlow(ModuleOp module) {
   return success();
 }
 
-LogicalResult lowerToLlvmDialect(ModuleOp module) {
-  if (failed(expandScalars(module)) || failed(flattenControlFlow(module)))
-    return failure();
-
-  MLIRContext *context = module.getContext();
-  LLVMTypeConverter types(context);
-  RewritePatternSet patterns(context);
-  SymbolTableCollection symbols;
+LogicalResult convertWithScalars(Operation *root, const ConversionTarget &target,
+                                 const LLVMTypeConverter &types, RewritePatternSet patterns) {
   arith::populateArithToLLVMConversionPatterns(types, patterns);
   cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
   ub::populateUBToLLVMConversionPatterns(types, patterns);
   populateComplexToLLVMConversionPatterns(types, patterns);
-  populateFuncToLLVMConversionPatterns(types, patterns, &symbols);
   populateMathToLLVMConversionPatterns(types, patterns);
-  LLVMConversionTarget target(*context);
-  target.addLegalOp<ModuleOp>();
-  if (failed(applyFullConversion(module, target, std::move(patterns))))
+  if (failed(applyFullConversion(root, target, std::move(patterns))))
     return failure();
-
   SmallVector<UnrealizedConversionCastOp> casts;
-  module.walk([&](UnrealizedConversionCastOp cast) { casts.push_back(cast); });
+  root->walk([&](UnrealizedConversionCastOp cast) { casts.push_back(cast); });
   reconcileUnrealizedCasts(casts);
   return success();
+}
+
+LogicalResult lowerToLlvmDialect(ModuleOp module) {
+  if (failed(expandScalars(module)) || failed(flattenControlFlow(module)))
+    return failure();
+  MLIRContext *context = module.getContext();
+  LLVMTypeConverter types(context);
+  RewritePatternSet patterns(context);
+  SymbolTableCollection symbols;
+  populateFuncToLLVMConversionPatterns(types, patterns, &symbols);
+  LLVMConversionTarget target(*context);
+  target.addLegalOp<ModuleOp>();
+  return convertWithScalars(module, target, types, std::move(patterns));
 }
 
 } // namespace mlir::strew

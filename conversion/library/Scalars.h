@@ -1,6 +1,7 @@
 #ifndef STREW_CONVERSION_LIBRARY_SCALARS_H
 #define STREW_CONVERSION_LIBRARY_SCALARS_H
 
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::strew {
@@ -13,6 +14,10 @@ LogicalResult expandScalars(ModuleOp module);
 /// The part of that which all targets share: an integer divisor of 0, or one that would overflow,
 /// acts as 1.
 void guardDivisions(Operation *root);
+
+/// Converts all of `root` to the LLVM dialect, with a target's `patterns` and those for scalars.
+LogicalResult convertWithScalars(Operation *root, const ConversionTarget &target,
+                                 const LLVMTypeConverter &types, RewritePatternSet patterns);
 
 } // namespace mlir::strew
 

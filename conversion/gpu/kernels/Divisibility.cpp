@@ -1,5 +1,6 @@
 #include "conversion/gpu/kernels/Divisibility.h"
 
+#include "conversion/host/Sizes.h"
 #include "conversion/ir/Ops.h"
 #include "runtime/Abi.h"
 
@@ -43,11 +44,6 @@ void Divisibility::limit(Value value, int64_t divisor) {
   known = std::min(known, divisor);
 }
 
-void Divisibility::limit(ValueRange values, ValueRange sources) {
-  for (auto [value, source] : llvm::zip_equal(values, sources))
-    limit(value, assumed(source));
-}
-
 int64_t Divisibility::ofResult(Operation *op) const {
   auto last = [&](int fromEnd) { return assumed(op->getOperand(op->getNumOperands() - fromEnd)); };
   return TypeSwitch<Operation *, int64_t>(op)
@@ -66,22 +62,16 @@ int64_t Divisibility::ofResult(Operation *op) const {
 
 void Divisibility::visit(Operation *op, SymbolTable &symbols) {
   if (auto launch = dyn_cast<host::LaunchOp>(op)) {
-    limit(symbols.lookup<func::FuncOp>(launch.getCalleeAttr().getAttr()).getArguments(),
-          launch.getArguments());
-  } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
-    limit(loop.getInductionVar(), std::min(assumed(loop.getLowerBound()), assumed(loop.getStep())));
-    limit(loop.getRegionIterArgs(), loop.getInitArgs());
-    limit(loop.getRegionIterArgs(), loop.getYieldedValues());
-    limit(loop.getResults(), loop.getRegionIterArgs());
-  } else if (auto loop = dyn_cast<scf::WhileOp>(op)) {
-    limit(loop.getBeforeArguments(), loop.getInits());
-    limit(loop.getBeforeArguments(), loop.getYieldOp().getResults());
-    limit(loop.getAfterArguments(), loop.getConditionOp().getArgs());
-    limit(loop.getResults(), loop.getConditionOp().getArgs());
-  } else if (isa<scf::IfOp, scf::IndexSwitchOp>(op)) {
-    for (Region &region : op->getRegions())
-      for (Block &block : region)
-        limit(op->getResults(), block.getTerminator()->getOperands());
+    auto kernel = symbols.lookup<func::FuncOp>(launch.getCalleeAttr().getAttr());
+    for (auto [parameter, argument] : llvm::zip_equal(kernel.getArguments(), launch.getArguments()))
+      limit(parameter, assumed(argument));
+  } else if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op)) {
+    if (auto loop = dyn_cast<scf::ForOp>(op))
+      limit(loop.getInductionVar(),
+            std::min(assumed(loop.getLowerBound()), assumed(loop.getStep())));
+    for (Value value : passedBy(op))
+      for (OpOperand *source : sourcesOf(value))
+        limit(value, assumed(source->get()));
   } else if (!isa<func::FuncOp>(op)) {
     for (Value result : op->getResults())
       limit(result, ofResult(op));

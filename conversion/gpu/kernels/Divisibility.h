@@ -15,7 +15,6 @@ inline constexpr int64_t kWidestAccess = 16;
 /// kernel's argument has the least of all its launches.
 class Divisibility {
 public:
-  Divisibility() = default;
   explicit Divisibility(ModuleOp module);
 
   int64_t of(OpFoldResult indexOrPointer) const;
@@ -25,7 +24,6 @@ private:
   int64_t ofResult(Operation *op) const;
   int64_t assumed(Value value) const;
   void limit(Value value, int64_t divisor);
-  void limit(ValueRange values, ValueRange sources);
 
   DenseMap<Value, int64_t> divisors;
   bool changed = false;

@@ -1,5 +1,6 @@
 #include "conversion/gpu/kernels/Reducer.h"
 
+#include "conversion/ir/Accumulators.h"
 #include "dialect/Elements.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -38,12 +39,10 @@ std::optional<std::vector<Reducer>> Reducer::allOf(host::StageOp stage) {
   if (stage.getReductions() == 0 || stage.scatters())
     return std::nullopt;
   std::vector<Reducer> reducers;
-  for (auto [accumulator, yielded] :
-       llvm::zip_equal(stage.getAccumulators(), stage.getBody()->getTerminator()->getOperands())) {
+  for (BlockArgument accumulator : stage.getAccumulators()) {
     // With single uses, no term can depend on an accumulator.
-    Operation *op = yielded.getDefiningOp();
-    if (!accumulator.hasOneUse() || *accumulator.user_begin() != op || !yielded.hasOneUse() ||
-        !identityOf(op->getName()))
+    Operation *op = combiningOp(stage, accumulator);
+    if (!op || !identityOf(op->getName()))
       return std::nullopt;
     reducers.push_back({op, op->getOperand(op->getOperand(0) == accumulator ? 1 : 0)});
   }

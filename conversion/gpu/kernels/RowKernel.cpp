@@ -4,6 +4,7 @@
 #include "conversion/gpu/kernels/Kernels.h"
 #include "conversion/gpu/kernels/Reducer.h"
 #include "conversion/ir/Accumulators.h"
+#include "dialect/analysis/AssumedSizes.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -13,8 +14,6 @@ namespace {
 using host::StageOp;
 using host::View;
 
-/// Stands in for a dynamic size when choosing a mapping.
-constexpr int64_t kTypicalSize = 1024;
 /// So many loads in flight for each thread hide their latency, and still fit its registers.
 constexpr int64_t kRunsPerThread = 4;
 constexpr int64_t kMostUnrolledRounds = 8;
@@ -25,7 +24,7 @@ int64_t estimateOf(ArrayRef<OpFoldResult> sizes) {
   int64_t count = 1;
   for (OpFoldResult size : sizes)
     count = llvm::SaturatingMultiply<uint32_t>(
-        count, std::min<int64_t>(getConstantIntValue(size).value_or(kTypicalSize), UINT32_MAX));
+        count, std::min<int64_t>(getConstantIntValue(size).value_or(kAssumedSize), UINT32_MAX));
   return count;
 }
 
