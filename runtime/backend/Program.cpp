@@ -18,7 +18,6 @@ namespace {
 
 /// Knows the extensions that come with each generation of vector units, which imply the rest.
 bool processorLacks(std::string_view feature) {
-#ifdef __x86_64__
 #define STREW_FEATURE(name)                                                                        \
   if (feature == (name))                                                                           \
     return !__builtin_cpu_supports(name);
@@ -38,7 +37,6 @@ bool processorLacks(std::string_view feature) {
   STREW_FEATURE("avx512bf16")
   STREW_FEATURE("avx512fp16")
 #undef STREW_FEATURE
-#endif
   return false;
 }
 

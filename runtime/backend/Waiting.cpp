@@ -19,19 +19,13 @@ constexpr auto kSpinTime = 2ms;
 /// Between bursts a spinner yields, in case the scheduler has put its peer on the same core.
 constexpr int kSpinBurst = 256;
 
-static void relax() {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#endif
-}
-
 bool WatchedWord::await(uint32_t seen, uint32_t mask, bool spin, Clock::time_point deadline) {
   auto differs = [&](uint32_t current) { return ((current ^ seen) & mask) != 0; };
   for (const auto start = Clock::now(); spin && Clock::now() - start < kSpinTime;) {
     for (int attempt = 0; attempt < kSpinBurst; ++attempt) {
       if (differs(value.load()))
         return true;
-      relax();
+      __builtin_ia32_pause();
     }
     std::this_thread::yield();
   }

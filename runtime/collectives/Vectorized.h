@@ -3,21 +3,17 @@
 
 namespace strew::runtime {
 
-#ifdef __x86_64__
 template <typename Function>
 [[gnu::target("avx2,fma,f16c"), gnu::flatten]] void runWithAvx2(const Function &function) {
   function();
 }
-#endif
 
 /// Calls `function`, compiled for newer instructions than the build assumes if the processor has
 /// them. What it calls in turn is so compiled only if it is inlined.
 template <typename Function>
 void vectorized(const Function &function) {
-#ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
     return runWithAvx2(function);
-#endif
   function();
 }
 
