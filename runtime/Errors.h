@@ -42,6 +42,10 @@ inline absl::Status at(std::string_view place, const absl::Status &status) {
                      : absl::Status(status.code(), absl::StrCat(place, ": ", status.message()));
 }
 
+inline absl::Status onRank(int64_t rank, const absl::Status &status) {
+  return status.ok() ? status : at(absl::StrCat("rank ", rank), status);
+}
+
 /// Turns exceptions into errors, since neither C nor compiled code can unwind.
 template <typename Function>
 absl::Status guarded(Function &&function) {

@@ -19,7 +19,7 @@ std::vector<abi::Buffer> &buffersOf(Binding &binding, strew_role role) {
   return role == STREW_ARGUMENT ? binding.arguments : binding.results;
 }
 
-std::string nameOf(strew_role role, size_t index) {
+std::string nameOf(strew_role role, int64_t index) {
   return absl::StrCat(role == STREW_ARGUMENT ? "argument " : "result ", index);
 }
 
@@ -61,8 +61,7 @@ absl::StatusOr<const abi::Tensor *> tensorOf(const abi::Entry &entry, strew_role
   if (role != STREW_ARGUMENT && role != STREW_RESULT)
     return invalid("unknown role ", role);
   if (index < 0 || index >= std::ssize(tensorsOf(entry, role)))
-    return invalid("'", entry.name, "' has no ", role == STREW_ARGUMENT ? "argument " : "result ",
-                   index);
+    return invalid("'", entry.name, "' has no ", nameOf(role, index));
   return &tensorsOf(entry, role)[index];
 }
 
@@ -175,8 +174,8 @@ absl::Status Call::prepareRank(size_t local) {
   binding.heldBytes += scratch;
   if (binding.heldBytes <= limit)
     return absl::OkStatus();
-  return at(
-      absl::StrCat("rank ", binding.rank),
+  return onRank(
+      binding.rank,
       overLimit(binding, binding.heldBytes,
                 absl::StrCat(arguments, " for arguments, ", results, " for results, ", constants,
                              " for constants and ", workspace + scratch, " for the workspace")));

@@ -180,9 +180,8 @@ absl::Status Context::placeConstants(Resident &resident) {
     Resident::Constants &constants = resident.constants.emplace_back();
     const int64_t rank = options.firstRank + local;
     for (const auto &[tensor, blob] : program.descriptor().constants)
-      STREW_RETURN_IF_ERROR(
-          at(absl::StrCat("rank ", rank), placeConstant(*ranks, kind == STREW_CPU, rank, tensor,
-                                                        program.blob(blob).data, constants)));
+      STREW_RETURN_IF_ERROR(onRank(rank, placeConstant(*ranks, kind == STREW_CPU, rank, tensor,
+                                                       program.blob(blob).data, constants)));
   }
   return absl::OkStatus();
 }

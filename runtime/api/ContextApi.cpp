@@ -61,7 +61,7 @@ strew_error *strew_memory_allocate(strew_context *context, int64_t rank, size_t 
     STREW_RETURN_IF_ERROR(checkLocal(backend, rank));
     const absl::StatusOr<void *> allocated = bytes == 0 ? nullptr : backend.allocate(rank, bytes);
     *memory = allocated.value_or(nullptr);
-    return at(absl::StrCat("rank ", rank), allocated.status());
+    return onRank(rank, allocated.status());
   });
 }
 

@@ -186,8 +186,7 @@ absl::Status RankCall::run() {
   counted.end = std::chrono::steady_clock::now();
   if (outcome == 0)
     return absl::OkStatus();
-  absl::Status error =
-      guarded([&] { return at(absl::StrCat("rank ", rank()), main.take(outcome)); });
+  absl::Status error = guarded([&] { return onRank(rank(), main.take(outcome)); });
   owner.fail(error);
   return error;
 }

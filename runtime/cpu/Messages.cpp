@@ -24,8 +24,8 @@ struct Dispatch {
   int64_t peer = 0;
 };
 
-struct Schedule : Plan::Attachment {
-  explicit Schedule(const Plan &plan) : deliveries(deliveriesOf(plan)) {
+struct MessageSchedule : Plan::Attachment {
+  explicit MessageSchedule(const Plan &plan) : deliveries(deliveriesOf(plan)) {
     for (const Message &message : plan.sends)
       dispatches.push_back({BlockWalk(message.block), message.source, message.peer});
     for (const auto *messages : {&plan.sends, &plan.receives})
@@ -54,8 +54,8 @@ public:
   absl::Status perform(int64_t, Plan &current, const abi::Buffer *sources,
                        const abi::Buffer &target) override {
     if (!current.attachment)
-      current.attachment = std::make_unique<Schedule>(current);
-    auto &schedule = static_cast<Schedule &>(*current.attachment);
+      current.attachment = std::make_unique<MessageSchedule>(current);
+    auto &schedule = static_cast<MessageSchedule &>(*current.attachment);
     plan = &current;
     const int64_t room = std::min(schedule.packetSize, schedule.largestBlock) * plan->type.bytes() *
                          (std::ssize(plan->sends) + std::ssize(plan->receives));
@@ -111,7 +111,7 @@ private:
   }
 
   /// Moves the same part of every block straight to its receiver.
-  absl::Status directRound(Schedule &schedule, const abi::Buffer *sources,
+  absl::Status directRound(MessageSchedule &schedule, const abi::Buffer *sources,
                            const abi::Buffer &target, Range round) {
     sends.clear();
     receives.clear();

@@ -17,7 +17,7 @@ namespace {
 
 using enum BlockWalk::Operand::Side;
 
-struct Schedule : Plan::Attachment {
+struct GroupSchedule : Plan::Attachment {
   Barrier *barrier = nullptr;
   std::vector<Delivery> deliveries;
 };
@@ -42,7 +42,7 @@ public:
 
   absl::Status perform(int64_t rank, Plan &plan, const abi::Buffer *sources,
                        const abi::Buffer &target) override {
-    Schedule &schedule = scheduleOf(plan);
+    GroupSchedule &schedule = scheduleOf(plan);
     Seat &seat = seats[rank];
     seat.plan = &plan;
     seat.sources = sources;
@@ -81,9 +81,9 @@ public:
   }
 
 private:
-  Schedule &scheduleOf(Plan &plan) {
+  GroupSchedule &scheduleOf(Plan &plan) {
     if (!plan.attachment) {
-      auto schedule = std::make_unique<Schedule>();
+      auto schedule = std::make_unique<GroupSchedule>();
       schedule->deliveries = deliveriesOf(plan);
       if (plan.isAbridged && plan.transfer.reduces())
         for (Delivery &delivery : schedule->deliveries)
@@ -92,10 +92,10 @@ private:
       schedule->barrier = &barriers.try_emplace(plan.group, plan.group.size(), spin).first->second;
       plan.attachment = std::move(schedule);
     }
-    return static_cast<Schedule &>(*plan.attachment);
+    return static_cast<GroupSchedule &>(*plan.attachment);
   }
 
-  absl::Status deadlineError(int64_t rank, const Plan &plan, const Schedule &schedule) const {
+  absl::Status deadlineError(int64_t rank, const Plan &plan, const GroupSchedule &schedule) const {
     // A peer that waits in another group is only held up itself.
     auto lateness = [&](int64_t peer) {
       const Barrier *barrier = seats[peer].waitingAt.load(std::memory_order_relaxed);
@@ -107,7 +107,7 @@ private:
                      backend.options().timeout.count(), " s"));
   }
 
-  absl::Status move(int64_t rank, const Plan &plan, Schedule &schedule) {
+  absl::Status move(int64_t rank, const Plan &plan, GroupSchedule &schedule) {
     for (int64_t peer : plan.group)
       if (seats[peer].plan->index != plan.index ||
           seats[peer].plan->transfer.shape != plan.transfer.shape)

@@ -25,13 +25,7 @@ struct Address {
 
 /// Copies the bytes [first, first + count) of a box, `batch.size` times.
 struct Copy {
-  struct Dimension {
-    int64_t size = 1;
-    int64_t fromStride = 0;
-    int64_t toStride = 0;
-
-    bool operator==(const Dimension &) const = default;
-  };
+  using Dimension = CopyParameters::Dimension;
 
   Address from;
   Address to;

@@ -20,6 +20,7 @@
 namespace strew::cuda {
 namespace {
 
+using runtime::onRank;
 using runtime::RankCalls;
 
 constexpr char kStagingVariable[] = "STREW_CUDA_STAGING_BYTES";

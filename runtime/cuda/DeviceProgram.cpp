@@ -87,11 +87,11 @@ public:
   }
 
   absl::Status operator()(const Combine &combine) const {
-    int64_t element = plan.type.bytes();
+    int64_t count = combine.bytes / plan.type.bytes();
     return launch(combineKernelName({plan.transfer, plan.type}),
-                  CombineParameters{resolve(combine.from), resolve(combine.to),
-                                    combine.bytes / element, combine.pieces,
-                                    combine.stride / element},
+                  CombineParameters{resolve(combine.from), resolve(combine.to), count,
+                                    combine.pieces,
+                                    /*stride=*/count},
                   1);
   }
 

@@ -10,7 +10,7 @@
 namespace strew::cuda {
 
 /// Enqueues `abi::Services::product` on `stream`, which is the handle's. Each matrix needs a stride
-/// of 1, and no bias is fused.
+/// of 1.
 absl::Status enqueueProduct(const BlasQueue &queue, const abi::Product &product,
                             const abi::Buffer *buffers);
 

@@ -22,7 +22,7 @@ void Gpu::warn(const absl::Status &status) const {
   bool isExiting = absl::IsCancelled(status);
   if (!status.ok() && !isExiting && !hasWarned.exchange(true))
     std::fprintf(stderr, "strew: warning: %s\n",
-                 std::string(onRank(rank, status).message()).c_str());
+                 std::string(runtime::onRank(rank, status).message()).c_str());
 }
 
 } // namespace strew::cuda

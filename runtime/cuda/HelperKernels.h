@@ -26,6 +26,8 @@ struct CopyParameters {
     int64_t size = 1;
     int64_t fromStride = 0;
     int64_t toStride = 0;
+
+    bool operator==(const Dimension &) const = default;
   };
 
   const void *from;

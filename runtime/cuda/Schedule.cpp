@@ -243,7 +243,7 @@ private:
       add(packing);
       add(std::move(messages));
       if (size > 0)
-        schedule.steps.emplace_back(Combine{slots, kTarget + begin, size, pieces, size});
+        schedule.steps.emplace_back(Combine{slots, kTarget + begin, size, pieces});
     });
   }
 

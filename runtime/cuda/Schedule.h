@@ -37,13 +37,12 @@ struct Messages {
   std::vector<Message> receives;
 };
 
-/// Reduces pieces that lie `stride` bytes apart.
+/// Reduces pieces of `bytes` each, which follow each other.
 struct Combine {
   Address from;
   Address to;
   int64_t bytes;
   int64_t pieces;
-  int64_t stride;
 };
 
 struct Schedule : runtime::Plan::Attachment {

@@ -44,10 +44,6 @@ inline absl::Status check(ncclResult_t code, const char *call) {
              : failedCall(call, ncclGetErrorString(code), false);
 }
 
-inline absl::Status onRank(int64_t rank, const absl::Status &status) {
-  return status.ok() ? status : runtime::at(absl::StrCat("rank ", rank), status);
-}
-
 } // namespace strew::cuda
 
 #define STREW_CALL(function, ...) ::strew::cuda::check(function(__VA_ARGS__), #function)

@@ -1,6 +1,7 @@
 #ifndef STREW_RUNTIME_CUDA_WAITER_H
 #define STREW_RUNTIME_CUDA_WAITER_H
 
+#include "runtime/Errors.h"
 #include "runtime/backend/Backend.h"
 
 #include "absl/functional/function_ref.h"
@@ -39,8 +40,7 @@ public:
       absl::StatusOr<bool> done = isDone();
       if (!done.ok() || *done)
         return done.status();
-      if (absl::Status status = mayGoOn(awaited, start); !status.ok())
-        return status;
+      STREW_RETURN_IF_ERROR(mayGoOn(awaited, start));
     }
   }
 

@@ -290,7 +290,7 @@ private:
     STREW_RETURN_IF_ERROR(await({&request, 1}));
     outcome = absl::Status(code, lent->text);
     if (first != 0 && !lent->text.starts_with("rank "))
-      outcome = at(absl::StrCat("rank ", first), outcome);
+      outcome = onRank(first, outcome);
     return drain(causes);
   }
 
