@@ -6,7 +6,6 @@
 #include "absl/strings/escaping.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <set>
 #include <utility>
@@ -20,26 +19,6 @@ using Kind = abi::ElementType::Kind;
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kVersionBytes = 2;
 
-// NumPy saves ml_dtypes' bfloat16 as two raw bytes.
-constexpr std::array<std::pair<std::string_view, abi::ElementType>, 16> kTypes{{
-    {"b1", kBoolean},
-    {"i1", abi::kI8},
-    {"i2", abi::kI16},
-    {"i4", abi::kI32},
-    {"i8", abi::kI64},
-    {"u1", {Kind::Unsigned, 8}},
-    {"u2", {Kind::Unsigned, 16}},
-    {"u4", {Kind::Unsigned, 32}},
-    {"u8", {Kind::Unsigned, 64}},
-    {"f2", abi::kF16},
-    {"f4", abi::kF32},
-    {"f8", abi::kF64},
-    {"c8", abi::kComplex64},
-    {"c16", abi::kComplex128},
-    {"V2", abi::kBF16},
-    {"bfloat16", abi::kBF16},
-}};
-
 absl::Status parseType(std::string_view descr, StoredArray &array) {
   std::string_view name = descr;
   array.isBigEndian = name.starts_with('>');
@@ -47,10 +26,11 @@ absl::Status parseType(std::string_view descr, StoredArray &array) {
     name.remove_prefix(1);
   if (name.starts_with('O'))
     return invalid("it holds pickled Python objects, not numbers");
-  const auto *known = std::ranges::find(kTypes, name, &decltype(kTypes)::value_type::first);
-  if (known == kTypes.end())
+  const auto *known =
+      std::ranges::find(kStoredTypes, name == "bfloat16" ? "V2" : name, &StoredType::npyName);
+  if (known == kStoredTypes.end())
     return invalid("the dtype '", absl::CHexEscape(descr.substr(0, 40)), "' is not supported");
-  array.type = known->second;
+  array.type = known->type;
   return absl::OkStatus();
 }
 
@@ -129,11 +109,10 @@ abi::ElementType npyTypeFor(abi::ElementType type) {
 std::string npyHeader(abi::ElementType type, ShapeRef shape) {
   constexpr size_t kAlignment = 64;
   const size_t prefixBytes = kMagic.size() + kVersionBytes + sizeof(uint16_t);
-  std::string text =
-      absl::StrCat("{'descr': '", type.bytes() == 1 ? "|" : "<",
-                   std::ranges::find(kTypes, type, &decltype(kTypes)::value_type::second)->first,
-                   "', 'fortran_order': False, 'shape': (", absl::StrJoin(shape, ", "),
-                   shape.size() == 1 ? "," : "", "), }");
+  std::string text = absl::StrCat("{'descr': '", type.bytes() == 1 ? "|" : "<",
+                                  std::ranges::find(kStoredTypes, type, &StoredType::type)->npyName,
+                                  "', 'fortran_order': False, 'shape': (",
+                                  absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
   text.append(kAlignment - 1 - (prefixBytes + text.size()) % kAlignment, ' ');
   text += '\n';
   const std::string versionAndLength{1, 0, static_cast<char>(text.size() % 256),

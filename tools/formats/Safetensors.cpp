@@ -7,7 +7,6 @@
 #include "absl/strings/escaping.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -17,27 +16,9 @@ namespace strew::run {
 namespace {
 
 using runtime::invalid;
-using Kind = abi::ElementType::Kind;
 
 /// The limit of the format's own library.
 constexpr uint64_t kMostHeaderBytes = 100'000'000;
-
-constexpr std::array<std::pair<std::string_view, abi::ElementType>, 14> kTypes{{
-    {"BOOL", kBoolean},
-    {"I8", abi::kI8},
-    {"I16", abi::kI16},
-    {"I32", abi::kI32},
-    {"I64", abi::kI64},
-    {"U8", {Kind::Unsigned, 8}},
-    {"U16", {Kind::Unsigned, 16}},
-    {"U32", {Kind::Unsigned, 32}},
-    {"U64", {Kind::Unsigned, 64}},
-    {"F16", abi::kF16},
-    {"BF16", abi::kBF16},
-    {"F32", abi::kF32},
-    {"F64", abi::kF64},
-    {"C64", abi::kComplex64},
-}};
 
 struct Record {
   std::string type;
@@ -59,11 +40,11 @@ bool readRecord(Scanner &scanner, Record &record) {
 }
 
 absl::StatusOr<StoredArray> arrayOf(const Record &record, int64_t dataStart, int64_t fileSize) {
-  const auto *known = std::ranges::find(kTypes, record.type, &decltype(kTypes)::value_type::first);
-  if (known == kTypes.end())
+  const auto *known = std::ranges::find(kStoredTypes, record.type, &StoredType::safetensorsName);
+  if (record.type.empty() || known == kStoredTypes.end())
     return invalid("the dtype '", absl::CHexEscape(record.type.substr(0, 40)),
                    "' is not supported");
-  StoredArray array{known->second, *record.shape};
+  StoredArray array{known->type, *record.shape};
   STREW_ASSIGN_OR_RETURN(const int64_t bytes, byteCount(array));
   if (record.offsets[1] - record.offsets[0] != bytes)
     return invalid("its data_offsets do not span the ", bytes, " bytes of its shape");
@@ -104,7 +85,8 @@ absl::StatusOr<NamedArrays> parseSafetensors(std::string_view header, int64_t fi
 }
 
 bool isSafetensorsType(abi::ElementType type) {
-  return std::ranges::count(kTypes, type, &decltype(kTypes)::value_type::second) > 0;
+  const auto *known = std::ranges::find(kStoredTypes, type, &StoredType::type);
+  return known != kStoredTypes.end() && !known->safetensorsName.empty();
 }
 
 std::string layOutSafetensors(ArrayList &arrays) {
@@ -122,7 +104,7 @@ std::string layOutSafetensors(ArrayList &arrays) {
     appendQuoted(&json, name);
     absl::StrAppendFormat(
         &json, R"(:{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]})",
-        std::ranges::find(kTypes, array.type, &decltype(kTypes)::value_type::second)->first,
+        std::ranges::find(kStoredTypes, array.type, &StoredType::type)->safetensorsName,
         absl::StrJoin(array.shape, ","), array.offset, end);
   }
   json += '}';

@@ -6,10 +6,12 @@
 
 #include "absl/status/statusor.h"
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -45,6 +47,33 @@ using ArrayList = std::vector<std::pair<std::string, StoredArray>>;
 
 /// The type of a file's booleans.
 inline constexpr abi::ElementType kBoolean{abi::ElementType::Kind::Unsigned, 1};
+
+/// An element type, and what each format calls it.
+struct StoredType {
+  abi::ElementType type;
+  std::string_view npyName;
+  /// Empty if that format lacks it.
+  std::string_view safetensorsName;
+};
+
+inline constexpr std::array<StoredType, 15> kStoredTypes{{
+    {kBoolean, "b1", "BOOL"},
+    {abi::kI8, "i1", "I8"},
+    {abi::kI16, "i2", "I16"},
+    {abi::kI32, "i4", "I32"},
+    {abi::kI64, "i8", "I64"},
+    {{abi::ElementType::Kind::Unsigned, 8}, "u1", "U8"},
+    {{abi::ElementType::Kind::Unsigned, 16}, "u2", "U16"},
+    {{abi::ElementType::Kind::Unsigned, 32}, "u4", "U32"},
+    {{abi::ElementType::Kind::Unsigned, 64}, "u8", "U64"},
+    {abi::kF16, "f2", "F16"},
+    {abi::kF32, "f4", "F32"},
+    {abi::kF64, "f8", "F64"},
+    // NumPy saves ml_dtypes' bfloat16 as two raw bytes.
+    {abi::kBF16, "V2", "BF16"},
+    {abi::kComplex64, "c8", "C64"},
+    {abi::kComplex128, "c16", ""},
+}};
 
 /// The size of the array's data, or an error if no file could hold it.
 absl::StatusOr<int64_t> byteCount(const StoredArray &array);

@@ -18,7 +18,6 @@ using runtime::shapeText;
 
 /// How many times its largest move under noise an element may differ.
 constexpr double kMargin = 3;
-constexpr int64_t kChunkElements = 1 << 16;
 
 /// Infinite where only one is NaN or infinite.
 double distance(double a, double b) {

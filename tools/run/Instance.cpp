@@ -19,7 +19,6 @@ namespace {
 using runtime::at;
 using runtime::fromC;
 
-constexpr int64_t kChunkElements = 1 << 16;
 constexpr std::align_val_t kHostAlignment{STREW_WORKSPACE_ALIGNMENT};
 
 /// Linux grants more memory than it has, and kills the process that then uses it.

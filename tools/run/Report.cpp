@@ -85,7 +85,8 @@ absl::StatusOr<std::string> summary(const Instance &instance, const strew_statis
                                   timeText(seconds), ", with ", collectivesText(statistics), "\n");
   for (const Tensor &result : function.results) {
     STREW_ASSIGN_OR_RETURN(const Piece piece, instance.piece(result, 0));
-    absl::StrAppend(&text, result.label(), ": ", typeText(piece.globalShape, result.type),
+    absl::StrAppend(&text, result.label(), ": ", absl::StrJoin(piece.globalShape, "x"),
+                    piece.globalShape.empty() ? "" : "x", toString(result.type),
                     result.sharding.empty() ? "" : " as [" + result.sharding + "]", "\n");
   }
   return text;

@@ -12,8 +12,6 @@
 namespace strew::run {
 namespace {
 
-constexpr int64_t kChunkElements = 1 << 16;
-
 /// The pieces whose combination is one replica of a part of the result, in rank order.
 using Terms = std::vector<Piece>;
 

@@ -71,11 +71,4 @@ absl::StatusOr<Piece> Piece::of(strew_call *call, const Tensor &tensor, int64_t 
   return piece;
 }
 
-std::string typeText(ShapeRef shape, abi::ElementType type) {
-  std::string text;
-  for (int64_t size : shape)
-    text += (size == kDynamic ? "?" : std::to_string(size)) + "x";
-  return text + toString(type);
-}
-
 } // namespace strew::run

@@ -16,6 +16,9 @@
 
 namespace strew::run {
 
+/// The most elements that are converted at a time.
+inline constexpr int64_t kChunkElements = 1 << 16;
+
 struct Tensor {
   strew_role role = STREW_ARGUMENT;
   int64_t index = 0;
@@ -58,9 +61,6 @@ struct Piece {
   int64_t partialIndex = 0;
   int64_t replicaIndex = 0;
 };
-
-/// As in MLIR: `8x?xf32`.
-std::string typeText(ShapeRef shape, abi::ElementType type);
 
 } // namespace strew::run
 
