@@ -36,13 +36,13 @@ install_packages() {
   install_with_rattler "$@"
 }
 
-install_toolchain() {
-  say "installing the toolchain in $STREW_PREFIX (once; about 5 GB)"
+# install_listed PREFIX FILE: the same for the packages of an environment.yml.
+install_listed() {
   # The file is one flat list. It is not handed to `env create`, whose flags and reading of
   # `nodefaults` differ between clients.
   local specs
-  mapfile -t specs < <(sed -n 's/^ *- *\([^ #]*\).*/\1/p' "$STREW_ROOT/environment.yml")
-  install_packages "$STREW_PREFIX" "${specs[@]}"
+  mapfile -t specs < <(sed -n 's/^ *- *\([^ #]*\).*/\1/p' "$2")
+  install_packages "$1" "${specs[@]}"
 }
 
 # The loader keeps one library of each name in a process, and JAX needs another build of oneDNN under
@@ -72,7 +72,8 @@ ensure_environment() {
     fi
     if [[ ! -e $stamp ]]; then
       rm -rf "$STREW_PREFIX" # Left by an interrupted run.
-      install_toolchain </dev/null >&2
+      say "installing the toolchain in $STREW_PREFIX (once; about 5 GB)"
+      install_listed "$STREW_PREFIX" "$STREW_ROOT/environment.yml" </dev/null >&2
       echo "common --disk_cache='$STREW_CACHE/disk'" >"$STREW_PREFIX/cache.bazelrc"
       touch "$stamp"
     fi
