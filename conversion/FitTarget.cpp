@@ -20,6 +20,18 @@ struct Attempt {
   OwningOpRef<ModuleOp> savedPlan;
 };
 
+struct KeepCopyPass : PassWrapper<KeepCopyPass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(KeepCopyPass)
+  explicit KeepCopyPass(OwningOpRef<ModuleOp> &copy) : copy(copy) {}
+
+  void runOnOperation() override {
+    copy = getOperation().clone();
+    markAllAnalysesPreserved();
+  }
+
+  OwningOpRef<ModuleOp> &copy;
+};
+
 class FitTargetPass : public PassWrapper<FitTargetPass, OperationPass<ModuleOp>> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FitTargetPass)
@@ -93,15 +105,13 @@ private:
     ScopedDiagnosticHandler holder(&getContext(), [&](Diagnostic &diagnostic) {
       made.diagnostics.push_back(std::move(diagnostic));
     });
-    OpPassManager planning(ModuleOp::getOperationName());
-    OpPassManager partitioning(ModuleOp::getOperationName());
-    addPlanningPass(planning, options, reserve);
-    addPartitionPass(partitioning, options);
-    partitioning.addPass(createReportPass(options.hardware, made.reports));
-    if (failed(runPipeline(planning, getOperation())))
-      return failure();
-    made.savedPlan = options.partitions ? nullptr : getOperation().clone();
-    return runPipeline(partitioning, getOperation());
+    OpPassManager passes(ModuleOp::getOperationName());
+    addPlanningPass(passes, options, reserve);
+    if (!options.partitions)
+      passes.addPass(std::make_unique<KeepCopyPass>(made.savedPlan));
+    addPartitionPass(passes, options);
+    passes.addPass(createReportPass(options.hardware, made.reports));
+    return runPipeline(passes, getOperation());
   }
 
   SpmdOptions options;
