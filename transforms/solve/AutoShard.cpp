@@ -38,7 +38,7 @@ using ::strew::ChoiceProblem;
 
 constexpr size_t kMostRoutes = 600'000;
 constexpr double kChargeGrowth = 3;
-constexpr size_t kMostColumnsUnderLimit = 6'000;
+constexpr size_t kMostColumnsUnderLimit = 4'000;
 
 namespace {
 
@@ -231,22 +231,26 @@ private:
     return pairs;
   }
 
+  /// The others follow the node that they are tied to.
+  static bool isChosen(const Node &node) { return node.weight > 0; }
+
   /// The widest set of candidates around `plan` that HiGHS can take.
   Candidates gatherCandidates(const Plan &plan) {
-    constexpr size_t kMostPairsUnderLimit = 1'500;
-    constexpr size_t kMostPairs = 2'000'000;
+    // With rows for memory, its time grows with the nodes as well as with their pairs of options.
+    const size_t mostPairs =
+        steps.empty() ? 2'000'000
+                      : 25'000 / std::max<size_t>(llvm::count_if(tied.graph.nodes, isChosen), 1);
     auto join = [&](Candidates into, const Candidates &more) {
       for (auto [node, options, others] : llvm::zip(tied.graph.nodes, into, more))
         for (OptionId option : others)
-          if (node.weight > 0 && !llvm::is_contained(options, option))
+          if (isChosen(node) && !llvm::is_contained(options, option))
             options.push_back(option);
       return into;
     };
     Candidates widest = join(only(plan), pool);
     auto widen = [&](ArrayRef<int> freed) {
       Candidates wider = join(widest, growCandidates(tied.graph, catalog, plan, freed));
-      if (countPairs(folded.formulate(wider).problem) <=
-          (steps.empty() ? kMostPairs : kMostPairsUnderLimit))
+      if (countPairs(folded.formulate(wider).problem) <= mostPairs)
         widest = std::move(wider);
     };
     for (int axis : axes)
@@ -279,7 +283,7 @@ private:
       ::strew::ExactAnswer answer = solveExactly(problem, choices, query);
       const Trial *previous =
           std::exchange(last, &considerTied(toPlan(candidates, answer.choices)));
-      if (attempt == 0 || meets(last))
+      if (attempt == 0 || (meets(last) && answer.columns > 0))
         bound = answer.bound;
       if (!target || last == previous)
         return;
