@@ -1,5 +1,5 @@
-#include "conversion/fuse/Passes.h"
 #include "conversion/fuse/CheckedIndices.h"
+#include "conversion/fuse/Passes.h"
 #include "conversion/fuse/RareOps.h"
 #include "conversion/ir/Strides.h"
 #include "dialect/Elements.h"
@@ -142,6 +142,21 @@ LogicalResult expandPad(tensor::PadOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+// Upstream's verifiers want even an empty slice to start within its tensor.
+LogicalResult dropEmptyUpdate(tensor::InsertSliceOp op, PatternRewriter &rewriter) {
+  if (!llvm::is_contained(op.getStaticSizes(), 0))
+    return failure();
+  rewriter.replaceOp(op, op.getDest());
+  return success();
+}
+
+LogicalResult dropEmptySlice(tensor::ExtractSliceOp op, PatternRewriter &rewriter) {
+  if (!llvm::is_contained(op.getStaticSizes(), 0))
+    return failure();
+  rewriter.replaceOpWithNewOp<tensor::EmptyOp>(op, op.getType(), op.getSizes());
+  return success();
+}
+
 void generalizeNamedOp(IRRewriter &rewriter, linalg::LinalgOp op) {
   rewriter.setInsertionPoint(op);
   auto generic = rewriter.create<GenericOp>(op.getLoc(), op->getResultTypes(), op.getDpsInputs(),
@@ -199,6 +214,8 @@ void generalize(func::FuncOp function) {
   patterns.add(expandInsert).add(expandSlice).add(expandFromElements).add(expandPad);
   tensor::populateDecomposeTensorConcatPatterns(patterns);
   walkAndApplyPatterns(function, std::move(patterns));
+  RewritePatternSet empty(function.getContext());
+  walkAndApplyPatterns(function, std::move(empty.add(dropEmptyUpdate).add(dropEmptySlice)));
   function.walk([&](linalg::LinalgOp op) {
     if (!isa<GenericOp>(*op))
       generalizeNamedOp(rewriter, op);

@@ -31,6 +31,8 @@ bool isWorthwhile(linalg::GenericOp op, ArrayRef<AddressedLoop> addressed) {
   int64_t offers = 1;
   AffineMap output = op.getIndexingMapsArray().back();
   for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges())) {
+    if (size == 0)
+      return false;
     int64_t capped = ShapedType::isDynamic(size) ? kFew + 1 : std::min(size, kFew + 1);
     if (llvm::any_of(addressed, [&](const AddressedLoop &each) { return each.loop == loop; }))
       targets = std::min(targets * capped, kFew + 1);

@@ -18,3 +18,15 @@ func.func @main(%x: tensor<2x4xbf16>, %w: tensor<4x8xbf16>, %border: bf16) -> te
   } : tensor<2x12xbf16> to tensor<3x12xbf16>
   return %padded : tensor<3x12xbf16>
 }
+
+// An empty part would lie at the end of its tensor, where no slice may start.
+// CHECK-LABEL: func.func @empty
+// CHECK-NOT:   tensor.insert_slice
+// CHECK:       return
+func.func @empty(%x: tensor<0x3xf32>, %border: f32) -> tensor<1x3xf32> {
+  %padded = tensor.pad %x low[1, 0] high[0, 0] {
+  ^bb0(%i: index, %j: index):
+    tensor.yield %border : f32
+  } : tensor<0x3xf32> to tensor<1x3xf32>
+  return %padded : tensor<1x3xf32>
+}
