@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/Elements.h"
+#include "support/DeadOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -9,7 +10,6 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/IR/Iterators.h"
 #include "mlir/IR/OwningOpRef.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallBitVector.h"
@@ -43,10 +43,7 @@ static void keepOnlyCheck(Region &body, CheckedIndexOp index) {
   auto builder = OpBuilder::atBlockTerminator(&body.front());
   body.front().back().setOperands(
       Value(builder.create<arith::ConstantIntOp>(index.getLoc(), builder.getI1Type(), 1)));
-  body.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
-    if (isOpTriviallyDead(op))
-      op->erase();
-  });
+  removeDeadOps(body.getParentOp());
 }
 
 /// Checks `index` in an op of its own, over only the loops of `op` that it depends on. Fails if

@@ -10,7 +10,7 @@ PLACEMENTS = ["replicate", "shard(0)", "shard(1)"]
 
 
 def refuses(text, inputs, words):
-    with pytest.raises(RunError, match=rf"exit status 1: .*program\.mlir:\d+:\d+: .*{words}"):
+    with pytest.raises(RunError, match=rf"(?s)exit status 1: .*program\.mlir:\d+:\d+: .*{words}"):
         run(text, inputs)
 
 
@@ -157,7 +157,9 @@ def test_a_saved_plan_is_not_checked_twice(tmp_path, text):
 
 
 def test_a_lookup_sends_no_more_for_its_check():
-    assert kinds(run(lookup("plain", "shard(0)"), [draw(11, 5), [0, 1, 2, 3]])) == ["all_reduce"]
+    assert kinds(run(lookup("plain", "shard(0)"), [draw(11, 5), [0, 1, 2, 3]])) == [
+        "reduce_scatter"
+    ]
 
 
 def test_a_table_that_is_empty_or_too_narrow():
@@ -179,6 +181,24 @@ def test_single_elements(size):
     check(text, [x, size - 1, 0], np.concatenate([x[-1:], x[1:]]))
     refuses(text, [x, size, 0], "out of range")
     refuses(text, [x, 0, -1], "out of range")
+
+
+def test_a_loop_that_counts_past_a_tensor():
+    body = """
+    %one = arith.constant 1 : index
+    %zero = arith.constant 0.0 : f32
+    %sum = scf.for %i = %from to %to step %one iter_args(%before = %zero) -> f32 {
+      %element = tensor.extract %x[%i] : !x
+      %after = arith.addf %before, %element : f32
+      scf.yield %after : f32
+    }
+    %y = tensor.from_elements %sum : !y"""
+    text = program("tp = 2", ["x: 9xf32 @ shard(0)", "from: index", "to: index"], ["y: f32"], body)
+    x = draw(9)
+    check(text, [x, 2, 9], x[2:].sum())
+    check(text, [x, 20, 20], np.float32(0))
+    refuses(text, [x, 2, 10], "tensor.extract is out of range")
+    refuses(text, [x, -1, 3], "tensor.extract is out of range")
 
 
 def test_gathers_and_scatters():

@@ -176,7 +176,25 @@ void assertMapsInRange(linalg::LinalgOp op) {
                           op->getName(), dim, operand.getOperandNumber()));
 }
 
+static bool assertCounterInRange(scf::ForOp loop, tensor::ExtractOp op, int64_t dim,
+                                 StringRef message) {
+  Value table = op.getTensor();
+  if (op.getIndices()[dim] != loop.getInductionVar() || !isOneInteger(loop.getStep()) ||
+      (typeOf(table).isDynamicDim(dim) && !loop.isDefinedOutsideOfLoop(table)))
+    return false;
+  Asserter b(loop);
+  Value startFits = b.compare(Predicate::sge, loop.getLowerBound(), b.index(0));
+  Value fits =
+      b.both(startFits, b.compare(Predicate::sle, loop.getUpperBound(), b.sizeOf(table, dim)));
+  b.require(b.either(fits, b.compare(Predicate::sge, loop.getLowerBound(), loop.getUpperBound())),
+            message);
+  return true;
+}
+
 bool assertEndsInRange(tensor::ExtractOp op, int64_t dim, StringRef message) {
+  // A GPU goes on after a failed assertion within a linalg op.
+  if (auto loop = dyn_cast<scf::ForOp>(op->getParentOp()))
+    return !op->getParentOfType<linalg::LinalgOp>() && assertCounterInRange(loop, op, dim, message);
   auto parent = dyn_cast<linalg::LinalgOp>(op->getParentOp());
   if (!parent || !parent.hasPureTensorSemantics())
     return false;

@@ -16,7 +16,8 @@ namespace mlir::strew {
 /// For each index of an operand that is not simply a loop.
 void assertMapsInRange(linalg::LinalgOp op);
 
-/// For an index in a linalg body that is a sum of loops and of values from outside. Tells if it is.
+/// For an index in a linalg body that is a sum of loops and of values from outside, and for the
+/// counter of an `scf.for`. Tells if it is one of those.
 bool assertEndsInRange(tensor::ExtractOp op, int64_t dim, StringRef message);
 
 } // namespace mlir::strew

@@ -117,7 +117,7 @@ static void widenIfSpanOverflows(scf::ForOp loop) {
 static void normalize(func::FuncOp function) {
   // An op whose strategy is on record stays as it is. The driver takes the last op first.
   SmallVector<Operation *> ops;
-  function.getBody().walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
+  function->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
     if ((llvm::none_of(op->getResults(), isTensor) &&
          !isa<tensor::ExtractOp, tensor::RankOp>(op)) ||
         op->hasAttr(kResultShardingsAttr) ||
