@@ -72,7 +72,8 @@ def test_the_host_neither_waits_nor_allocates(name):
     assert "strew_host.alloc" not in text
 
 
-@pytest.mark.parametrize(("name", "count"), [("biases_bf16", 8), ("biases_that_stay_apart", 1)])
+# The two products of a dynamic depth may be summed in pieces, so their biases stay apart.
+@pytest.mark.parametrize(("name", "count"), [("biases_bf16", 6), ("biases_that_stay_apart", 1)])
 def test_biases_join_their_products(name, count):
     assert gpu_dialect(name).count("strew_cuda.biased_product") == count
 

@@ -32,6 +32,11 @@ int64_t powerOfTwoWithin(int64_t wanted, int64_t most) {
   return std::clamp<int64_t>(llvm::PowerOf2Ceil(wanted), 1, most);
 }
 
+bool accumulatesInF64(const StageCode &code) {
+  StageOp stage = code.stage;
+  return llvm::any_of(stage.getAccumulators(), [](Value sum) { return sum.getType().isF64(); });
+}
+
 class RowKernel {
 public:
   RowKernel(KernelState &state, host::KernelOp kernel) : state(state), builder(state.builder) {
@@ -39,6 +44,9 @@ public:
       stages.emplace_back(state, stage);
     rows = stages.size() == 1 ? stages.front().stage.getParallelCount() : kernel.getRows();
     chooseTeams();
+    // Left to itself, ptxas would spill a wide sum to fit more blocks on a multiprocessor.
+    if (llvm::any_of(stages, accumulatesInF64))
+      builder.getFunction()->setAttr("nvvm.minctasm", builder.getI32IntegerAttr(1));
   }
 
   Value build() {
