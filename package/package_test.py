@@ -70,7 +70,8 @@ def test_the_tools_compile_and_run_llama(package, tmp_path):
     launcher = [elf.TOOLCHAIN / "bin/mpirun", *MPIRUN.split()]
     launcher += ["--mca", "btl_sm_backing_directory", tmp_path]
     command = [*launcher, root / "bin/strew-run", "llama.so"]
-    assert "on 8 ranks" in run(*command, cwd=tmp_path, HOME=tmp_path)
+    mpi = elf.TOOLCHAIN / "lib"
+    assert "on 8 ranks" in run(*command, cwd=tmp_path, HOME=tmp_path, LD_LIBRARY_PATH=mpi)
 
 
 def test_every_bundled_file_has_a_licence_and_none_is_nvidias(package):

@@ -232,7 +232,10 @@ GROUPS = [[4, 0, 1], [2, 5, 3]]
 IN_GROUPS = f"replica_groups = dense<{GROUPS}> : tensor<2x3xi64>"
 ADDING = """({
     ^bb0(%a: tensor<i32>, %b: tensor<i32>):
-      %sum = arith.addi %a, %b : tensor<i32>
+      %first = tensor.extract %a[] : tensor<i32>
+      %second = tensor.extract %b[] : tensor<i32>
+      %both = arith.addi %first, %second : i32
+      %sum = tensor.from_elements %both : tensor<i32>
       "stablehlo.return"(%sum) : (tensor<i32>) -> ()
     })"""
 # Each op, and what a device gets from the pieces of its group when it has this place in it.
@@ -306,7 +309,7 @@ def test_a_scatter_of_pytorch_refuses_what_is_out_of_range():
     text = """
     func.func @main(%table: tensor<40xf32>, %at: tensor<3x1xi32>, %updates: tensor<3xf32>)
         -> tensor<40xf32> {
-      %y = "tm_tensor.scatter"(%updates, %at, %table) {dimension_map = array<i64: 0>} ({
+      %y = "tm_tensor.scatter"(%updates, %at, %table) <{dimension_map = array<i64: 0>}> ({
       ^bb0(%update: f32, %old: f32):
         "tm_tensor.yield"(%update) : (f32) -> ()
       }) : (tensor<3xf32>, tensor<3x1xi32>, tensor<40xf32>) -> tensor<40xf32>
