@@ -5,6 +5,7 @@
 #include "dialect/Likely.h"
 #include "dialect/Limits.h"
 #include "dialect/Verifiers.h"
+#include "dialect/Wording.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -172,6 +173,11 @@ LogicalResult StrewDialect::verifyOperationAttribute(Operation *op, NamedAttribu
   }
   if (name == kRuleAttr)
     return verifyRuleAttribute(op, attribute.getValue());
+  if (name == kFrameworkOpAttr) {
+    if (!isa<StringAttr>(attribute.getValue()))
+      return op->emitOpError() << "'" << name << "' must be a string";
+    return success();
+  }
   if (name == kMemoryLimitAttr) {
     auto bytes = dyn_cast<IntegerAttr>(attribute.getValue());
     if (!isa<FunctionOpInterface>(op) || !bytes || !bytes.getType().isSignlessInteger(64))

@@ -14,6 +14,9 @@ namespace mlir::strew {
 /// An element's size in memory; an i1 takes a byte.
 int64_t getElementBytes(Type element);
 
+/// Whether it is one of the two 8-bit floats that strew holds, f8E4M3FN and f8E5M2.
+inline bool isFloat8(Type element) { return isa<Float8E4M3FNType, Float8E5M2Type>(element); }
+
 Value createZero(OpBuilder &builder, Location loc, Type element);
 
 /// The value that leaves any other as it is under `combiner`; for a sum of floats, -0.

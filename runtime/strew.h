@@ -53,6 +53,9 @@ typedef enum strew_type_kind {
   STREW_UNSIGNED = 3,
   STREW_INDEX = 4,
   STREW_COMPLEX = 5,
+  /// 8-bit floats with 4 and 5 bits of exponent. The first has no infinities.
+  STREW_FLOAT8_E4M3FN = 6,
+  STREW_FLOAT8_E5M2 = 7,
 } strew_type_kind;
 
 /// An element takes 1, 2, 4, 8 or 16 bytes, the fewest that hold it. Spare high bits are zero.

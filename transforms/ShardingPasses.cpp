@@ -1,6 +1,7 @@
 // The passes that plan, partition and report. Each works from the IR alone. Where one follows
 // another directly, an analysis also hands on why the IR is as it is.
 
+#include "dialect/Wording.h"
 #include "transforms/Passes.h"
 #include "transforms/Planning.h"
 #include "transforms/normalize/Normalize.h"
@@ -108,7 +109,8 @@ struct PricedPass : Generated {
         buildLocalFunction(plan.graph, plan.strategies, getCostModel(request.prices, plan.graph));
     origin = {findCauses(plan.graph, plan.strategies, local), plan.gap};
     for (Operation *op : plan.graph.opsWithoutRule)
-      origin.opsWithoutRule.push_back({op->getName().getStringRef().str(), describe(op->getLoc())});
+      origin.opsWithoutRule.push_back(
+          {op->getName().getStringRef().str(), describePlace(op->getLoc())});
     Report report =
         this->explains ? origin.reportOn(local.function, request.prices.hardware) : Report();
     auto listed = report.collectives.begin();

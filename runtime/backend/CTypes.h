@@ -12,7 +12,7 @@
 namespace strew::runtime {
 
 static_assert(STREW_DYNAMIC == kDynamic);
-static_assert(STREW_COMPLEX == static_cast<int>(abi::ElementType::Kind::Complex));
+static_assert(STREW_FLOAT8_E5M2 == static_cast<int>(abi::ElementType::Kind::Float8E5M2));
 static_assert(STREW_PROD - STREW_SUM == static_cast<int>(Combiner::Prod));
 
 inline strew_type toC(abi::ElementType type) {

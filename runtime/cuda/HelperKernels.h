@@ -67,8 +67,8 @@ inline bool needsCopyKernels(const abi::Collective &collective) {
   return collective.transfer.kind != CollectiveKind::AllReduce;
 }
 
-/// NCCL lacks most widths of integer and the product of complex numbers, and its max and min lose
-/// NaN.
+/// NCCL lacks most widths of integer and the product of complex numbers, has 8-bit floats only on
+/// some chips, and its max and min lose NaN.
 inline bool needsCombineKernel(const abi::Collective &collective) {
   if (!collective.transfer.reduces())
     return false;
@@ -76,6 +76,8 @@ inline bool needsCombineKernel(const abi::Collective &collective) {
   Combiner combiner = combinerOf(collective);
   if (type.isInteger())
     return type.bits != 8 && type.bits != 32 && type.bits != 64;
+  if (type.isFloat8())
+    return true;
   return combiner != Combiner::Sum && (combiner != Combiner::Prod || type.isComplex());
 }
 

@@ -8,6 +8,9 @@ bool ElementType::isSupported() const {
     return bits == 16 || bits == 32 || bits == 64;
   case Kind::BFloat:
     return bits == 16;
+  case Kind::Float8E4M3FN:
+  case Kind::Float8E5M2:
+    return bits == 8;
   case Kind::Integer:
   case Kind::Unsigned:
     return bits >= 1 && bits <= 64;
@@ -25,6 +28,10 @@ std::string toString(ElementType type) {
     return "f" + std::to_string(type.bits);
   case ElementType::Kind::BFloat:
     return "bf16";
+  case ElementType::Kind::Float8E4M3FN:
+    return "f8E4M3FN";
+  case ElementType::Kind::Float8E5M2:
+    return "f8E5M2";
   case ElementType::Kind::Integer:
     return "i" + std::to_string(type.bits);
   case ElementType::Kind::Unsigned:

@@ -39,7 +39,7 @@ struct StoredArray {
   std::optional<ZipMember> member;
 };
 
-/// By name. An array that cannot be read, such as one of 8-bit floats, matters only if it is used.
+/// By name. An array that cannot be read, such as one of 4-bit floats, matters only if it is used.
 using NamedArrays = std::map<std::string, absl::StatusOr<StoredArray>>;
 
 /// Arrays to be written, with their names.
@@ -56,7 +56,7 @@ struct StoredType {
   std::string_view safetensorsName;
 };
 
-inline constexpr std::array<StoredType, 15> kStoredTypes{{
+inline constexpr std::array<StoredType, 17> kStoredTypes{{
     {kBoolean, "b1", "BOOL"},
     {abi::kI8, "i1", "I8"},
     {abi::kI16, "i2", "I16"},
@@ -71,6 +71,9 @@ inline constexpr std::array<StoredType, 15> kStoredTypes{{
     {abi::kF64, "f8", "F64"},
     // NumPy saves ml_dtypes' bfloat16 as two raw bytes.
     {abi::kBF16, "V2", "BF16"},
+    // And its float8_e4m3fn as one raw byte, and its float8_e5m2 as a float of one.
+    {abi::kF8E4M3FN, "V1", "F8_E4M3"},
+    {abi::kF8E5M2, "f1", "F8_E5M2"},
     {abi::kComplex64, "c8", "C64"},
     {abi::kComplex128, "c16", ""},
 }};

@@ -3,6 +3,8 @@
 
 #include "transforms/report/Causes.h"
 
+#include "dialect/Wording.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -15,15 +17,6 @@
 #include <vector>
 
 namespace mlir::strew {
-
-std::string describe(Location loc) {
-  if (auto place = loc->findInstanceOf<FileLineColLoc>())
-    return llvm::formatv("{0}:{1}:{2}", place.getFilename().getValue(), place.getLine(),
-                         place.getColumn());
-  if (auto named = loc->findInstanceOf<NameLoc>())
-    return named.getName().str();
-  return "";
-}
 
 static const Placement *placementOn(const Sharding &sharding, int axis) {
   auto found =
@@ -73,10 +66,7 @@ private:
 
   const Sharding &at(Port port) const { return strategies[port.node].shardings[port.tensor]; }
 
-  static std::string name(Operation *op) {
-    std::string place = llvm::sys::path::filename(describe(op->getLoc())).str();
-    return "'" + op->getName().getStringRef().str() + "'" + (place.empty() ? "" : " at " + place);
-  }
+  static std::string name(Operation *op) { return describeOp(op); }
 
   /// For a collective that an op includes.
   Cause explainOp(Operation *op) const {

@@ -20,9 +20,6 @@ using Causes = DenseMap<Operation *, Cause>;
 /// For each collective of a local function that was just made from `graph`.
 Causes findCauses(const Graph &graph, ArrayRef<Strategy> strategies, const LocalFunction &local);
 
-/// `file:line:column`, or a name, or nothing.
-std::string describe(Location loc);
-
 } // namespace mlir::strew
 
 #endif // STREW_TRANSFORMS_REPORT_CAUSES_H

@@ -1,5 +1,6 @@
 #include "transforms/report/PeakMemory.h"
 
+#include "dialect/Wording.h"
 #include "dialect/rules/Tensors.h"
 
 #include "dialect/Elements.h"
@@ -93,10 +94,11 @@ private:
         shares[3].bytes += buffer->bytes;
         continue;
       }
-      shares.push_back({llvm::formatv("{0} from '{1}' at {2}", buffer->value.getType(),
-                                      buffer->value.getDefiningOp()->getName(),
-                                      llvm::sys::path::filename(describe(buffer->value.getLoc()))),
-                        buffer->bytes});
+      shares.push_back(
+          {llvm::formatv("{0} from '{1}' at {2}", buffer->value.getType(),
+                         buffer->value.getDefiningOp()->getName(),
+                         llvm::sys::path::filename(describePlace(buffer->value.getLoc()))),
+           buffer->bytes});
     }
     llvm::erase_if(shares, [](const Report::Share &share) { return share.bytes == 0; });
     llvm::stable_sort(shares, [](const auto &a, const auto &b) { return a.bytes > b.bytes; });

@@ -3,6 +3,7 @@
 #include "dialect/Elements.h"
 #include "dialect/Likely.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/Wording.h"
 #include "dialect/analysis/Products.h"
 #include "transforms/plan/CostModel.h"
 #include "transforms/report/FirstRank.h"
@@ -101,7 +102,7 @@ private:
     entry.count = count;
     entry.from = toString(transfer.from, model.mesh);
     entry.to = toString(transfer.to, model.mesh);
-    entry.location = describe(op.getLoc());
+    entry.location = describePlace(op.getLoc());
     entry.cause = causes ? causes->lookup(op).text : "";
     entry.seconds =
         model.wireSeconds(transfer.kind, transfer.axes, static_cast<double>(entry.bytes));

@@ -28,6 +28,8 @@ struct Report {
     std::string from;
     std::string to;
     std::string location;
+    /// The path of the framework's module in which it is, if that is known.
+    std::string module;
     /// Empty for a program that was given as a local one.
     std::string cause;
     /// Modelled, for one run.
@@ -46,6 +48,7 @@ struct Report {
   struct Op {
     std::string name;
     std::string location;
+    std::string module;
   };
 
   /// A part of the memory that is live at the peak.
@@ -64,6 +67,8 @@ struct Report {
   int64_t peakBytes = 0;
   std::vector<Share> peakShares;
   std::vector<Op> opsWithoutRule;
+  /// The ops that a framework runs for strew.
+  std::vector<Op> frameworkOps;
   /// Under `--auto`: the share of the plan's price by which the best candidate may be cheaper.
   std::optional<double> gap;
   /// Whether the figures take `kAssumedSize` for a size that is known only at run time.
