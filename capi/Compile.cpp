@@ -3,6 +3,7 @@
 #include "driver/Driver.h"
 #include "support/LargeStack.h"
 
+#include "mlir/IR/OperationSupport.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -51,6 +52,13 @@ static std::string describeSignature(func::FuncOp entry) {
                               }));
 }
 
+static std::string printWithNames(Operation *module) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module->print(stream, OpPrintingFlags().assumeVerified().enableDebugInfo());
+  return text;
+}
+
 static LogicalResult compile(StringRef source, const strew_compile_options &options,
                              strew_compilation &result) {
   llvm::raw_string_ostream diagnostics(result.products[STREW_DIAGNOSTICS]);
@@ -71,6 +79,10 @@ static LogicalResult compile(StringRef source, const strew_compile_options &opti
   std::string &output = result.products[STREW_OUTPUT];
   if (options.emit == STREW_EMIT_SIGNATURE) {
     output = describeSignature(driver.firstEntry());
+    return success();
+  }
+  if (options.emit == STREW_EMIT_IMPORTED) {
+    output = printWithNames(driver.firstEntry()->getParentOp());
     return success();
   }
   if (failed(driver.shard()))

@@ -26,6 +26,8 @@ typedef enum strew_emit {
   STREW_EMIT_SPMD = 2,
   /// No plan, only JSON on the entry: `{"version", "axes": [NAME], "arguments": [NAME]}`.
   STREW_EMIT_SIGNATURE = 3,
+  /// No plan, only the program on whole tensors as text, with its names and source lines.
+  STREW_EMIT_IMPORTED = 4,
 } strew_emit;
 
 typedef struct strew_strings {

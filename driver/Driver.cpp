@@ -8,6 +8,9 @@
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/WithColor.h"
 
+#include <cstddef>
+#include <optional>
+#include <string>
 #include <utility>
 
 namespace mlir::strew {
@@ -16,6 +19,41 @@ void registerDialects(DialectRegistry &registry) {
   registerSourceDialects(registry);
   registerConversionDialects(registry);
   registerImportDialects(registry);
+}
+
+static std::string conversionAdvice(StringRef name, StringRef what) {
+  // A source that is no file has a name such as <stdin>.
+  return (name + " is " + what + "; convert it first: python -m strew.convert " +
+          (name.starts_with("<") ? "FILE" : name) + " -o model.mlir")
+      .str();
+}
+
+/// Whether an op is in StableHLO's or Shardy's own syntax. strew reads only their generic form.
+static bool hasForeignSyntax(StringRef text) {
+  for (StringRef mark : {"= stablehlo.", "= chlo.", "= sdy.", " sdy.mesh @"})
+    for (size_t at = text.find(mark); at != StringRef::npos; at = text.find(mark, at + 1)) {
+      // On the first line, npos + 1 is 0.
+      StringRef before = text.slice(text.rfind('\n', at) + 1, at);
+      if (!before.contains("//") && before.count('"') % 2 == 0)
+        return true;
+    }
+  return false;
+}
+
+std::optional<std::string> adviseConversion(llvm::MemoryBufferRef file) {
+  StringRef bytes = file.getBuffer();
+  StringRef name = file.getBufferIdentifier();
+  if (bytes.starts_with("PK\3\4")) {
+    if (!bytes.contains("archive_format") && !bytes.contains("serialized_exported_program"))
+      return std::nullopt;
+    return conversionAdvice(name, "a program that PyTorch saved");
+  }
+  // Bytecode names its producer after the magic number. jax.export puts a header before both.
+  size_t magic = bytes.find("ML\xEFR");
+  if (magic == StringRef::npos ? hasForeignSyntax(bytes)
+                               : bytes.substr(magic, 16).contains("StableHLO"))
+    return conversionAdvice(name, "StableHLO");
+  return std::nullopt;
 }
 
 /// Takes the errors that have no place in a file.
@@ -62,6 +100,8 @@ LogicalResult Driver::load(std::unique_ptr<llvm::MemoryBuffer> file) {
   if (file->getBuffer().starts_with("\177ELF"))
     return error() << file->getBufferIdentifier()
                    << " is compiled already; this needs the program's MLIR";
+  if (std::optional<std::string> advice = adviseConversion(*file))
+    return error() << *advice;
   std::string name = file->getBufferIdentifier().str();
   ::strew::TextOrError text = ::strew::decodeText(std::move(file));
   if (!text)
@@ -70,13 +110,19 @@ LogicalResult Driver::load(std::unique_ptr<llvm::MemoryBuffer> file) {
   if (failed(readTarget()) || failed(verifyNesting(sources, context)))
     return failure();
   module = parseProgram(sources, context);
-  if (!module)
-    return failure();
   PassManager importing(&context);
   importing.addPass(createImportPass());
   // Both passes verify what they make.
   importing.enableVerifier(false);
-  if (failed(run(importing, *module)) || failed(nameArguments()))
+  if (!module || failed(run(importing, *module))) {
+    // The generic form and plain bytecode are told from what jaxlib has lowered only by failing.
+    // A front end, which names the arguments, has converted its program already.
+    if (options.argumentNames.empty() && source().contains("stablehlo") &&
+        !source().contains("linalg"))
+      error() << conversionAdvice(name, "StableHLO");
+    return failure();
+  }
+  if (failed(nameArguments()))
     return failure();
   PassManager annotating(&context);
   auto list = [](ArrayRef<std::string> all) { return SmallVector<std::string>(all); };

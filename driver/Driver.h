@@ -14,6 +14,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Diagnostics.h"
+#include "llvm/Support/MemoryBufferRef.h"
 #include "llvm/Support/SourceMgr.h"
 
 #include <functional>
@@ -40,6 +41,9 @@ struct DriverOptions {
 
 /// Every dialect that a program or a later stage may use.
 void registerDialects(DialectRegistry &registry);
+
+/// An error that names the converter, if `file` is in a form that only JAX or PyTorch can read.
+std::optional<std::string> adviseConversion(llvm::MemoryBufferRef file);
 
 /// One compilation. Errors are printed with their place in the source, or with their option.
 /// Input of any depth needs the stack of `runOnLargeStack`.

@@ -18,6 +18,7 @@
 #include <array>
 #include <csignal>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -82,6 +83,8 @@ int optMain(int argc, char **argv) {
     if (error)
       return fail(*error);
   auto bytes = llvm::MemoryBuffer::getFileOrSTDIN(inputPath);
+  if (std::optional<std::string> advice = bytes ? adviseConversion(**bytes) : std::nullopt)
+    return fail(*advice);
   ::strew::TextOrError decoded =
       bytes ? ::strew::decodeText(std::move(*bytes)) : llvm::errorCodeToError(bytes.getError());
   if (!decoded)
