@@ -69,6 +69,21 @@ std::optional<APFloat> getUniformFloat(Value value) {
   return number;
 }
 
+std::optional<APFloat> getLargestMagnitude(Value value) {
+  auto magnitude = [](const APFloat &number) {
+    return number.isFinite() ? llvm::abs(number) : APFloat::getZero(number.getSemantics());
+  };
+  if (std::optional<APFloat> number = getUniformFloat(value))
+    return magnitude(*number);
+  DenseFPElementsAttr elements;
+  if (!matchPattern(skipCopies(value), m_Constant(&elements)) || elements.empty())
+    return std::nullopt;
+  APFloat largest = magnitude(*elements.begin());
+  for (const APFloat &number : elements)
+    largest = llvm::maximum(largest, magnitude(number));
+  return largest;
+}
+
 /// Values that must all be -0 for `value` to be.
 static SmallVector<Value, 2> getSourcesOfNegativeZero(Value value) {
   if (OpOperand *operand = getLinalgOperand(value)) {

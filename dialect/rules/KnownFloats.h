@@ -14,6 +14,9 @@ namespace mlir::strew {
 /// The constant that `value` is, perhaps after a cast, a fill, a broadcast or a view.
 std::optional<APFloat> getUniformFloat(Value value);
 
+/// The largest finite magnitude in `value`, if it is a constant of any elements.
+std::optional<APFloat> getLargestMagnitude(Value value);
+
 /// Whether `value` cannot be -0, as a sum that starts from +0 cannot.
 bool isNeverNegativeZero(Value value);
 

@@ -45,9 +45,19 @@ static bool isSafeScale(Operation *op, Value scale) {
 /// A large constant is there to swallow the value, as in a mask or in (x + 2^23) - 2^23. It would
 /// swallow only the piece of the rank that counts it.
 static bool isSafeTerm(Value term) {
-  constexpr double kLargestTerm = 0x1p10;
-  std::optional<double> constant = getConstant(term);
-  return !constant || !std::isfinite(*constant) || std::abs(*constant) <= kLargestTerm;
+  std::optional<APFloat> largest = getLargestMagnitude(term);
+  if (!largest)
+    return true;
+  // 1,024 in f32, and 4 in bf16.
+  const auto digits = static_cast<int>(APFloat::semanticsPrecision(largest->getSemantics()));
+  return *largest <= scalbn(APFloat::getOne(largest->getSemantics()), digits / 2 - 2,
+                            APFloat::rmNearestTiesToEven);
+}
+
+/// Anything but a constant or another sum may be there to cancel the value, as an offset does. Two
+/// ranks would then hold large pieces, which swallow what is added next.
+static bool isSafeSubtrahend(Value term) {
+  return getLargestMagnitude(term) || isNeverNegativeZero(term);
 }
 
 namespace {
@@ -122,6 +132,8 @@ private:
   bool passesSum(Operation *op) {
     if (getCombiner(op) == Combiner::Sum || isSubtraction(op)) {
       requireOfFloats(op, llvm::all_of(op->getOperands(), isSafeTerm));
+      if (isSubtraction(op))
+        requireOfFloats(op, isSafeSubtrahend(op->getOperand(1)));
       // Of all differences, only -0 - +0 is -0.
       if (isSubtraction(op) && isPartial(op, 1))
         requireOfFloats(op, mayLoseNegativeZero(op) || isNeverNegativeZero(op->getOperand(0)));

@@ -37,6 +37,19 @@ CASES = {
         constant("low", -1e9) + "%t = arith.addf %s, %low : !y\n%y = arith.addf %t, %w : !y",
         lambda s, w: s - 1e9 + w,
     ),
+    "an offset that is given at run time": (
+        [0, 1e9],
+        1e9,
+        constant("three", 3) + "%t = arith.subf %s, %w : !y\n%y = arith.addf %t, %three : !y",
+        lambda s, w: s - w + 3,
+    ),
+    "a constant mask": (
+        [0, 1e9],
+        3,
+        "%mask = arith.constant dense<[-1.0e9, 0.0, 0.0, -1.0e9]> : !y\n"
+        "%t = arith.addf %s, %mask : !y\n%y = arith.addf %t, %w : !y",
+        lambda s, w: s + np.float32([-1e9, 0, 0, -1e9]) + w,
+    ),
     "rounding by a constant": (
         [0.25, 0.5],
         0,

@@ -44,7 +44,7 @@ func.func @consent(%s: !t {strew.sharding = #P}, %w: !t {strew.sharding = #R})
 // CHECK: arith.subf %{{.*}}, %[[ONCE]]
 func.func @whole_term(%s: !t {strew.sharding = #P}, %w: !t {strew.sharding = #R})
     -> (!t {strew.sharding = #P}) {
-  %y = arith.subf %s, %w : !t
+  %y = arith.subf %s, %w fastmath<reassoc> : !t
   return %y : !t
 }
 
