@@ -50,11 +50,12 @@ Value convertTable(OpBuilder &builder, Location loc, Value table, Type element) 
 }
 
 /// A scatter's accumulators are its tables, so it needs wider copies of those. One in f64 is made
-/// only for at least as many updates as it has rows, when it costs little beside them.
+/// only if it is not many times larger than the updates.
 void widenTables(RewriterBase &rewriter, linalg::GenericOp op, ArrayRef<AddressedLoop> addressed) {
   auto sizes = llvm::map_to_vector(op.getStaticLoopRanges(), [](int64_t size) -> double {
     return ShapedType::isDynamic(size) ? 2 * kMostShortTerms : size;
   });
+  constexpr double kMostRowsForEachUpdate = 4;
   double rows = 1, updates = 1;
   for (const AddressedLoop &each : addressed)
     rows *= sizes[each.loop];
@@ -69,8 +70,12 @@ void widenTables(RewriterBase &rewriter, linalg::GenericOp op, ArrayRef<Addresse
   }
   for (double size : sizes)
     updates *= size;
+  // Past this many, f32 could lose a thousandth of a sum, so the copy is made whatever it costs.
+  constexpr double kMostUpdatesInF32 = 8 * kMostShortTerms;
+  bool isLong = updates > kMostUpdatesInF32 ||
+                (updates > kMostShortTerms && kMostRowsForEachUpdate * updates >= rows);
   if (updates <= 1 || !op.hasPureTensorSemantics() ||
-      !widenAccumulators(*op.getBody(), {.isLong = updates > kMostShortTerms && updates >= rows}))
+      !widenAccumulators(*op.getBody(), {.isLong = isLong}))
     return;
 
   for (auto [init, result] : llvm::zip_equal(op.getDpsInitsMutable(), op.getResults())) {

@@ -163,6 +163,27 @@ def test_scatters(element, count, placement):
     check(program, [updates, rows, table], wanted, tolerance=TOLERANCES[element])
 
 
+@pytest.mark.parametrize(("count", "rows"), [(32_768, 50_257), (100_000, 1_000_000)])
+def test_many_updates_to_one_row_of_a_large_table(count, rows):
+    x, ids, y = tensor([count]), tensor([count], "i32"), tensor([rows])
+    body = """%row = linalg.index 0 : index
+      %id = arith.index_cast %b : i32 to index
+      %hit = arith.cmpi eq, %id, %row : index
+      %sum = arith.addf %o0, %a : f32
+      %new = arith.select %hit, %sum, %o0 : f32
+      linalg.yield %new : f32"""
+    scatter = generic("%y", "k,k->i", {"%x": x, "%ids": ids}, {"%table": y}, body)
+    inputs = [
+        np.full(count, 0.1, np.float32),
+        np.zeros(count, np.int32),
+        np.zeros(rows, np.float32),
+    ]
+    wanted = np.zeros(rows)
+    wanted[0] = 0.1 * count
+    program = function({"%x": x, "%ids": ids, "%table": y}, [y], scatter, "replicate")
+    check(program, inputs, wanted, tolerance=TOLERANCES["f32"])
+
+
 @pytest.mark.parametrize(
     ("maps", "shapes", "expect"),
     [
