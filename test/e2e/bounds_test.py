@@ -201,6 +201,31 @@ def test_a_loop_that_counts_past_a_tensor():
     refuses(text, [x, -1, 3], "tensor.extract is out of range")
 
 
+def test_tiles_that_do_not_fill_their_source():
+    body = "%y = linalg.pack %x inner_dims_pos = [0] inner_tiles = [4] into %room : !x -> !y"
+    text = program("tp = 2", ["x: ?xf32", "room: ?x4xf32"], ["y: ?x4xf32"], body)
+    check(text, [draw(8), draw(2, 4)], draw(8).reshape(2, 4))
+    refuses(text, [draw(8), draw(5, 4)], "linalg.pack must agree")
+    refuses(text, [draw(7), draw(2, 4)], "linalg.pack must agree")
+
+
+def test_a_discarded_element_that_is_used_twice():
+    lookup = """%id = arith.index_cast %a : i64 to index
+      %element = tensor.extract %table[%id] : tensor<5xf32>
+      %square = arith.mulf %element, %element : f32
+      %zero = arith.constant 0 : i64
+      %counts = arith.cmpi sge, %a, %zero : i64
+      %kept = arith.select %counts, %square, %o0 : f32
+      linalg.yield %kept : f32"""
+    body = generic("%y", "i->i", {"%ids": "tensor<2xi64>"}, {"%rest": "tensor<2xf32>"}, lookup)
+    text = program(
+        "tp = 2", ["table: 5xf32 @ shard(0)", "ids: 2xi64", "rest: 2xf32"], ["y: 2xf32"], body
+    )
+    table, rest = draw(5), draw(2)
+    check(text, [table, [-100, 4], rest], [rest[0], table[4] ** 2])
+    refuses(text, [table, [0, 5], rest], "tensor.extract is out of range")
+
+
 def test_gathers_and_scatters():
     body = """
     %taken = tensor.gather %x[%from] gather_dims([0, 1]) : (!x, !from) -> !taken

@@ -43,16 +43,22 @@ static std::string describe(Value tensor, int64_t dim) {
 
 static StringRef nameOf(Operation *op) { return op->getName().getStringRef(); }
 
+static bool hasOneUser(Value value) {
+  return !value.use_empty() && llvm::all_equal(value.getUsers());
+}
+
 /// The ops that alone use the element in turn, up to the last select that may discard it.
 static SmallVector<OpOperand *> findDiscardingUses(tensor::ExtractOp op) {
   constexpr size_t kLongest = 8;
   SmallVector<OpOperand *> uses;
   size_t count = 0;
-  for (Value value = op; value.hasOneUse() && uses.size() < kLongest;) {
+  for (Value value = op; hasOneUser(value) && uses.size() < kLongest;) {
     OpOperand &use = *value.use_begin();
     Operation *user = use.getOwner();
     if (user->getBlock() != op->getBlock() || user->getNumResults() != 1 ||
         user->getNumRegions() > 0 || isTensor(user->getResult(0)) || !isMemoryEffectFree(user))
+      break;
+    if (isa<arith::SelectOp>(user) && !value.hasOneUse())
       break;
     uses.push_back(&use);
     if (isa<arith::SelectOp>(user) && use.getOperandNumber() > 0)

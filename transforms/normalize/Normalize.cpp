@@ -7,6 +7,7 @@
 #include "dialect/rules/Body.h"
 #include "dialect/rules/Tensors.h"
 #include "support/DeadOps.h"
+#include "transforms/normalize/Assertions.h"
 #include "transforms/normalize/Rewrites.h"
 #include "transforms/normalize/Rewriting.h"
 
@@ -42,6 +43,19 @@ static LogicalResult foldRank(tensor::RankOp op, PatternRewriter &rewriter) {
 
 // Where these fail, the op stays and gets the warning of an op without a rule.
 static LogicalResult expandPack(linalg::PackOp op, PatternRewriter &rewriter) {
+  // Upstream pads with zeros even if the op asks for no padding.
+  for (auto [dim, tile] : llvm::zip(op.getInnerDimsPos(), op.getMixedTiles())) {
+    if (op.getPaddingValue())
+      break;
+    ArrayRef<int64_t> order = op.getOuterDimsPerm();
+    Asserter b(op);
+    Value tiles =
+        b.sizeOf(op.getDest(), order.empty() ? dim : llvm::find(order, dim) - order.begin());
+    b.require(
+        b.compare(Asserter::Predicate::eq, b.createOrFold<arith::MulIOp>(tiles, b.index(tile)),
+                  b.sizeOf(op.getSource(), dim)),
+        "the sizes of linalg.pack must agree: with no padding value, the tiles fill the source");
+  }
   return linalg::lowerPack(rewriter, op);
 }
 static LogicalResult expandUnPack(linalg::UnPackOp op, PatternRewriter &rewriter) {
