@@ -131,7 +131,7 @@ static LogicalResult verifyShardings(Op op, ArrayRef<int64_t> sourceShapes,
   return verifySharding(op.getTo(), op, shape, error);
 }
 
-static LogicalResult verifyPieces(Operation *op, ValueRange inputs, const Transfer &transfer) {
+static LogicalResult verifyTransferred(Operation *op, ValueRange inputs, const Transfer &transfer) {
   if (transfer.from.isOpen() || transfer.to.isOpen())
     return op->emitOpError("cannot have open placements");
   for (auto [input, source] : llvm::zip(inputs, transfer.sources))
@@ -148,7 +148,7 @@ LogicalResult mlir::strew::verifyCollective(CollectiveOpInterface op, SymbolTabl
                  : verifyShardings(op, op.getShape())))
     return failure();
   Transfer transfer = getTransfer(op);
-  if (failed(verifyPieces(op, op.getInputs(), transfer)))
+  if (failed(verifyTransferred(op, op.getInputs(), transfer)))
     return failure();
   if (exchange) {
     if (spanningAxes(transfer.from.partialAxes()) != spanningAxes(transfer.to.partialAxes()) ||
@@ -184,7 +184,7 @@ LogicalResult LocalSliceOp::verifySymbolUses(SymbolTableCollection &) {
                                                   getTo().resolve(mesh, getShape()), getShape());
   if (!direct || !direct->axes.empty())
     return emitOpError("needs elements that the rank does not hold");
-  return verifyPieces(*this, getInput(), *direct);
+  return verifyTransferred(*this, getInput(), *direct);
 }
 
 OpFoldResult LocalSliceOp::fold(FoldAdaptor) {

@@ -3,6 +3,7 @@
 #ifndef STREW_DIALECT_ANALYSIS_ASSUMEDSIZES_H
 #define STREW_DIALECT_ANALYSIS_ASSUMEDSIZES_H
 
+#include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/Value.h"
 #include "llvm/ADT/DenseMap.h"
 

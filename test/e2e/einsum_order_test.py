@@ -35,7 +35,7 @@ def flops(done):
     return done.statistics["matmul_flops"]
 
 
-SIZES = dict(a=12, b=20, c=6, d=16, e=10, f=2)
+SIZES = {"a": 12, "b": 20, "c": 6, "d": 16, "e": 10, "f": 2}
 CHAIN = "abcdefghijklmno"
 
 
@@ -45,7 +45,7 @@ CHAIN = "abcdefghijklmno"
         ("ab,bc,cd->ad", SIZES, "", 12 * 20 * 6 + 12 * 6 * 16),
         ("ab,bd,d->a", SIZES, "abd", 20 * 16 + 12 * 20),
         # With few rows, multiplying the matrices first would be far dearer.
-        ("ab,bc,cd->ad", dict(a=2, b=64, c=64, d=64), "a", 2 * 2 * 64 * 64),
+        ("ab,bc,cd->ad", {"a": 2, "b": 64, "c": 64, "d": 64}, "a", 2 * 2 * 64 * 64),
         ("ab,cd,bc,de->ea", SIZES, "", 12 * 20 * 6 + 6 * 16 * 10 + 12 * 6 * 10),
         ("fab,fbb,fbc,ce->fa", SIZES, "", 2 * 20 * 6 + 2 * 12 * 20),
         (
@@ -65,7 +65,7 @@ def test_orders(equation, sizes, dynamic, products):
 
 def test_what_lies_between_the_pairs_is_wide():
     """The first product is beyond f16, and the second brings it back."""
-    text, _ = einsum("ab,bc,cd->ad", dict(a=4, b=32, c=8, d=32), "f16")
+    text, _ = einsum("ab,bc,cd->ad", {"a": 4, "b": 32, "c": 8, "d": 32}, "f16")
     inputs = [
         np.full(*each, np.float16) for each in [((4, 32), 64), ((32, 8), 64), ((8, 32), 2**-10)]
     ]
