@@ -1,5 +1,6 @@
 #include "dialect/Dialect.h"
 
+#include "dialect/AttentionOp.h"
 #include "dialect/ExtensionOps.h"
 #include "dialect/Verifiers.h"
 
@@ -64,6 +65,7 @@ void StrewDialect::initialize() {
 #define GET_OP_LIST
 #include "dialect/Ops.cpp.inc"
       >();
+  registerAttentionOps(*this);
   registerExtensionOps(*this);
   addInterfaces<StrewInlinerInterface, StrewBytecodeInterface>();
 }

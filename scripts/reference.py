@@ -41,6 +41,7 @@ def assemble(generated: Path) -> dict[str, str]:
         return tidy((generated / name).read_text())
 
     ops, attributes = read("dialect/Ops.md").split("\n## Attributes\n")
+    attention = read("dialect/AttentionOp.md")
     extensions = read("dialect/ExtensionOps.md")
     passes = [
         PASSES_INTRODUCTION,
@@ -50,7 +51,7 @@ def assemble(generated: Path) -> dict[str, str]:
         read("conversion/Passes.md"),
     ]
     return {
-        "ops.md": f"{NOTICE}{ops}\n{extensions}\n## Attributes\n{attributes}",
+        "ops.md": f"{NOTICE}{ops}\n{attention}\n{extensions}\n## Attributes\n{attributes}",
         "passes.md": NOTICE + "\n".join(passes).replace("### `-strew", "### `--strew"),
     }
 

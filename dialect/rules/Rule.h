@@ -133,6 +133,9 @@ struct Rule {
   /// position) pairs that they find, as two `pairWord`s each.
   int searchedFactor = DimRule::kNone;
   Type pairWord;
+  /// For attention, the factor of the keys. Ranks that divide it gather their rows' log-sum-exps,
+  /// and by those weigh their terms of the result.
+  int softmaxFactor = DimRule::kNone;
 
   int tensorCount() const { return static_cast<int>(tensors.size()); }
   bool isResult(int tensor) const { return tensor >= operandCount; }

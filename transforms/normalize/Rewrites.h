@@ -22,6 +22,12 @@ LogicalResult expandSoftmax(linalg::SoftmaxOp op, PatternRewriter &rewriter);
 /// Where a reduction compares and selects, gives it the max or min op that this amounts to.
 LogicalResult nameExtremum(linalg::LinalgOp op, OpOperand &init, RewriterBase &rewriter);
 
+/// Makes each `strew.attention` compute its masks and biases itself, from what they are made of.
+void foldAttentionMasks(func::FuncOp function);
+
+/// Gives each `strew.attention` its keys and values as they were before heads were repeated.
+void groupAttentionHeads(func::FuncOp function);
+
 /// Makes a `linalg.fill` of each splat, and of each view and slice of a fill.
 void fillUniformTensors(func::FuncOp function);
 

@@ -44,6 +44,7 @@ struct LocalOp {
 SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local);
 
 SmallVector<Value> localizeLinalg(LocalBuilder &builder, const LocalOp &local);
+SmallVector<Value> localizeAttention(LocalBuilder &builder, const LocalOp &local);
 SmallVector<Value> localizeCall(LocalBuilder &builder, const LocalOp &local);
 SmallVector<Value> localizeArgReduction(LocalBuilder &builder, const LocalOp &local,
                                         const ArgReduction &search);

@@ -1,0 +1,90 @@
+#ifndef STREW_DIALECT_ATTENTION_OP_TD
+#define STREW_DIALECT_ATTENTION_OP_TD
+
+include "dialect/Base.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Strew_AttentionTensor : RankedTensorOf<[F16, BF16, F32, F64]>;
+
+def Strew_AttentionOp : Strew_Op<"attention", [
+    Pure, SingleBlock, AllElementTypesMatch<["query", "key", "value", "result"]>]> {
+  let summary = "Scaled dot-product attention, which stores no array of queries by keys";
+  let description = [{
+    This is causal attention for 2 heads of keys, each of which 4 heads of queries share:
+
+    ```mlir
+    %y, %lse = strew.attention %q, %k, %v scale 0.125 with (%positions, %positions)
+        at [affine_map<(h, g, i, j) -> (i)>, affine_map<(h, g, i, j) -> (j)>]
+        : (tensor<2x4x16x64xf32>, tensor<2x16x64xf32>, tensor<2x16x64xf32>, tensor<16xi64>,
+           tensor<16xi64>) -> (tensor<2x4x16x64xf32>, tensor<2x4x16xf32>) {
+    ^bb0(%score: f32, %i: i64, %j: i64):
+      %hidden = arith.constant 0xFF800000 : f32  // -infinity
+      %isSeen = arith.cmpi sle, %j, %i : i64
+      %masked = arith.select %isSeen, %score, %hidden : f32
+      strew.score %masked : f32
+    }
+    ```
+
+    | Tensor | Dimensions |
+    |---|---|
+    | `query` | batch..., rows..., features |
+    | `key` | batch..., keys, features |
+    | `value` | batch..., keys, value features |
+    | `result` | batch..., rows..., value features |
+    | `log_sum_exp` | batch..., rows... |
+
+    There may be any number of batch dimensions, and one or more of rows: the last counts queries,
+    and those before it count heads that share their keys.
+
+    A *score* is the dot product of a query and a key, times `scale`. The region changes it, given
+    one element of each of `inputs`. As in `linalg.generic`, an input's map picks the element, from
+    the loops (batch..., rows..., key); its results are distinct loops, or 0 for a dimension of size
+    1. So masks, windows, segments, run-time lengths, biases and soft caps are all regions. A
+    region may use scalars from outside, but no tensors.
+
+    A row's result is the values' sum, weighted by the softmax of its scores. If all of those are
+    -infinity, the result is 0 and `log_sum_exp` is -infinity.
+
+    Scores, sums and `log_sum_exp` are f32, or f64 for f64. For 16-bit types, the exponentials are
+    rounded to that type before they multiply the values.
+
+    Ranks may divide the batch, the rows and the keys.
+  }];
+  let arguments = (ins Strew_AttentionTensor:$query, Strew_AttentionTensor:$key,
+                       Strew_AttentionTensor:$value, Variadic<AnyRankedTensor>:$inputs,
+                       F64Attr:$scale, DefaultValuedAttr<AffineMapArrayAttr, "{}">:$input_maps);
+  let results = (outs Strew_AttentionTensor:$result, RankedTensorOf<[F32, F64]>:$log_sum_exp);
+  let regions = (region SizedRegion<1>:$scoreRegion);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value `scale` $scale (`with` ` ` `(` $inputs^ `)` `at` $input_maps)?
+    attr-dict `:` functional-type(operands, results) $scoreRegion
+  }];
+  let builders = [
+    // `changeScore` gets the score and the inputs' elements. Without it, scores stay as they are.
+    OpBuilder<(ins "Value":$query, "Value":$key, "Value":$value, "double":$scale,
+                   "ValueRange":$inputs, "ArrayRef<AffineMap>":$inputMaps,
+                   "function_ref<Value(Value, ValueRange)>":$changeScore)>,
+  ];
+  let extraClassDeclaration = [{
+    unsigned getBatchRank() { return getKey().getType().getRank() - 2; }
+    /// The loops are those of the scores: batch..., rows..., key.
+    unsigned getLoopCount() { return getQuery().getType().getRank(); }
+    unsigned getQueryLoop() { return getLoopCount() - 2; }
+    unsigned getKeyLoop() { return getLoopCount() - 1; }
+    FloatType getScoreType() { return cast<FloatType>(getLogSumExp().getType().getElementType()); }
+
+    /// For each operand and then each result, its dimensions in terms of the loops and two more:
+    /// the features of keys, and those of values.
+    SmallVector<AffineMap> getIndexingMaps();
+    SmallVector<OpFoldResult> createLoopSizes(OpBuilder &builder);
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Strew_ScoreOp : Strew_Op<"score", [Pure, HasParent<"AttentionOp">, Terminator]> {
+  let summary = "Gives the changed score of a `strew.attention`";
+  let arguments = (ins AnyFloat:$score);
+  let assemblyFormat = "$score attr-dict `:` type($score)";
+}
+
+#endif // STREW_DIALECT_ATTENTION_OP_TD
