@@ -2,6 +2,7 @@
 
 #include "dialect/AttentionOp.h"
 #include "dialect/ExtensionOps.h"
+#include "dialect/OrderedOps.h"
 #include "dialect/Verifiers.h"
 
 #include "mlir/Bytecode/BytecodeImplementation.h"
@@ -67,6 +68,7 @@ void StrewDialect::initialize() {
       >();
   registerAttentionOps(*this);
   registerExtensionOps(*this);
+  registerOrderedOps(*this);
   addInterfaces<StrewInlinerInterface, StrewBytecodeInterface>();
 }
 

@@ -257,27 +257,10 @@ void ArgReduction::letRanksDivide(Rule &rule) const {
   Factor &factor = rule.factors[loop];
   factor.kind = Factor::Kind::Parallel;
   factor.contiguous = policy.nans == NanRule::Ends;
-  rule.searchedFactor = loop;
   Type element = rule.tensors[rule.operandCount + valueResult].type.getElementType();
   bool isNarrow = getElementBytes(element) <= 4 && ShapedType::isStatic(factor.size) &&
                   factor.size < std::numeric_limits<int32_t>::max();
-  rule.pairWord = IntegerType::get(element.getContext(), isNarrow ? 32 : 64);
-}
-
-std::optional<Transfer> getPairGather(const Rule &rule, const Strategy &strategy) {
-  if (rule.searchedFactor == DimRule::kNone || !strategy.roles.cuts(rule.searchedFactor))
-    return std::nullopt;
-  Sharding to = strategy.shardings.back();
-  for (Placement &cut : to.placements)
-    ++cut.dim;
-  Sharding from = to;
-  Axes axes = Sharding{strategy.roles.cutsOf(rule.searchedFactor)}.shardAxes();
-  for (const SubAxis &axis : axes)
-    from.add(Placement::shard(axis, 0));
-  ::strew::Shape shape{groupSize(axes)};
-  llvm::append_range(shape, rule.tensors.back().type.getShape());
-  shape.push_back(2);
-  return Transfer::of(CollectiveKind::AllGather, spanningAxes(std::move(axes)), from, to, shape);
+  rule.summary = {loop, IntegerType::get(element.getContext(), isNarrow ? 32 : 64)};
 }
 
 } // namespace mlir::strew

@@ -4,7 +4,6 @@
 #define STREW_DIALECT_RULES_ARGREDUCTION_H
 
 #include "dialect/rules/Rule.h"
-#include "dialect/rules/Strategy.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
@@ -44,10 +43,6 @@ struct ArgReduction {
 };
 
 std::optional<ArgReduction> matchArgReduction(linalg::LinalgOp op);
-
-/// The gather of a [ranks, the result's dimensions..., 2] tensor of `rule.pairWord`, if the
-/// strategy divides the searched factor.
-std::optional<Transfer> getPairGather(const Rule &rule, const Strategy &strategy);
 
 } // namespace mlir::strew
 

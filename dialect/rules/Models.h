@@ -21,6 +21,9 @@ std::optional<Rule> getLinalgRule(linalg::LinalgOp op);
 /// From the `strew.rule` of the call or its callee.
 std::optional<Rule> getCallRule(func::CallOp call);
 
+/// For a scan, a sort or a top-k.
+std::optional<Rule> getOrderedRule(Operation *op);
+
 /// For ops that make, reshape, slice, join or pad tensors.
 std::optional<Rule> getDataMovementRule(Operation *op);
 

@@ -113,6 +113,18 @@ struct Linearity {
   bool operator==(const Linearity &) const = default;
 };
 
+/// What ranks tell each other if they divide a factor whose steps depend on one another: for an
+/// argmax the best (value, position) pair of each piece, for a top-k the best k, and for a scan the
+/// piece's total. One gather takes them to all those ranks (`getSummaryGather` in Strategy.h).
+struct Summary {
+  int factor = 0;
+  /// Each pair or total travels as `words` integers of this type.
+  Type word;
+  int64_t words = 2;
+
+  bool operator==(const Summary &) const = default;
+};
+
 struct Rule {
   std::vector<Factor> factors;
   /// One for each of `getTensorUses(op)`, and then one for each ranked tensor result.
@@ -129,10 +141,7 @@ struct Rule {
   bool movesData = false;
   /// Within a `strew.local`, the axes that can take no role.
   AxisSet manualAxes;
-  /// For argmax and its like, the factor that it searches. Ranks that divide it gather the (value,
-  /// position) pairs that they find, as two `pairWord`s each.
-  int searchedFactor = DimRule::kNone;
-  Type pairWord;
+  std::optional<Summary> summary;
   /// For attention, the factor of the keys. Ranks that divide it gather their rows' log-sum-exps,
   /// and by those weigh their terms of the result.
   int softmaxFactor = DimRule::kNone;
@@ -141,7 +150,7 @@ struct Rule {
   bool isResult(int tensor) const { return tensor >= operandCount; }
 
   int addFactor(int64_t size, Factor::Kind kind = Factor::Kind::Parallel);
-  /// Gives `dim` of all tensors a new factor in common.
+  /// Gives `dim` of all tensors a new factor in common, and returns its number.
   int tie(int64_t dim, Factor::Kind kind = Factor::Kind::Parallel);
   /// Lets all operands be partial together, with any combiner, as for an op that only moves
   /// elements.
@@ -165,7 +174,7 @@ Rule getWholeRule(Operation *op);
 /// The rule of an op that gives its one operand back.
 Rule getIdentityRule(RankedTensorType type);
 
-/// The rule from `ShardingRuleOpInterface`, or the built-in one for a normalised op.
+/// The rule from `ShardingRuleOpInterface`, or the built-in one (Models.h) for a normalised op.
 std::optional<Rule> getRule(Operation *op);
 
 } // namespace mlir::strew

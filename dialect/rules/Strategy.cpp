@@ -465,4 +465,24 @@ std::optional<Transfer> getShift(const Rule &rule, const Strategy &strategy, int
   return transfer;
 }
 
+std::optional<Transfer> getSummaryGather(const Rule &rule, const Strategy &strategy) {
+  if (!rule.summary || !strategy.roles.cuts(rule.summary->factor))
+    return std::nullopt;
+  const TensorRule &result = rule.tensors.back();
+  auto isSummarized = [&](size_t dim) { return result.dims[dim].factor == rule.summary->factor; };
+  Sharding to = strategy.shardings.back();
+  llvm::erase_if(to.placements, [&](const Placement &cut) { return isSummarized(cut.dim); });
+  for (Placement &cut : to.placements)
+    ++cut.dim;
+  Sharding from = to;
+  Axes axes = Sharding{strategy.roles.cutsOf(rule.summary->factor)}.shardAxes();
+  for (const SubAxis &axis : axes)
+    from.add(Placement::shard(axis, 0));
+  Shape shape{groupSize(axes)};
+  for (auto [dim, size] : llvm::enumerate(result.type.getShape()))
+    shape.push_back(isSummarized(dim) ? 1 : size);
+  shape.push_back(rule.summary->words);
+  return Transfer::of(CollectiveKind::AllGather, spanningAxes(std::move(axes)), from, to, shape);
+}
+
 } // namespace mlir::strew

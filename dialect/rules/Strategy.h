@@ -81,6 +81,10 @@ std::vector<Roles> varyRoles(const Rule &rule, const Strategy &base, const SubAx
 /// fetches an operand's windows. Origins are dynamic wherever a size or an offset is.
 std::optional<Transfer> getShift(const Rule &rule, const Strategy &strategy, int tensor);
 
+/// The gather of a [ranks, the last result's dimensions..., words] tensor, if the strategy divides
+/// the factor of the rule's summary. A dimension that follows that factor has size 1 there.
+std::optional<Transfer> getSummaryGather(const Rule &rule, const Strategy &strategy);
+
 } // namespace mlir::strew
 
 #endif // STREW_DIALECT_RULES_STRATEGY_H

@@ -49,7 +49,7 @@ class ArgLocalizer {
 public:
   ArgLocalizer(LocalBuilder &builder, const LocalOp &local, const ArgReduction &search)
       : b(builder), loc(builder.loc), local(local), op(cast<linalg::LinalgOp>(local.op)),
-        search(search), policy(search.policy), word(local.rule.pairWord),
+        search(search), policy(search.policy), word(local.rule.summary->word),
         initValue(op.getDpsInits()[search.valueResult]),
         initPosition(op.getDpsInits()[1 - search.valueResult]),
         element(getElementTypeOrSelf(initValue)),
@@ -63,7 +63,7 @@ public:
   SmallVector<Value> run() {
     initValue = reorderAll(initValue);
     Findings findings = searchPiece();
-    if (std::optional<Transfer> gather = getPairGather(local.rule, local.strategy)) {
+    if (std::optional<Transfer> gather = getSummaryGather(local.rule, local.strategy)) {
       Sizes sizes{b.getIndexAttr(gather->shape.front())};
       llvm::append_range(sizes, local.sizes.back());
       sizes.push_back(b.getIndexAttr(2));

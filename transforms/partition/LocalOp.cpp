@@ -323,7 +323,7 @@ SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local) {
   builder.setInsertionPoint(op);
   if (isa<func::CallOp>(op))
     return localizeCall(builder, local);
-  if (local.rule.searchedFactor != DimRule::kNone)
+  if (local.rule.summary && isa<linalg::LinalgOp>(op))
     if (auto search = matchArgReduction(cast<linalg::LinalgOp>(local.original)))
       return localizeArgReduction(builder, local, *search);
   if (llvm::all_of(local.strategy.shardings, [](const Sharding &s) { return s.isReplicated(); }))

@@ -48,6 +48,8 @@ SmallVector<Value> localizeAttention(LocalBuilder &builder, const LocalOp &local
 SmallVector<Value> localizeCall(LocalBuilder &builder, const LocalOp &local);
 SmallVector<Value> localizeArgReduction(LocalBuilder &builder, const LocalOp &local,
                                         const ArgReduction &search);
+/// For a scan or a top-k whose own dimension is divided.
+SmallVector<Value> localizeOrdered(LocalBuilder &builder, const LocalOp &local);
 
 // These give a replacement for the copy.
 Value localizeCollective(LocalBuilder &builder, const LocalOp &local);

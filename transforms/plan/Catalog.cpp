@@ -1,7 +1,7 @@
 #include "transforms/plan/Catalog.h"
 
 #include "dialect/Elements.h"
-#include "dialect/rules/ArgReduction.h"
+#include "dialect/rules/Strategy.h"
 #include "transforms/plan/Planner.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -79,8 +79,8 @@ OptionId Catalog::addOption(int kind, Strategy strategy) {
   for (int tensor : llvm::seq(strategy.shifted.empty() ? 0 : rule.tensorCount()))
     if (std::optional<Transfer> shift = getShift(rule, strategy, tensor))
       option.exchanges |= !shift->axes.empty();
-  // A gather of pairs is to be avoided like an exchange, but cannot take the place of one.
-  option.exchanges |= model.avoidsImplicitCollectives && getPairGather(rule, strategy);
+  // A gather of summaries is to be avoided like an exchange, but cannot take the place of one.
+  option.exchanges |= model.avoidsImplicitCollectives && getSummaryGather(rule, strategy);
   if (rule.movesData)
     option.shiftSeconds = model.shiftSeconds(rule, strategy, rule.operandCount);
   option.strategy = std::move(strategy);

@@ -1,7 +1,7 @@
 #include "transforms/plan/CostModel.h"
 
 #include "dialect/Elements.h"
-#include "dialect/rules/ArgReduction.h"
+#include "dialect/rules/Strategy.h"
 #include "layout/Ownership.h"
 #include "layout/Refine.h"
 #include "layout/SourceNumbers.h"
@@ -238,8 +238,8 @@ double CostModel::opSeconds(const Rule &rule, const Strategy &strategy) const {
       if (!placement.isShard() || placement.isGrouped() || placement.unit != 1)
         seconds += kStepSeconds / 16;
   }
-  if (std::optional<Transfer> pairs = getPairGather(rule, strategy))
-    seconds += transferSeconds(*pairs, rule.pairWord);
+  if (std::optional<Transfer> summaries = getSummaryGather(rule, strategy))
+    seconds += transferSeconds(*summaries, rule.summary->word);
   double compute = 0;
   if (rule.productLoops > 0) {
     auto loops = llvm::map_to_vector(ArrayRef(rule.factors).take_front(rule.productLoops),

@@ -73,7 +73,7 @@ private:
     if (op->walk([](CollectiveOpInterface) { return WalkResult::interrupt(); }).wasInterrupted())
       return {"the program asks for it within a 'strew.local'", true};
     auto node = graph.nodeOf.find(op);
-    if (node != graph.nodeOf.end() && graph.nodes[node->second].rule->pairWord)
+    if (node != graph.nodeOf.end() && graph.nodes[node->second].rule->summary)
       return {name(op) + " searches a divided dimension, so ranks compare what they found"};
     return {name(op) + " reads elements across the ranks' boundaries in a divided dimension"};
   }
