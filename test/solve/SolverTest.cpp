@@ -180,6 +180,21 @@ TEST(Exact, GivesTheStartAndATrueBoundWhenOutOfWork) {
   EXPECT_LT(answer.bound, cheapestWithin(evaluateAll(problem), kInfinity));
 }
 
+TEST(Exact, KeepsToItsEffortWhereBranchingNeverEnds) {
+  // The relaxation takes half of each choice, which says nothing about the optimum.
+  ChoiceProblem problem{std::vector(24, std::vector{1.0, 1.0})};
+  auto prefersToDiffer = std::make_shared<CostMatrix>(2, 2);
+  prefersToDiffer->values = {3, 0, 0, 3};
+  for (int second = 1; second < 24; ++second)
+    for (int first = 0; first < second; ++first)
+      problem.edges.push_back({first, second, prefersToDiffer});
+  const std::vector<int> start(24);
+  const ExactAnswer answer = solveExactly(problem, start, {});
+  EXPECT_LE(answer.columns, Effort().mostColumns);
+  EXPECT_LT(problem.costOf(answer.choices), problem.costOf(start));
+  EXPECT_LT(answer.bound, problem.costOf(answer.choices));
+}
+
 TEST(Repeats, FindsForwardAndBackwardLayers) {
   std::vector<size_t> items{90, 91};
   auto append = [&](const std::vector<size_t> &layer, int count) {

@@ -38,7 +38,6 @@ using ::strew::ChoiceProblem;
 
 constexpr size_t kMostRoutes = 600'000;
 constexpr double kChargeGrowth = 3;
-constexpr size_t kMostColumnsUnderLimit = 4'000;
 
 namespace {
 
@@ -267,9 +266,6 @@ private:
     Candidates candidates = gatherCandidates(around);
     auto [problem, choices] = folded.formulate(candidates);
     ::strew::ExactQuery query{std::numeric_limits<double>::infinity(), minimisesPeak, steps};
-    // HiGHS is far slower with rows for memory, so it gets less to do.
-    if (!steps.empty())
-      query.effort.mostColumns = kMostColumnsUnderLimit;
     auto meets = [&](const Trial *trial) { return !target || trial->peakBytes <= *target; };
     const Trial *last = &considerTied(around);
     double modelled = problem.peakOf(choices).bytes;
@@ -289,7 +285,7 @@ private:
         return;
       modelled = problem.peakOf(answer.choices).bytes;
       query.steps = std::move(answer.steps);
-      query.effort.mostColumns -= answer.columns;
+      query.effort.mostColumns -= std::min(answer.columns, query.effort.mostColumns);
       if (meets(last))
         choices = std::move(answer.choices);
     }

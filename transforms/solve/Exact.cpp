@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <utility>
@@ -24,6 +25,78 @@ using Terms = std::vector<double>;
 struct Pairs {
   size_t columns = 0;
   std::vector<Terms> terms;
+};
+
+/// Branch and bound, depth first, on HiGHS's linear programs. Its own search for integer solutions
+/// spends seconds on cuts once there are rows for memory, and has no limit on that work.
+class Brancher {
+public:
+  Brancher(const HighsLp &model, std::span<const int> binaries, const Effort &effort)
+      : model(model), binaries(binaries),
+        // A quarter of the effort, since more programs may follow.
+        mostSolves(effort.mostColumns / 4 * kWarmSolves / (model.col_cost_.size() + 1)) {
+    highs.setOptionValue("output_flag", false);
+    highs.setOptionValue("threads", 1);
+    highs.passModel(model);
+  }
+
+  void startFrom(const std::vector<double> &values) {
+    best = values;
+    bestCost = std::inner_product(values.begin(), values.end(), model.col_cost_.begin(), 0.0);
+  }
+
+  /// The first dive always goes on to its end, so that there is an answer.
+  void search(bool isFirstDive = true) {
+    ++solves;
+    highs.run();
+    const double cost = highs.getObjectiveValue();
+    if (highs.getModelStatus() != HighsModelStatus::kOptimal || cost >= bestCost * (1 - 1e-7))
+      return;
+    const std::optional<int> column = largestFraction();
+    if (!column) {
+      best = highs.getSolution().col_value;
+      bestCost = cost;
+      return;
+    }
+    for (bool isChosen : {true, false}) {
+      if (solves >= mostSolves && !(isFirstDive && isChosen)) {
+        leastSkipped = std::min(leastSkipped, cost);
+        break;
+      }
+      highs.changeColBounds(*column, isChosen, isChosen);
+      search(isFirstDive && isChosen);
+    }
+    highs.changeColBounds(*column, 0, 1);
+  }
+
+  size_t columnsSolved() const { return model.col_cost_.size() * (1 + solves / kWarmSolves); }
+
+  /// Empty if no solution is known.
+  std::vector<double> best;
+  double bestCost = kHighsInf;
+  /// No solution in the branches that were left out costs less.
+  double leastSkipped = kHighsInf;
+
+private:
+  /// So many solves from the last basis take as long as the first one.
+  static constexpr size_t kWarmSolves = 6;
+
+  std::optional<int> largestFraction() const {
+    constexpr double kTolerance = 1e-6;
+    const std::vector<double> &values = highs.getSolution().col_value;
+    std::optional<int> largest;
+    for (int column : binaries)
+      if (values[column] > (largest ? values[*largest] : kTolerance) &&
+          values[column] < 1 - kTolerance)
+        largest = column;
+    return largest;
+  }
+
+  const HighsLp &model;
+  std::span<const int> binaries;
+  const size_t mostSolves;
+  size_t solves = 0;
+  Highs highs;
 };
 
 /// One mixed-integer program over the variables that remain after elimination.
@@ -51,33 +124,17 @@ public:
     build(choices, costScale, byteScale);
     if (columns + model.col_cost_.size() > query.effort.mostColumns)
       return std::nullopt;
-    columns += model.col_cost_.size();
-    Highs highs;
-    highs.setOptionValue("output_flag", false);
-    highs.setOptionValue("threads", 1);
-    highs.setOptionValue("mip_max_nodes", query.effort.mostBranches);
-    highs.setOptionValue("mip_rel_gap", 1e-7);
-    highs.setOptionValue("mip_feasibility_tolerance", 1e-8);
-    // These programs are nearly integral as they are, and restarts and sub-programs only add time.
-    for (const char *name : {"mip_allow_restart", "mip_detect_symmetry", "mip_heuristic_run_rins",
-                             "mip_heuristic_run_rens", "mip_heuristic_run_root_reduced_cost",
-                             "mip_heuristic_run_feasibility_jump"})
-      highs.setOptionValue(name, false);
-    highs.passModel(model);
-    if (std::isfinite(ceiling)) {
-      HighsSolution start;
-      start.col_value = startValues;
-      highs.setSolution(start);
-    }
-    highs.run();
-    const HighsInfo &info = highs.getInfo();
-    if (info.primal_solution_status != kSolutionStatusFeasible)
+    Brancher brancher(model, binaries, query.effort);
+    if (std::isfinite(ceiling))
+      brancher.startFrom(startValues);
+    brancher.search();
+    columns += brancher.columnsSolved();
+    if (brancher.best.empty())
       return std::nullopt;
-    const std::vector<double> &values = highs.getSolution().col_value;
     for (auto [column, choice] : choiceOfColumn)
-      if (values[column] > 0.5)
+      if (brancher.best[column] > 0.5)
         choices[choice.first] = choice.second;
-    return std::max(info.objective_function_value - info.mip_dual_bound, 0.0) / costScale;
+    return std::max(brancher.bestCost - brancher.leastSkipped, 0.0) / costScale;
   }
 
 private:
@@ -110,8 +167,7 @@ private:
 
   using Entries = std::vector<std::pair<int, double>>;
 
-  void addColumn(double cost, double upper, HighsVarType type, const Entries &entries,
-                 double start) {
+  void addColumn(double cost, double upper, const Entries &entries, double start) {
     for (auto [row, value] : entries) {
       model.a_matrix_.index_.push_back(row);
       model.a_matrix_.value_.push_back(value);
@@ -120,7 +176,6 @@ private:
     model.col_cost_.push_back(cost);
     model.col_lower_.push_back(0);
     model.col_upper_.push_back(upper);
-    model.integrality_.push_back(type);
     startValues.push_back(start);
     ++model.num_col_;
   }
@@ -136,11 +191,11 @@ private:
     Entries peak;
     for (size_t row = 0; row < query.steps.size(); ++row)
       peak.emplace_back(addRow(-kHighsInf, query.minimisesPeak ? 0 : query.limit * byteScale), -1);
-    auto addChoice = [&](const Terms &terms, HighsVarType type, Entries entries, bool isStart) {
+    auto addChoice = [&](const Terms &terms, Entries entries, bool isStart) {
       for (size_t row = 1; row < width; ++row)
         if (terms[row] != 0)
           entries.emplace_back(row - 1, terms[row] * byteScale);
-      addColumn(terms.front() * costScale, 1, type, entries, isStart ? 1 : 0);
+      addColumn(terms.front() * costScale, 1, entries, isStart ? 1 : 0);
     };
     // For each variable, the first of the rows that tie each of its pairs to its choices.
     std::map<int, std::vector<int>> ties;
@@ -155,8 +210,7 @@ private:
         auto i = static_cast<int>(index / both.columns);
         auto j = static_cast<int>(index % both.columns);
         if (isUseful(both.terms[index]))
-          addChoice(both.terms[index], HighsVarType::kContinuous,
-                    {{ties[first].back() + i, 1}, {ties[second].back() + j, 1}},
+          addChoice(both.terms[index], {{ties[first].back() + i, 1}, {ties[second].back() + j, 1}},
                     choices[first] == i && choices[second] == j);
       }
     }
@@ -169,11 +223,12 @@ private:
         for (int row : ties[variable])
           entries.emplace_back(row + i, -1);
         choiceOfColumn[model.num_col_] = {variable, i};
-        addChoice(singles[variable][i], HighsVarType::kInteger, entries, choices[variable] == i);
+        binaries.push_back(model.num_col_);
+        addChoice(singles[variable][i], entries, choices[variable] == i);
       }
     }
     if (query.minimisesPeak)
-      addColumn(1, kHighsInf, HighsVarType::kContinuous, peak, 0);
+      addColumn(1, kHighsInf, peak, 0);
   }
 
   const ChoiceProblem &rest;
@@ -186,6 +241,7 @@ private:
   std::map<std::pair<int, int>, Pairs> pairs;
   HighsLp model;
   std::vector<double> startValues;
+  std::vector<int> binaries;
   std::map<int, std::pair<int, int>> choiceOfColumn;
 };
 

@@ -23,9 +23,8 @@ namespace strew {
 
 /// Limits on work rather than on time, so that one problem always gives one answer.
 struct Effort {
-  /// Of all the programs of one query together.
+  /// Of all the linear programs of one query together. One that is solved again counts in part.
   size_t mostColumns = 40'000;
-  int mostBranches = 50;
   int mostPrograms = 8;
 };
 
