@@ -74,5 +74,18 @@ def test_many_live_buffers_take_their_own_bytes():
     assert all(ends[n][1] == ends[n + 1][0] for n in range(count - 1))
 
 
+def test_thousands_of_arguments_on_one_line_keep_their_names(tmp_path):
+    count = 5000
+    arguments = ", ".join(f"%w{i}: {T}" for i in range(count))
+    results = ", ".join(f"{T} {{strew.alias = {i}}}" for i in range(count))
+    steps = "\n".join(f"%n{i} = math.exp %w{i} : {T}" for i in range(count))
+    returned = f"{', '.join(f'%n{i}' for i in range(count))} : {', '.join([T] * count)}"
+    text = f"func.func @main({arguments}) -> ({results}) {{\n{steps}\nreturn {returned}\n}}"
+    (tmp_path / "in.mlir").write_text(text)
+    flags = ["--mesh=dp=2", f"--arg=w{count - 1}=shard(0)", "--emit=spmd"]
+    done = call("strew-compile", tmp_path / "in.mlir", *flags)
+    assert f"%arg{count - 1}: tensor<8xf32>" in done.stdout, done.stderr
+
+
 if __name__ == "__main__":
     sys.exit(pytest.main([__file__, *sys.argv[1:]]))

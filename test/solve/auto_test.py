@@ -183,6 +183,15 @@ def test_no_limit_is_refused_that_a_plan_of_its_own_meets(compile_text, plan, te
         assert plan(text, flag, f"--memory-limit={peak}")["peak_bytes"] <= peak
 
 
+@pytest.mark.parametrize("share", [0.7, 0.35])
+def test_unequal_layers_are_solved_in_few_plans(compile_text, plan, share):
+    limit = int(share * plan(perceptron(20), "--auto")["peak_bytes"])
+    flags = ["--hardware=h100", f"--memory-limit={limit}", "--explain-choices", "--emit=spmd"]
+    done = compile_text(perceptron(20), *flags)
+    assert done.returncode == 0, done.stderr
+    assert 1 < len(re.findall(r"remark: plan \d+ takes", done.stderr)) < 25
+
+
 def test_the_backward_pass_gathers_again_when_nothing_else_fits(compile_text, plan):
     text = training(8)(64, 128, "dp = 4", "shard(0)")
     flags = [f"--arg=w{i}=shard(0)" for i in range(8)]
@@ -212,6 +221,13 @@ def test_flops_beyond_64_bits_saturate(plan):
     report = plan(text)
     assert report["matmul_flops"] == 2**63 - 1
     assert report["modelled_seconds"] == pytest.approx(2 * side**3 / 67e12)
+
+
+def test_bytes_beyond_64_bits_saturate(plan, compile_text):
+    huge = [f"x{i}: {2**28}x{2**28}xf64 @ replicate" for i in range(32)]
+    text = program("dp = 2", [*huge, "x: 8xf32"], ["y: 8xf32"], "%y = math.exp %x : !x")
+    assert plan(text)["peak_bytes"] == 2**63 - 1
+    assert "limit" in compile_text(text, "--memory-limit=1GiB", "--emit=spmd").stderr
 
 
 def test_nested_loops_beyond_64_bits_saturate(plan):

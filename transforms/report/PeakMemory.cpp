@@ -25,6 +25,9 @@ namespace mlir::strew {
 
 namespace {
 
+/// A few of the largest tensors are more than 64 bits can count.
+void addBytes(int64_t &sum, int64_t bytes) { sum += std::min(bytes, INT64_MAX - sum); }
+
 class Liveness {
 public:
   explicit Liveness(const FirstRank &rank) : rank(rank) {}
@@ -51,13 +54,13 @@ public:
         if (!buffer.lasts && !excerpts.contains(result) && canOverwrite(argument, buffer))
           buffer.bytes = 0;
       } else if (buffer.lasts || excerpts.contains(result)) {
-        copiedResults += rank.bytesOf(result);
+        addBytes(copiedResults, rank.bytesOf(result));
       } else {
         buffer.lasts = true;
       }
     }
 
-    std::vector<int64_t> changes(now + 2);
+    std::vector<__int128> changes(now + 2);
     for (auto [index, buffer] : llvm::enumerate(buffers))
       buffers[earliest(index)].last = std::max(buffers[earliest(index)].last, buffer.last);
     for (auto [index, buffer] : llvm::enumerate(buffers)) {
@@ -82,16 +85,17 @@ private:
       if (earliest(index) != index)
         continue;
       if (isa<BlockArgument>(buffer.value))
-        shares[0].bytes += buffer.bytes;
+        addBytes(shares[0].bytes, buffer.bytes);
       else if (buffer.lasts)
-        shares[buffer.value.getDefiningOp<arith::ConstantOp>() ? 2 : 1].bytes += buffer.bytes;
+        addBytes(shares[buffer.value.getDefiningOp<arith::ConstantOp>() ? 2 : 1].bytes,
+                 buffer.bytes);
       else if (buffer.first <= step && step <= buffer.last)
         live.push_back(&buffer);
     }
     llvm::stable_sort(live, [](const Buffer *a, const Buffer *b) { return a->bytes > b->bytes; });
     for (auto [index, buffer] : llvm::enumerate(live)) {
       if (index >= kMostListed) {
-        shares[3].bytes += buffer->bytes;
+        addBytes(shares[3].bytes, buffer->bytes);
         continue;
       }
       shares.push_back(
