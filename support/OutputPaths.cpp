@@ -19,8 +19,8 @@ constexpr std::string_view kKnownFormats =
     " .7z .a .arrow .bc .bin .bmp .bz2 .c .cc .ckpt .cpp .csv .cu .cubin .dll .docx .dot .dylib"
     " .exe .fatbin .feather .ggml .gguf .gif .gz .h .h5 .hdf5 .htm .html .joblib .jpeg .jpg .json"
     " .jsonl .keras .ll .mat .md .mlir .mlirbc .msgpack .nc .npy .npz .o .onnx .parquet .pb .pdf"
-    " .pickle .pkl .png .pt .pt2 .pth .ptx .py .raw .s .safetensors .so .svg .tar .tflite .tgz"
-    " .tif .tiff .toml .tsv .txt .wav .xls .xlsx .xml .xz .yaml .yml .zarr .zip .zst ";
+    " .pickle .pkl .png .pt .pt2 .pth .ptx .py .raw .s .safetensor .safetensors .so .svg .tar"
+    " .tflite .tgz .tif .tiff .toml .tsv .txt .wav .xls .xlsx .xml .xz .yaml .yml .zarr .zip .zst ";
 
 /// A file's device and inode, or those of its folder and its name if it is not there yet.
 using Identity = std::tuple<dev_t, ino_t, std::string>;

@@ -190,6 +190,8 @@ def test_a_folder_without_an_index():
     assert_reads("hub")
     Path("hub/model.safetensors").unlink()
     assert_reads("hub")
+    save_safetensors("hub/b.fp16.safetensors", {"v": 2 * V})
+    assert_reads("hub")
 
 
 def test_broken_checkpoints_are_explained():

@@ -42,6 +42,13 @@ static llvm::Error readIndex(const std::string &path, std::vector<Weights> &weig
   return llvm::Error::success();
 }
 
+/// Such as `model.fp16.safetensors` beside `model.safetensors`.
+static bool isVariant(llvm::StringRef name, llvm::ArrayRef<std::string> names) {
+  const fs::path path = name.str();
+  return path.stem().has_extension() &&
+         llvm::is_contained(names, path.stem().stem().string() + path.extension().string());
+}
+
 /// A folder may hold the same weights in several forms. As in `transformers`, a single file comes
 /// before an index, and both before any other.
 static llvm::Error searchFolder(const std::string &path, std::vector<Weights> &weights) {
@@ -56,8 +63,9 @@ static llvm::Error searchFolder(const std::string &path, std::vector<Weights> &w
                                  ".safetensors.index.json", ".safetensors", ".npz"}) {
     const size_t before = weights.size();
     for (llvm::StringRef name : names)
-      if (wanted.starts_with(".") ? name.ends_with(wanted) && !name.starts_with(".")
-                                  : name == wanted)
+      if (wanted.starts_with(".")
+              ? name.ends_with(wanted) && !name.starts_with(".") && !isVariant(name, names)
+              : name == wanted)
         if (llvm::Error failure = findWeights(fs::path(path) / name.str(), weights))
           return failure;
     if (weights.size() > before)
