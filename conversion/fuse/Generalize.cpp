@@ -1,4 +1,5 @@
 #include "conversion/fuse/CheckedIndices.h"
+#include "conversion/fuse/OrderedOps.h"
 #include "conversion/fuse/Passes.h"
 #include "conversion/fuse/RareOps.h"
 #include "conversion/ir/Strides.h"
@@ -157,6 +158,33 @@ LogicalResult dropEmptySlice(tensor::ExtractSliceOp op, PatternRewriter &rewrite
   return success();
 }
 
+/// Replaces a scan, a sort or a top-k by what `Expand` builds.
+template <typename Op, auto Expand>
+LogicalResult expandOrdered(Op op, PatternRewriter &rewriter) {
+  auto type = cast<RankedTensorType>(op->getResult(0).getType());
+  SmallVector<Value> results;
+  if (llvm::is_contained(type.getShape(), 0)) {
+    Indices sizes = tensor::getMixedSizes(rewriter, op.getLoc(), op->getOperand(0));
+    if (!type.isDynamicDim(op.getDim()))
+      sizes[op.getDim()] = rewriter.getIndexAttr(type.getDimSize(op.getDim()));
+    for (Value result : op->getResults())
+      results.push_back(
+          rewriter.create<tensor::EmptyOp>(op.getLoc(), sizes, getElementTypeOrSelf(result)));
+  } else {
+    results = Expand(rewriter, op);
+  }
+  rewriter.replaceOp(op, results);
+  return success();
+}
+
+void expandOrderedOps(func::FuncOp function) {
+  RewritePatternSet patterns(function.getContext());
+  patterns.add(expandOrdered<ScanOp, expandScan>);
+  patterns.add(expandOrdered<SortOp, expandSort>);
+  patterns.add(expandOrdered<TopKOp, expandTopK>);
+  walkAndApplyPatterns(function, std::move(patterns));
+}
+
 void generalizeNamedOp(IRRewriter &rewriter, linalg::LinalgOp op) {
   rewriter.setInsertionPoint(op);
   auto generic = rewriter.create<GenericOp>(op.getLoc(), op->getResultTypes(), op.getDpsInputs(),
@@ -190,6 +218,7 @@ void dropInvariantLoopValues(func::FuncOp function) {
 
 void generalize(func::FuncOp function) {
   expandRareOps(function);
+  expandOrderedOps(function);
   function.walk(widenCounter);
   dropInvariantLoopValues(function);
 

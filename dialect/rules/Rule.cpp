@@ -102,6 +102,8 @@ std::optional<Rule> getRule(Operation *op) {
       search->letRanksDivide(*rule);
     return rule;
   }
+  if (std::optional<Rule> ordered = getOrderedRule(op))
+    return ordered;
   if (isa<CollectiveOpInterface, LocalSliceOp>(op))
     return getCollectiveRule(op);
   if (isa<ExternalOp>(op))

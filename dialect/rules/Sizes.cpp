@@ -1,6 +1,7 @@
 #include "dialect/rules/Sizes.h"
 
 #include "dialect/Dialect.h"
+#include "dialect/OrderedOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
@@ -52,6 +53,8 @@ static Sizes earlierResultSizes(OpResult result, int64_t dim) {
     return {sizeFrom(view.getSizes()[dynamicIndex])};
   if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
     return {sizeFrom(slice.getSizes()[dynamicIndex])};
+  if (isa<ScanOp, SortOp, TopKOp>(op))
+    return {{op->getOperand(0), dim}};
   if (isa<BarrierOp>(op))
     return {{op->getOperand(result.getResultNumber()), dim}};
   auto pad = dyn_cast<tensor::PadOp>(op);

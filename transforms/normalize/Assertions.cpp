@@ -1,6 +1,7 @@
 #include "transforms/normalize/Assertions.h"
 
 #include "dialect/Dialect.h"
+#include "dialect/OrderedOps.h"
 #include "dialect/rules/Sizes.h"
 #include "dialect/rules/Tensors.h"
 
@@ -62,6 +63,11 @@ public:
 
   void check(linalg::LinalgOp structured) { checkLoops(structured.getIndexingMapsArray()); }
   void check(EinsumOp einsum) { checkLoops(einsum.getIndexingMaps()); }
+
+  void check(SortOp sort) {
+    AffineMap same = b.getMultiDimIdentityMap(typeOf(sort.getOperand(0)).getRank());
+    checkLoops(SmallVector<AffineMap>(sort.getNumOperands(), same));
+  }
 
   void check(tensor::CastOp cast) {
     if (isTensor(cast.getSource()) && isTensor(cast))
@@ -149,8 +155,8 @@ void assertSizesAgree(Operation *op) {
   if (llvm::any_of(op->getOperands(), isDynamic) || llvm::any_of(op->getResults(), isDynamic) ||
       isa<tensor::PadOp>(op))
     TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, EinsumOp, tensor::CastOp, ViewOp, tensor::ConcatOp, tensor::PadOp>(
-            [&](auto typed) { SizeChecker(op).check(typed); });
+        .Case<linalg::LinalgOp, EinsumOp, SortOp, tensor::CastOp, ViewOp, tensor::ConcatOp,
+              tensor::PadOp>([&](auto typed) { SizeChecker(op).check(typed); });
 }
 
 } // namespace mlir::strew

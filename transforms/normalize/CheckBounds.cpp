@@ -6,6 +6,7 @@
 
 #include "dialect/Elements.h"
 #include "dialect/ExtensionOps.h"
+#include "dialect/OrderedOps.h"
 #include "dialect/rules/Sizes.h"
 #include "dialect/rules/Tensors.h"
 #include "support/DeadOps.h"
@@ -123,7 +124,7 @@ public:
     TypeSwitch<Operation *>(op)
         .Case<tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::ParallelInsertSliceOp,
               tensor::ExtractOp, tensor::GatherOp, tensor::ScatterOp, tensor::EmptyOp, ViewOp,
-              tensor::PadOp, tensor::DimOp, scf::ForOp>([&](auto typed) { check(typed); })
+              tensor::PadOp, tensor::DimOp, scf::ForOp, TopKOp>([&](auto typed) { check(typed); })
         .Case([](linalg::LinalgOp structured) { assertMapsInRange(structured); });
     if (!isSeenByPartitioning(op))
       assertSizesAgree(op);
@@ -325,6 +326,15 @@ private:
         llvm::formatv("the dimension of tensor.dim is out of range for {0}",
                       op.getSource().getType())
             .str()));
+  }
+
+  static void check(TopKOp op) {
+    const auto dim = static_cast<int64_t>(op.getDim());
+    Asserter b(op);
+    Value size = b.sizeOf(op.getInput(), dim);
+    b.require(b.compare(Predicate::sge, size, b.index(op.getK())),
+              llvm::formatv("strew.top_k takes {0} elements, which is more than there are in {1}",
+                            op.getK(), describe(op.getInput(), dim)));
   }
 
   /// A loop that counts down would take its body past the range that proofs rely on.

@@ -3,6 +3,7 @@
 #include "dialect/Dialect.h"
 #include "dialect/ExtensionOps.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/OrderedOps.h"
 #include "transforms/perturb/Noise.h"
 #include "transforms/perturb/Reductions.h"
 
@@ -78,6 +79,8 @@ private:
       op = lowerEinsum(rewriter, einsum);
     if (auto structured = dyn_cast<linalg::LinalgOp>(op)) {
       visitStructured(structured, seed);
+    } else if (auto scan = dyn_cast<ScanOp>(op)) {
+      perturbScan(scan, seed);
     } else if (auto loop = dyn_cast<scf::WhileOp>(op)) {
       visitWhile(loop, seed);
     } else if (isa<PerRankOp>(op)) {

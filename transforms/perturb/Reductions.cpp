@@ -8,8 +8,10 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 #include <tuple>
@@ -214,6 +216,61 @@ private:
 
 void perturbReduction(linalg::LinalgOp op, Value seed, bool allowsTf32) {
   Reduction(op, seed).perturb(allowsTf32);
+}
+
+void perturbScan(ScanOp op, Value seed) {
+  Type type = getElementTypeOrSelf(op.getInput());
+  ScanKind kind = op.getKind();
+  if (!partTypeOf(type) || kind == ScanKind::Max || kind == ScanKind::Min)
+    return;
+  NoiseBuilder builder = builderAfter(op, seed);
+  Location loc = op.getLoc();
+  SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(builder, loc, op.getInput());
+  Value one = builder.real(type, 1);
+  auto runningMaximum = [&](Value tensor, function_ref<Value(Value)> term) -> Value {
+    Value terms = generate(builder, loc, sizes, one.getType(), tensor,
+                           [&](ValueRange elements, ValueRange) { return term(elements[0]); });
+    return builder.create<ScanOp>(ScanKind::Max, terms, op.getDim(), op.getReverse()).getValues();
+  };
+  double epsilon = epsilonOf(partTypeOf(type));
+  double adding = one.getType().isF64() ? DBL_EPSILON : FLT_EPSILON;
+  Value share = builder.real(type, std::max(1.5 * epsilon, 32 * adding));
+
+  replaceUses(op.getValues(), [&] {
+    // A sum keeps the errors that it made while it was larger.
+    Value peaks = kind == ScanKind::Prod
+                      ? Value()
+                      : runningMaximum(op.getValues(), [&](Value number) -> Value {
+                          Value size = builder.magnitude(number);
+                          if (kind == ScanKind::Sum)
+                            return size;
+                          // A logarithm near 0 is no more precise, and -inf stands for no terms.
+                          Value isFinite = builder.create<arith::CmpFOp>(
+                              CmpFPredicate::OLT, size, builder.real(type, INFINITY));
+                          return builder.create<arith::SelectOp>(
+                              isFinite, builder.create<arith::MaxNumFOp>(size, one), one);
+                        });
+    // 1 from the first term on that is not a count. Counts add up and multiply exactly.
+    Value marks = runningMaximum(op.getInput(), [&](Value term) -> Value {
+      if (!isa<FloatType>(type) || kind == ScanKind::LogSumExp)
+        return one;
+      return builder.create<arith::SelectOp>(builder.isCount(term), builder.real(type, 0), one);
+    });
+    SmallVector<Value> inputs{op.getValues(), marks};
+    if (peaks)
+      inputs.push_back(peaks);
+    return generate(builder, loc, sizes, type, inputs, [&](ValueRange given, ValueRange indices) {
+      Value number = given[0];
+      Value size = peaks ? given[2] : builder.magnitude(number);
+      Value isExact = builder.create<arith::AndIOp>(
+          builder.create<arith::CmpFOp>(CmpFPredicate::OLT, given[1], one),
+          builder.isBelowRounding(number, epsilon));
+      SmallVector<Value> key(indices);
+      key.push_back(number);
+      return builder.shake(number, builder.create<arith::MulFOp>(size, share), builder.hash(key),
+                           isExact);
+    });
+  });
 }
 
 } // namespace mlir::strew

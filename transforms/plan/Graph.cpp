@@ -2,6 +2,7 @@
 
 #include "dialect/ExtensionOps.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/OrderedOps.h"
 #include "dialect/rules/Regions.h"
 #include "dialect/rules/Tensors.h"
 #include "layout/Ownership.h"
@@ -398,7 +399,7 @@ private:
     return op->getNumResults() == 1 && isTensor(op->getResult(0)) &&
            llvm::all_of(uses, [&](OpOperand *use) { return graph.isFactory(use->get()); }) &&
            !isa<EinsumOp, ShardingRuleOpInterface, tensor::InsertSliceOp>(op) &&
-           !isa<CollectiveOpInterface, LocalSliceOp>(op) &&
+           !isa<CollectiveOpInterface, LocalSliceOp, ScanOp, SortOp>(op) &&
            !(structured && structured.getNumReductionLoops() > 0) && isMemoryEffectFree(op);
   }
 

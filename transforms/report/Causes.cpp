@@ -3,6 +3,7 @@
 
 #include "transforms/report/Causes.h"
 
+#include "dialect/OrderedOps.h"
 #include "dialect/Wording.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -72,6 +73,8 @@ private:
   Cause explainOp(Operation *op) const {
     if (op->walk([](CollectiveOpInterface) { return WalkResult::interrupt(); }).wasInterrupted())
       return {"the program asks for it within a 'strew.local'", true};
+    if (isa<ScanOp>(op))
+      return {name(op) + " runs along a divided dimension, so ranks pass their totals on"};
     auto node = graph.nodeOf.find(op);
     if (node != graph.nodeOf.end() && graph.nodes[node->second].rule->summary)
       return {name(op) + " searches a divided dimension, so ranks compare what they found"};

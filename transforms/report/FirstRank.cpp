@@ -2,6 +2,7 @@
 
 #include "dialect/Elements.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/OrderedOps.h"
 #include "dialect/rules/Tensors.h"
 #include "layout/Ownership.h"
 #include "layout/SourceNumbers.h"
@@ -128,6 +129,11 @@ Shape FirstRank::inferShape(OpResult result) {
       for (auto [dim, size] : llvm::enumerate(shapeOf(input)))
         if (map.getDimPosition(dim) < shape.size())
           shape[map.getDimPosition(dim)] = size;
+    return shape;
+  }
+  if (isa<ScanOp, SortOp, TopKOp>(op)) {
+    for (auto [size, own, given] : llvm::zip(shape, declared, shapeOf(op->getOperand(0))))
+      size = ShapedType::isDynamic(own) ? given : own;
     return shape;
   }
   if (!isa<tensor::ConcatOp, tensor::PadOp, tensor::CastOp, tensor::BitcastOp, StrideOrderOp,
