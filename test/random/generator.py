@@ -11,6 +11,7 @@ import extreme_ops
 import loop_ops
 import movement_ops
 import numpy as np
+import ordered_ops
 import product_ops
 from loop_ops import map_alike, map_elements, reduce_along
 from program import (
@@ -34,7 +35,7 @@ from program import (
 from scalars import BINARY, binary_op
 
 Op = Callable[[Program], None]
-PLAIN_OPS = loop_ops.OPS | movement_ops.OPS | product_ops.OPS
+PLAIN_OPS = loop_ops.OPS | movement_ops.OPS | ordered_ops.OPS | product_ops.OPS
 MOST_TRIPS = 3
 
 
