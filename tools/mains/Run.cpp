@@ -8,6 +8,8 @@
 
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/WithColor.h"
 #include "llvm/Support/xxhash.h"
 
 #include <cstdint>
@@ -172,6 +174,25 @@ static int32_t giveSeed(const strew_kernel_call *call) {
   return 0;
 }
 
+/// strew-convert writes the weights of model.mlir to model.weights.safetensors. They are used
+/// unless the flags give others.
+static void addWeightsBeside(StringRef file, const strew_program *program,
+                             ::strew::run::Options &options) {
+  SmallString<128> path(file);
+  llvm::sys::path::replace_extension(path, "weights.safetensors");
+  if (!options.weights.empty() || !llvm::sys::fs::is_regular_file(path))
+    return;
+  int64_t entry = 0;
+  strew_entry_info info{sizeof(info)};
+  const char *name = options.entry.empty() ? nullptr : options.entry.c_str();
+  strew_error_destroy(strew_program_find_entry(program, name, &entry));
+  strew_error_destroy(strew_entry_describe(program, entry, &info));
+  if (std::cmp_equal(options.inputs.size(), info.argument_count))
+    return;
+  llvm::WithColor::note() << "no --weights, so using " << path << "\n";
+  options.weights.push_back({path.str().str()});
+}
+
 int runMain(int argc, char **argv) {
   RunFlags flags;
   flags.parse(argc, argv, flags.running, kOverview);
@@ -186,6 +207,7 @@ int runMain(int argc, char **argv) {
   Programs programs;
   if (failed(loadPrograms(flags, *driver, programs)))
     return 1;
+  addWeightsBeside(flags.file, programs.sharded.get(), options);
   options.sourceDigest = programs.sourceDigest;
   // The program's constants may be large.
   if (!flags.check)
