@@ -1,6 +1,7 @@
 #include "dialect/Elements.h"
 
 #include "dialect/Dialect.h"
+#include "dialect/Wording.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -45,7 +46,9 @@ Value createIdentity(OpBuilder &builder, Location loc, Type element, Combiner co
     const llvm::fltSemantics &semantics = type.getFloatSemantics();
     APFloat value = isProd ? APFloat::getOne(semantics) : APFloat::getZero(semantics, true);
     if (isOrdered)
-      value = APFloat::getInf(semantics, combiner == Combiner::Max);
+      value = APFloat::semanticsHasInf(semantics)
+                  ? APFloat::getInf(semantics, combiner == Combiner::Max)
+                  : APFloat::getLargest(semantics, combiner == Combiner::Max);
     return builder.create<arith::ConstantOp>(loc, builder.getFloatAttr(type, value));
   }
   unsigned width = element.isIndex() ? 64 : element.getIntOrFloatBitWidth();
@@ -133,7 +136,7 @@ Value convertFloats(OpBuilder &builder, Location loc, Value tensor, Type element
 void inheritAttributes(Operation *from, Operation *to) {
   for (NamedAttribute attribute : from->getDiscardableAttrs()) {
     StringRef name = attribute.getName();
-    if (!name.starts_with("strew.") && !name.starts_with("linalg."))
+    if (name == kFrameworkOpAttr || (!name.starts_with("strew.") && !name.starts_with("linalg.")))
       to->setDiscardableAttr(attribute.getName(), attribute.getValue());
   }
 }

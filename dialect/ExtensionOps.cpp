@@ -13,6 +13,7 @@
 #include <vector>
 
 #define GET_OP_CLASSES
+#include "dialect/Elements.h"
 #include "dialect/ExtensionOps.cpp.inc"
 
 namespace mlir::strew {
@@ -68,7 +69,8 @@ static LogicalResult verifyPieces(Operation *op, StringRef what, TypeRange whole
       if (placement.isOpen() && !open[placement.axis.axis])
         return error() << "a placement cannot be open here";
     Sharding resolved = resolveEdge(sharding, mesh, whole.getShape());
-    if (resolved.combiner() == Combiner::Sum && whole.getElementType().isFloat(16))
+    if (resolved.combiner() == Combiner::Sum &&
+        (whole.getElementType().isFloat(16) || isFloat8(whole.getElementType())))
       return error() << "a partial sum must be of floats wider than 16 bits here";
     if (Type expected = whole.clone(commonLocalShape(resolved, whole.getShape()));
         piece != expected)

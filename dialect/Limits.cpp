@@ -1,8 +1,12 @@
 #include "dialect/Limits.h"
 
+#include "dialect/Elements.h"
+
 #include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <algorithm>
@@ -25,7 +29,20 @@ static std::string tooManyDimensions(int64_t count) {
          std::to_string(kMostDimensions);
 }
 
+/// Even planning needs a zero and a NaN, which some narrow floats lack.
+static LogicalResult verifyElementType(Type type, Location loc) {
+  auto complex = dyn_cast<ComplexType>(type);
+  auto real = dyn_cast<FloatType>(complex ? complex.getElementType() : type);
+  if (!real || real.getWidth() >= 16 || isFloat8(type))
+    return success();
+  return emitError(loc) << "strew cannot hold elements of type " << type << "; "
+                        << (complex ? "the parts of a complex number need 16 bits or more"
+                                    : "its floats of under 16 bits are f8E4M3FN and f8E5M2");
+}
+
 static LogicalResult verifyType(Type type, Location loc) {
+  if (failed(verifyElementType(getElementTypeOrSelf(type), loc)))
+    return failure();
   auto tensor = dyn_cast<RankedTensorType>(type);
   if (!tensor)
     return success();
@@ -56,6 +73,11 @@ static LogicalResult verifyOp(Operation *op) {
     if (llvm::any_of(pad.getStaticLow(), isNegative) ||
         llvm::any_of(pad.getStaticHigh(), isNegative))
       return pad.emitOpError("cannot pad by a negative amount; crop with tensor.extract_slice");
+  if (auto rounding = dyn_cast<arith::TruncFOp>(op);
+      rounding && isFloat8(getElementTypeOrSelf(rounding.getType())) &&
+      rounding.getRoundingmode().value_or(arith::RoundingMode::to_nearest_even) !=
+          arith::RoundingMode::to_nearest_even)
+    return rounding.emitOpError("can round to an 8-bit float only to nearest, with ties to even");
   return verifyTensorLimits(op);
 }
 

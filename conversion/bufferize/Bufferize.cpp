@@ -2,6 +2,7 @@
 #include "conversion/bufferize/Converter.h"
 #include "conversion/fuse/HostOptions.h"
 #include "conversion/ir/Signature.h"
+#include "dialect/Elements.h"
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 #include "support/DeadOps.h"
@@ -25,7 +26,8 @@ static bool isSupportedElement(Type type) {
     return isa<Float16Type, Float32Type, Float64Type>(complex.getElementType());
   if (auto integer = dyn_cast<IntegerType>(type))
     return integer.getWidth() >= 1 && integer.getWidth() <= 64;
-  return isa<Float16Type, BFloat16Type, Float32Type, Float64Type, IndexType>(type);
+  return isFloat8(type) ||
+         isa<Float16Type, BFloat16Type, Float32Type, Float64Type, IndexType>(type);
 }
 
 static LogicalResult checkType(Value value) {

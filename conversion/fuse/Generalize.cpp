@@ -13,6 +13,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Tensor/Transforms/Transforms.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "llvm/ADT/MapVector.h"
@@ -185,6 +186,42 @@ void expandOrderedOps(func::FuncOp function) {
   walkAndApplyPatterns(function, std::move(patterns));
 }
 
+/// Libraries multiply 16-bit floats, which hold every 8-bit one. So a product of 8-bit floats
+/// becomes one of wider copies, whose sum is rounded once.
+Operation *widenFloat8Product(IRRewriter &rewriter, linalg::LinalgOp op) {
+  SmallVector<Value> factors = op.getDpsInputs();
+  auto isNarrow = [](Value value) { return isFloat8(getElementTypeOrSelf(value)); };
+  if (llvm::none_of(factors, isNarrow) ||
+      !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>) ||
+      !llvm::all_of(op.getBlock()->without_terminator(), [](Operation &step) {
+        return isa<arith::ExtFOp, arith::MulFOp, arith::AddFOp>(step);
+      }))
+    return op;
+  Location location = op.getLoc();
+  Type result = getElementTypeOrSelf(op->getResult(0));
+  Type total = isFloat8(result) ? rewriter.getF32Type() : result;
+  Type factor = total.isF32() ? rewriter.getBF16Type() : total;
+  if (const Value *other = llvm::find_if_not(factors, isNarrow); other != factors.end())
+    factor = getElementTypeOrSelf(*other);
+
+  rewriter.setInsertionPoint(op);
+  for (Value &each : factors)
+    each = convertFloats(rewriter, location, each, factor);
+  Value init = convertFloats(rewriter, location, op.getDpsInits().front(), total);
+  auto product = rewriter.create<GenericOp>(
+      location, init.getType(), factors, init, op.getIndexingMapsArray(),
+      op.getIteratorTypesArray(), [&](OpBuilder &builder, Location, ValueRange elements) {
+        Value lhs = widen(builder, location, elements[0], total);
+        Value term = builder.create<arith::MulFOp>(location, lhs,
+                                                   widen(builder, location, elements[1], total));
+        builder.create<linalg::YieldOp>(
+            location, combine(builder, location, Combiner::Sum, elements[2], term));
+      });
+  Value rounded = convertFloats(rewriter, location, product.getResult(0), result);
+  rewriter.replaceOp(op, castTensor(rewriter, location, rounded, op->getResult(0).getType()));
+  return product;
+}
+
 void generalizeNamedOp(IRRewriter &rewriter, linalg::LinalgOp op) {
   rewriter.setInsertionPoint(op);
   auto generic = rewriter.create<GenericOp>(op.getLoc(), op->getResultTypes(), op.getDpsInputs(),
@@ -231,6 +268,7 @@ void generalize(func::FuncOp function) {
     if (!counts)
       return;
     flops.count(cast<linalg::LinalgOp>(op));
+    op = widenFloat8Product(rewriter, cast<linalg::LinalgOp>(op));
     // As in BLAS, products of 16-bit floats are not rounded before they are added.
     op->walk([](arith::MulFOp product) {
       if (product.getType().isFloat(16))

@@ -85,6 +85,7 @@ void widenParameters(gpu::GPUFuncOp kernel) {
 }
 
 LogicalResult expand(gpu::GPUModuleOp kernels) {
+  emulateFloat8(kernels);
   llvm::for_each(kernels.getOps<gpu::GPUFuncOp>(), widenParameters);
   kernels.walk(expandPowers);
   MLIRContext *context = kernels.getContext();

@@ -16,10 +16,10 @@ unsigned floatBits(Type type) {
   return isa<FloatType>(type) ? type.getIntOrFloatBitWidth() : 0;
 }
 
-/// For 16 or 32 bits.
-Type twiceAsWide(Type type) {
+/// f32 for the narrow floats, and f64 for f32.
+Type nextWider(Type type) {
   Builder builder(type.getContext());
-  Type part = floatBits(type) == 16 ? builder.getF32Type() : builder.getF64Type();
+  Type part = floatBits(type) < 32 ? builder.getF32Type() : builder.getF64Type();
   return isa<ComplexType>(type) ? ComplexType::get(part) : part;
 }
 
@@ -64,7 +64,7 @@ Step stepOf(BlockArgument accumulator, Value next) {
   return step;
 }
 
-/// Doubles the width of accumulators of `bits`, and of all such floats that follow from them.
+/// Widens accumulators of `bits`, and all such floats that follow from them.
 class Widener {
 public:
   Widener(Block &body, unsigned bits) : body(body), bits(bits) {}
@@ -104,19 +104,19 @@ private:
   void retype(ValueRange values) {
     for (Value value : values) {
       if (isNarrow(value))
-        value.setType(twiceAsWide(value.getType()));
+        value.setType(nextWider(value.getType()));
       if (floatBits(value.getType()))
         running.insert(value);
     }
   }
 
-  /// A product of 16-bit floats that may be contracted with its sum is not rounded first.
+  /// A product of narrow floats that may be contracted with its sum is not rounded first.
   Value extend(OpBuilder &builder, Value value) const {
     auto wide = [&](Value narrow) {
-      return convertFloat(builder, value.getLoc(), narrow, twiceAsWide(value.getType()));
+      return convertFloat(builder, value.getLoc(), narrow, nextWider(value.getType()));
     };
     auto product = value.getDefiningOp<arith::MulFOp>();
-    if (bits != 16 || !product ||
+    if (bits == 32 || !product ||
         !bitEnumContainsAll(product.getFastmath(), arith::FastMathFlags::contract))
       return wide(value);
     Value lhs = wide(product.getLhs());
@@ -155,8 +155,10 @@ private:
 } // namespace
 
 bool widenAccumulators(Block &body, Widening widening) {
-  bool wasNarrow =
-      Widener(body, 16).run(widening.includesExtrema ? Step::Extremum : Step::Rounding);
+  bool wasNarrow = false;
+  for (unsigned bits : {8, 16})
+    wasNarrow |=
+        Widener(body, bits).run(widening.includesExtrema ? Step::Extremum : Step::Rounding);
   return (widening.isLong && Widener(body, 32).run(Step::Sum)) || wasNarrow;
 }
 

@@ -1,5 +1,6 @@
 #include "conversion/ir/Signature.h"
 
+#include "dialect/Elements.h"
 #include "dialect/LocalProgram.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -15,6 +16,8 @@ abi::ElementType toElementType(Type type) {
     return {Kind::Complex, 2 * toElementType(complex.getElementType()).bits};
   if (type.isIndex())
     return abi::kIndex;
+  if (isFloat8(type))
+    return isa<Float8E5M2Type>(type) ? abi::kF8E5M2 : abi::kF8E4M3FN;
   auto bits = static_cast<int>(type.getIntOrFloatBitWidth());
   if (isa<IntegerType>(type))
     return {type.isUnsignedInteger() ? Kind::Unsigned : Kind::Integer, bits};

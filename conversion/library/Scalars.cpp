@@ -225,6 +225,7 @@ void guardDivisions(Operation *root) {
 }
 
 LogicalResult expandScalars(ModuleOp module) {
+  emulateFloat8(module);
   module.walk(expandConstantPower);
   if (failed(expandRareOps(module)))
     return failure();

@@ -7,11 +7,14 @@
 namespace mlir::strew {
 
 /// Rewrites scalar arithmetic into what LLVM vectorises on any processor and compiles without its
-/// helper library: complex numbers become their parts, f16 and bf16 are computed in f32, and the
+/// helper library: complex numbers become their parts, narrow floats are computed in f32, and the
 /// common functions of f32 become polynomials. The rest of `math` calls libm.
 LogicalResult expandScalars(ModuleOp module);
 
-/// The part of that which all targets share: an integer divisor of 0, or one that would overflow,
+/// A part of that which all targets share: 8-bit floats are held as bytes, and computed in f32.
+void emulateFloat8(Operation *root);
+
+/// Another: an integer divisor of 0, or one that would overflow,
 /// acts as 1.
 void guardDivisions(Operation *root);
 

@@ -1,5 +1,6 @@
 #include "dialect/rules/Body.h"
 
+#include "dialect/Elements.h"
 #include "dialect/rules/KnownFloats.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -47,6 +48,9 @@ static std::optional<Combiner> getStep(OpOperand &use, Value init) {
   // These skip NaN, so from a number they give a number, and numbers combine as with maximumf.
   if (isa<arith::MaxNumFOp, arith::MinNumFOp>(op) && isFilledWithNumber(init))
     return isa<arith::MaxNumFOp>(op) ? Combiner::Max : Combiner::Min;
+  // Only sums are kept wide, and a rank's piece of a product would not fit 8 bits.
+  if (isa<arith::MulFOp>(op) && isFloat8(use.get().getType()))
+    return std::nullopt;
   return getCombiner(op);
 }
 

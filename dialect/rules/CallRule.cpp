@@ -1,5 +1,6 @@
 // The rule of a call to an external kernel, from its `strew.rule`.
 
+#include "dialect/Elements.h"
 #include "dialect/ExtensionOps.h"
 #include "dialect/rules/Models.h"
 
@@ -18,10 +19,11 @@ static Factor::Kind getKind(char letter, ArrayRef<StringRef> terms, const Rule &
     return Factor::Kind::Whole;
   if (llvm::all_of(results, has))
     return Factor::Kind::Parallel;
-  // A partial sum of 16-bit floats may be kept in a wider type, which the kernel does not expect.
+  // A partial sum of narrow floats may be kept in a wider type, which the kernel does not expect.
   bool isNarrow =
-      llvm::any_of(llvm::drop_begin(rule.tensors, rule.operandCount),
-                   [](const TensorRule &t) { return t.type.getElementType().isFloat(16); });
+      llvm::any_of(llvm::drop_begin(rule.tensors, rule.operandCount), [](const TensorRule &t) {
+        return t.type.getElementType().isFloat(16) || isFloat8(t.type.getElementType());
+      });
   return isNarrow || llvm::any_of(results, has) ? Factor::Kind::Whole : Factor::Kind::Reduced;
 }
 

@@ -1,5 +1,6 @@
 // The rules of ops that are loop nests: strew.einsum, and every linalg op from its maps and body.
 
+#include "dialect/Elements.h"
 #include "dialect/analysis/Products.h"
 #include "dialect/rules/Body.h"
 #include "dialect/rules/Models.h"
@@ -117,10 +118,11 @@ Rule getEinsumRule(EinsumOp op) {
   for (int tensor : llvm::seq(rule.tensorCount()))
     followMap(rule, tensor, maps[tensor], rule.isResult(tensor));
   rule.tensors.back().combiner = Combiner::Sum;
-  // Integer pieces wrap, so they no longer add up once they are widened.
+  // Integer pieces wrap, so they no longer add up once they are widened. Those of 8-bit floats
+  // would skip a coarse rounding.
   Type element = rule.tensors.front().type.getElementType();
   bool isSafe = element.isIntOrIndex() || rule.operandCount == 1 || allowsReassociation(op);
-  if (!element.isInteger() || element == op.getType().getElementType())
+  if (!isFloat8(element) && (!element.isInteger() || element == op.getType().getElementType()))
     for (int operand : llvm::seq(rule.operandCount))
       (isSafe ? rule.linearities : rule.unsafeLinearities)
           .push_back({Combiner::Sum, Combiner::Sum, {operand}});

@@ -1,5 +1,6 @@
 #include "dialect/rules/PartialFlow.h"
 
+#include "dialect/Elements.h"
 #include "dialect/rules/Body.h"
 #include "dialect/rules/KnownFloats.h"
 
@@ -130,6 +131,9 @@ private:
   }
 
   bool passesSum(Operation *op) {
+    // Pieces would skip the rounding to 8 bits, which is far coarser than a sum's own.
+    if (llvm::any_of(op->getOperandTypes(), isFloat8))
+      return false;
     if (getCombiner(op) == Combiner::Sum || isSubtraction(op)) {
       requireOfFloats(op, llvm::all_of(op->getOperands(), isSafeTerm));
       if (isSubtraction(op))

@@ -16,17 +16,21 @@ type Box = tuple[slice, ...]
 _SUM, _MAX, _MIN, _PROD = range(1, 5)
 
 
-def _bfloat16() -> np.dtype[Any]:
+# The kinds of element that NumPy lacks, by the name that they have in ml_dtypes and in PyTorch.
+_NARROW_FLOATS = {1: "bfloat16", 6: "float8_e4m3fn", 7: "float8_e5m2"}
+
+
+def _ml_dtype(name: str) -> np.dtype[Any]:
     import ml_dtypes
 
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
     return dtype
 
 
 def to_dtype(element: _native.Type) -> np.dtype[Any]:
-    kind = "fbiuic"[element.kind]
-    if kind == "b":
-        return _bfloat16()
+    if element.kind in _NARROW_FLOATS:
+        return _ml_dtype(_NARROW_FLOATS[element.kind])
+    kind = "f-iuic"[element.kind]
     if element.bits == 1:
         return np.dtype(bool)
     size = next(size for size in (1, 2, 4, 8, 16) if 8 * size >= element.bits)
@@ -40,18 +44,19 @@ def to_array(value: Any) -> Array:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         value = value.detach().cpu().resolve_conj()
-        if value.dtype == torch.bfloat16:
-            return np.from_dlpack(value.view(torch.int16)).view(_bfloat16())
+        if (name := str(value.dtype).removeprefix("torch.")) in _NARROW_FLOATS.values():
+            bits = value.view(torch.int16 if value.itemsize == 2 else torch.int8)
+            return np.from_dlpack(bits).view(_ml_dtype(name))
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     return np.asarray(value)
 
 
 def combining_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """As in the runtime, partial integers count as signed, and 16-bit floats are added in f32."""
+    """As in the runtime, partial integers count as signed, and narrow floats are added in f32."""
     if dtype.kind in "iu":
         return np.dtype(f"i{dtype.itemsize}")
-    return np.dtype(np.float32) if dtype.itemsize == 2 else dtype
+    return np.dtype(np.float32) if dtype.itemsize <= 2 and dtype.kind != "b" else dtype
 
 
 def combine(combiner: int, first: Array, second: Array) -> Array:

@@ -86,7 +86,8 @@ absl::Status checkProduct(const abi::Product &product, abi::Target target) {
   const bool widens = type.isReal() && type.bits == 16 && product.result == abi::kF32;
   const bool isKnown =
       target == abi::Target::Cpu ? type.isReal() && !product.hasBias : !type.isInteger();
-  if (isKnown && type.isSupported() && product.rhs == type && (product.result == type || widens))
+  if (isKnown && type.isSupported() && !type.isFloat8() && product.rhs == type &&
+      (product.result == type || widens))
     return absl::OkStatus();
   return invalid("this target has no such product of ", toString(type));
 }

@@ -39,6 +39,54 @@ struct BFloat {
   explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 };
 
+/// One of the two 8-bit floats. The codes of its magnitudes rise with their values.
+class Float8Format {
+public:
+  static const Float8Format &of(ElementType type) {
+    static const Float8Format kE4M3FN(3, 7, 0x7f, 0x7f), kE5M2(2, 15, 0x7c, 0x7e);
+    return type == abi::kF8E5M2 ? kE5M2 : kE4M3FN;
+  }
+
+  float decode(uint8_t bits) const { return values[bits]; }
+  /// Infinity, if it has that.
+  float greatest() const { return values[overflow == nan ? overflow - 1 : overflow]; }
+
+  /// To nearest, and ties to even.
+  uint8_t encode(double value) const {
+    const double size = std::min(std::abs(value), 0x1p20);
+    int code = nan;
+    if (!std::isnan(value)) {
+      const int exponent = std::max(std::ilogb(std::max(size, 0x1p-20)), 1 - bias);
+      const auto steps = static_cast<int>(std::lrint(std::ldexp(size, fraction - exponent)));
+      code = std::min(((exponent + bias - 1) << fraction) + steps, overflow);
+    }
+    return code | (std::signbit(value) ? kSign : 0);
+  }
+
+private:
+  static constexpr int kSign = 0x80;
+
+  Float8Format(int fraction, int bias, int overflow, int nan)
+      : fraction(fraction), bias(bias), overflow(overflow), nan(nan) {
+    for (int code = 0; code < kSign; ++code) {
+      const int exponent = std::max(code >> fraction, 1);
+      const auto steps = static_cast<float>(code - ((exponent - 1) << fraction));
+      if (code < overflow)
+        values[code] = std::ldexp(steps, exponent - bias - fraction);
+      else
+        values[code] = code == overflow && overflow != nan ? INFINITY : NAN;
+      values[code | kSign] = -values[code];
+    }
+  }
+
+  int fraction;
+  int bias;
+  /// The code after that of the largest number.
+  int overflow;
+  int nan;
+  std::array<float, 256> values{};
+};
+
 template <typename Part>
 struct Pair {
   Part real;
@@ -181,6 +229,10 @@ void loadRow(ElementType type, Row row, int64_t count, Number *numbers) {
   }
   if constexpr (!std::is_integral_v<Number>) {
     using Part = decltype(std::real(Number{}));
+    if (type.isFloat8())
+      return read<uint8_t>(row, count, numbers, [&format = Float8Format::of(type)](uint8_t x) {
+        return Number(format.decode(x));
+      });
     if (type.kind == ElementType::Kind::BFloat)
       return read<BFloat>(row, count, numbers, [](BFloat x) { return Number(float(x)); });
     if (type.isReal())
@@ -208,6 +260,9 @@ void storeRow(ElementType type, const Number *numbers, int64_t count, Row row) {
         return Pair<Stored>{Stored(x.real()), Stored(x.imag())};
       });
     });
+  } else if (type.isFloat8()) {
+    write<uint8_t>(numbers, count, row,
+                   [&format = Float8Format::of(type)](Number x) { return format.encode(x); });
   } else if (type.kind == ElementType::Kind::BFloat) {
     write<BFloat>(numbers, count, row, [](Number x) { return BFloat(float(x)); });
   } else {
@@ -288,6 +343,8 @@ void fillWithIdentity(ElementType type, Combiner combiner, Row row, int64_t coun
       Number lowest{};
       if constexpr (std::is_integral_v<Number>)
         lowest = std::numeric_limits<int64_t>::min() >> (64 - type.bits);
+      else if (type.isFloat8())
+        lowest = -Float8Format::of(type).greatest();
       else
         lowest = -std::numeric_limits<Number>::infinity();
       if (combiner == Combiner::Max)

@@ -13,6 +13,8 @@ import ml_dtypes
 import numpy as np
 
 ELEMENTS = {
+    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+    "f8E5M2": ml_dtypes.float8_e5m2,
     "f16": np.float16,
     "bf16": ml_dtypes.bfloat16,
     "f32": np.float32,
@@ -118,9 +120,8 @@ def run(program: str, inputs: Sequence[object], results: int = 1, flags: Sequenc
         if done.returncode != 0:
             raise RunError(f"exit status {done.returncode}: {done.stderr}")
         arrays = [np.load(folder / f"out{number}.npy") for number in range(results)]
-        arrays = [
-            array.view(ml_dtypes.bfloat16) if array.dtype.kind == "V" else array for array in arrays
-        ]
+        raw = {"|V1": ml_dtypes.float8_e4m3fn, "|V2": ml_dtypes.bfloat16}
+        arrays = [array.view(raw.get(array.dtype.str, array.dtype)) for array in arrays]
         return Run(arrays, json.loads((folder / "statistics.json").read_text()))
 
 

@@ -60,10 +60,10 @@ TEST(Npy, RefusesEveryPrefixOfAFile) {
 TEST(Safetensors, ReadsEscapesAndSkipsWhatItDoesNotKnow) {
   const auto arrays = safetensors(R"({"__metadata__": {"format": "pt"},
       "w\u00e9\ud83d\ude00\"": {"shape": [2], "dtype": "BF16", "data_offsets": [4, 8], "x": [1.5, null]},
-      "tiny": {"dtype": "F8_E4M3", "shape": [], "data_offsets": [0, 1]}}  )");
+      "tiny": {"dtype": "F8_E8M0", "shape": [], "data_offsets": [0, 1]}}  )");
   ASSERT_TRUE(arrays.ok()) << arrays.status();
   EXPECT_EQ(arrays->at("w\xc3\xa9\xf0\x9f\x98\x80\"")->type, abi::kBF16);
-  EXPECT_THAT(arrays->at("tiny").status().message(), HasSubstr("F8_E4M3"));
+  EXPECT_THAT(arrays->at("tiny").status().message(), HasSubstr("F8_E8M0"));
 }
 
 TEST(Safetensors, RefusesBadHeaders) {

@@ -6,6 +6,7 @@
 #include "absl/strings/escaping.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <set>
 #include <utility>
@@ -18,6 +19,9 @@ using Kind = abi::ElementType::Kind;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kVersionBytes = 2;
+/// Names that NumPy reads once ml_dtypes is imported, and those under which it saves these types.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kMlDtypesNames{
+    {{"bfloat16", "V2"}, {"float8_e4m3fn", "V1"}, {"float8_e5m2", "f1"}}};
 
 absl::Status parseType(std::string_view descr, StoredArray &array) {
   std::string_view name = descr;
@@ -26,8 +30,9 @@ absl::Status parseType(std::string_view descr, StoredArray &array) {
     name.remove_prefix(1);
   if (name.starts_with('O'))
     return invalid("it holds pickled Python objects, not numbers");
-  const auto *known =
-      std::ranges::find(kStoredTypes, name == "bfloat16" ? "V2" : name, &StoredType::npyName);
+  for (auto [alias, saved] : kMlDtypesNames)
+    name = name == alias ? saved : name;
+  const auto *known = std::ranges::find(kStoredTypes, name, &StoredType::npyName);
   if (known == kStoredTypes.end())
     return invalid("the dtype '", absl::CHexEscape(descr.substr(0, 40)), "' is not supported");
   array.type = known->type;
@@ -109,9 +114,13 @@ abi::ElementType npyTypeFor(abi::ElementType type) {
 std::string npyHeader(abi::ElementType type, ShapeRef shape) {
   constexpr size_t kAlignment = 64;
   const size_t prefixBytes = kMagic.size() + kVersionBytes + sizeof(uint16_t);
-  std::string text = absl::StrCat("{'descr': '", type.bytes() == 1 ? "|" : "<",
-                                  std::ranges::find(kStoredTypes, type, &StoredType::type)->npyName,
-                                  "', 'fortran_order': False, 'shape': (",
+  // NumPy cannot load the `f1` that it saves.
+  const std::string descr =
+      type == abi::kF8E5M2
+          ? "float8_e5m2"
+          : absl::StrCat(type.bytes() == 1 ? "|" : "<",
+                         std::ranges::find(kStoredTypes, type, &StoredType::type)->npyName);
+  std::string text = absl::StrCat("{'descr': '", descr, "', 'fortran_order': False, 'shape': (",
                                   absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
   text.append(kAlignment - 1 - (prefixBytes + text.size()) % kAlignment, ' ');
   text += '\n';

@@ -35,12 +35,16 @@ double distance(int64_t a, int64_t b) {
                              static_cast<uint64_t>(std::min(a, b)));
 }
 
-/// Two units in the last place. Some processors flush what is below the normal range of f32.
+/// Two units in the last place, or one of an 8-bit float. Some processors flush what is below the
+/// normal range of f32.
 double lastPlaces(abi::ElementType type, Number number) {
   const double size = std::max(std::abs(number.real()), std::abs(number.imag()));
   const int bits = type.isComplex() ? type.bits / 2 : type.bits;
   if (!std::isfinite(size))
     return 0;
+  if (type.isFloat8())
+    return type == abi::kF8E5M2 ? std::max(0x1p-2 * size, 0x1p-16)
+                                : std::max(0x1p-3 * size, 0x1p-9);
   if (type == abi::kBF16)
     return std::max<double>(0x1p-6 * size, FLT_MIN);
   if (bits == 16)

@@ -78,9 +78,9 @@ struct Rooms {
 
 absl::Status visitTerms(const Instance &instance, const Tensor &result, const Terms &terms,
                         int64_t collector, Rooms &rooms, RowVisitor visitor) {
-  // Terms of 16-bit floats are combined in f32, as a collective's are.
+  // Terms of narrow floats are combined in f32, as a collective's are.
   const abi::ElementType type = result.localType;
-  const abi::ElementType wide = type.isReal() && type.bits == 16 ? abi::kF32 : type;
+  const abi::ElementType wide = type.isReal() && type.bits <= 16 ? abi::kF32 : type;
   const int64_t count = terms.front().bytes / type.bytes();
   std::vector<std::byte> converted;
   for (const Piece &piece : terms) {

@@ -236,10 +236,12 @@ private:
     return hasWideOperand || !widened.empty();
   }
 
-  /// Carries on in f32 wherever a partial sum of 16-bit floats goes.
+  /// Carries on in f32 wherever a partial sum of narrow floats goes.
   void widenBody(bool multiplies) {
     Type wide = b.getF32Type();
-    auto isNarrow = [](Value value) { return value.getType().isFloat(16); };
+    auto isNarrow = [](Value value) {
+      return value.getType().isFloat(16) || isFloat8(value.getType());
+    };
     for (Operation &step : llvm::make_early_inc_range(body.without_terminator())) {
       bool isReached =
           llvm::any_of(step.getOperands(), [&](Value v) { return widened.contains(v); });

@@ -80,7 +80,7 @@ static double workElements(const CostModel &model, const Sharding &sharding,
 }
 
 Type CostModel::localElement(Type element, const Sharding &sharding) const {
-  bool isNarrow = element.isF16() || (widenReductions && element.isBF16());
+  bool isNarrow = isFloat8(element) || element.isF16() || (widenReductions && element.isBF16());
   return isNarrow && sharding.combiner() == Combiner::Sum ? Float32Type::get(element.getContext())
                                                           : element;
 }

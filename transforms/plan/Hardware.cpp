@@ -1,5 +1,6 @@
 #include "transforms/plan/Hardware.h"
 
+#include "dialect/Elements.h"
 #include "support/Text.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -151,7 +152,9 @@ double Hardware::flopsFor(Type element) const {
   if (elementFlops.empty())
     return flops;
   std::string name;
-  llvm::raw_string_ostream(name) << element;
+  // The back ends multiply 8-bit floats as bf16.
+  llvm::raw_string_ostream(name) << (isFloat8(element) ? BFloat16Type::get(element.getContext())
+                                                       : element);
   auto rate = elementFlops.find(name);
   return rate == elementFlops.end() ? flops : rate->second;
 }

@@ -1,6 +1,7 @@
 #include "conversion/gpu/kernels/HelperKernels.h"
 
 #include "conversion/gpu/kernels/KernelBuilder.h"
+#include "conversion/ir/Accumulators.h"
 #include "conversion/ir/Ops.h"
 #include "dialect/Elements.h"
 #include "runtime/cuda/HelperKernels.h"
@@ -82,18 +83,21 @@ void addCombineKernel(gpu::GPUModuleOp kernels, StringRef name, Type element,
   HelperKernel<CombineParameters> kernel(kernels, name);
   if (isa<IntegerType>(element))
     element = kernel.getIntegerType(element.getIntOrFloatBitWidth());
+  Type wide = isFloat8(element) ? kernel.getF32Type() : element;
   kernel.forEach([&](Value i) {
     auto read = [&](Value piece) {
       Value start = kernel.multiply(piece, kernel.parameter(offsetof(CombineParameters, stride)));
       Value from = kernel.parameter(offsetof(CombineParameters, from));
-      return kernel.load({from, element, kernel.add(start, i)}).front();
+      return widen(kernel, kernel.getLoc(),
+                   kernel.load({from, element, kernel.add(start, i)}).front(), wide);
     };
     Values total = kernel.loop(
         kernel.index(1), kernel.parameter(offsetof(CombineParameters, pieces)), kernel.index(1),
         read(kernel.index(0)), [&](Value piece, ValueRange before) {
           return Values{combine(kernel, kernel.getLoc(), combiner, before[0], read(piece))};
         });
-    kernel.store({kernel.parameter(offsetof(CombineParameters, to)), element, i}, total);
+    kernel.store({kernel.parameter(offsetof(CombineParameters, to)), element, i},
+                 convertFloat(kernel, kernel.getLoc(), total.front(), element));
   });
 }
 

@@ -1,6 +1,7 @@
 #include "conversion/gpu/kernels/KernelBuilder.h"
 
 #include "conversion/ir/Ops.h"
+#include "dialect/Elements.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -18,7 +19,7 @@ constexpr unsigned kSharedSpace = 3;
 Type partTypeOf(Type element) {
   if (auto complex = dyn_cast<ComplexType>(element))
     return complex.getElementType();
-  if (isa<FloatType>(element))
+  if (isa<FloatType>(element) && !isFloat8(element))
     return element;
   return IntegerType::get(element.getContext(), 8 * host::byteSize(element));
 }
@@ -162,6 +163,8 @@ Values KernelBuilder::toParts(Value element) {
     return {create<arith::IndexCastOp>(part, element)};
   if (type == part)
     return {element};
+  if (isFloat8(type))
+    return {create<arith::BitcastOp>(part, element)};
   if (!type.isSignlessInteger()) {
     Type signless = getIntegerType(type.getIntOrFloatBitWidth());
     return toParts(create<UnrealizedConversionCastOp>(signless, element).getResult(0));
@@ -176,6 +179,8 @@ Value KernelBuilder::fromParts(Type element, ValueRange parts) {
     return create<arith::IndexCastOp>(element, parts[0]);
   if (element == parts[0].getType())
     return parts[0];
+  if (isFloat8(element))
+    return create<arith::BitcastOp>(element, parts[0]);
   if (!element.isSignlessInteger()) {
     Value signless = fromParts(getIntegerType(element.getIntOrFloatBitWidth()), parts);
     return create<UnrealizedConversionCastOp>(element, signless).getResult(0);
