@@ -2,10 +2,13 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/Limits.h"
+#include "dialect/Wording.h"
 #include "support/Text.h"
 #include "transforms/import/Import.h"
 
 #include "mlir/Transforms/Passes.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/LineIterator.h"
 #include "llvm/Support/WithColor.h"
 
 #include <cstddef>
@@ -56,23 +59,70 @@ std::optional<std::string> adviseConversion(llvm::MemoryBufferRef file) {
   return std::nullopt;
 }
 
-/// Takes the errors that have no place in a file.
-static LogicalResult printUnplaced(Diagnostic &diagnostic, raw_ostream &stream) {
-  Location loc = diagnostic.getLocation();
-  if (loc->findInstanceOf<FileLineColLoc>() ||
-      diagnostic.getSeverity() != DiagnosticSeverity::Error)
-    return failure();
-  llvm::WithColor::error(stream);
-  if (auto option = loc->findInstanceOf<NameLoc>())
-    stream << option.getName().getValue() << ": ";
-  stream << diagnostic << "\n";
-  return success();
+/// The text of a diagnostic, after the option that it is about, or the framework's name for its op.
+static std::string reword(const Diagnostic &diagnostic) {
+  std::string text = diagnostic.str();
+  if (auto option = dyn_cast<NameLoc>(diagnostic.getLocation());
+      option && option.getName().getValue().starts_with("--"))
+    return option.getName().str() + ": " + text;
+  std::string name = nameOp(diagnostic.getLocation());
+  if (StringRef(text).contains(name))
+    return text;
+  // As in "'linalg.generic' op cannot be compiled".
+  if (auto [op, rest] = StringRef(text).split("' op ");
+      op.starts_with("'") && !op.contains(' ') && rest.starts_with("can"))
+    return name + " " + rest.str();
+  return name + ": " + text;
+}
+
+/// Nothing, if the file is gone.
+static std::string readSourceLine(FileLineColLoc place) {
+  if (!place || !llvm::sys::fs::is_regular_file(place.getFilename().getValue()))
+    return "";
+  auto file = llvm::MemoryBuffer::getFile(place.getFilename().getValue());
+  if (!file)
+    return "";
+  for (llvm::line_iterator line(**file, /*SkipBlanks=*/false); !line.is_at_end(); ++line)
+    if (line.line_number() == place.getLine())
+      return "    " + line->trim().str() + "\n";
+  return "";
+}
+
+static void printInSourceWords(const Diagnostic &diagnostic, raw_ostream &stream) {
+  const std::string place = describePlace(diagnostic.getLocation());
+  switch (diagnostic.getSeverity()) {
+  case DiagnosticSeverity::Error:
+    llvm::WithColor::error(stream, place);
+    break;
+  case DiagnosticSeverity::Warning:
+    llvm::WithColor::warning(stream, place);
+    break;
+  case DiagnosticSeverity::Remark:
+    llvm::WithColor::remark(stream, place);
+    break;
+  case DiagnosticSeverity::Note:
+    llvm::WithColor::note(stream, place);
+    break;
+  }
+  stream << reword(diagnostic) << "\n";
+  if (diagnostic.getSeverity() != DiagnosticSeverity::Note)
+    stream << readSourceLine(getSourceWords(diagnostic.getLocation()).place);
+  for (const Diagnostic &note : diagnostic.getNotes())
+    printInSourceWords(note, stream);
 }
 
 Driver::Driver(DriverOptions given, raw_ostream &diagnostics)
     : options(std::move(given)), sourceHandler(sources, &context, diagnostics) {
-  context.getDiagEngine().registerHandler(
-      [&diagnostics](Diagnostic &diagnostic) { return printUnplaced(diagnostic, diagnostics); });
+  context.getDiagEngine().registerHandler([this, &diagnostics](Diagnostic &diagnostic) {
+    // MLIR's own handler takes the places in the program's text.
+    FileLineColLoc place = getSourceWords(diagnostic.getLocation()).place;
+    if (place && sources.getNumBuffers() > 0 &&
+        place.getFilename() ==
+            sources.getMemoryBuffer(sources.getMainFileID())->getBufferIdentifier())
+      return failure();
+    printInSourceWords(diagnostic, diagnostics);
+    return success();
+  });
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);

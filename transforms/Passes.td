@@ -135,7 +135,7 @@ def CheckBoundsPass : Strew_Pass<"strew-check-bounds"> {
     %y = tensor.extract_slice %x[%at] [4] [1] : tensor<16xf32> to tensor<4xf32>
     // becomes
     %fits = arith.cmpi ule, %at, %c12 : index
-    cf.assert %fits, "the slice of tensor.extract_slice is out of range for dimension 0 of tensor<16xf32>"
+    cf.assert %fits, "the slice of 'tensor.extract_slice' is out of range for dimension 0 of tensor<16xf32>"
     %y = tensor.extract_slice %x[%at] [4] [1] : tensor<16xf32> to tensor<4xf32>
     ```
   }];

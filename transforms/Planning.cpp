@@ -1,5 +1,6 @@
 #include "transforms/Planning.h"
 
+#include "dialect/Wording.h"
 #include "transforms/plan/Choices.h"
 #include "transforms/plan/Record.h"
 #include "transforms/plan/Search.h"
@@ -7,8 +8,10 @@
 #include "transforms/solve/Regather.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringSet.h"
 
 #include <optional>
+#include <string>
 #include <utility>
 
 namespace mlir::strew {
@@ -20,10 +23,25 @@ CostModel getCostModel(CostModel prices, const Graph &graph) {
 }
 
 static void warn(const Graph &graph, const Hardware &hardware) {
+  // All layers of a model run one line, which gets one warning.
+  llvm::StringSet<> given;
+  auto warnOnce = [&](Operation *op, const std::string &what) {
+    if (!op->hasAttr(kResultShardingsAttr) &&
+        given
+            .insert(describePlace(op->getLoc()) + getSourceWords(op->getLoc()).op +
+                    op->getName().getStringRef().str() + what)
+            .second)
+      emitWarning(op->getLoc()) << nameOp(op) << what;
+  };
   for (Operation *op : graph.opsWithoutRule)
-    if (!op->hasAttr(kResultShardingsAttr))
-      emitWarning(op->getLoc()) << "'" << op->getName()
-                                << "' has no sharding rule, so it runs replicated";
+    if (!op->hasAttr(kFrameworkOpAttr))
+      warnOnce(op, " has no sharding rule, so it runs replicated");
+  graph.function->walk([&](Operation *op) {
+    if (auto name = op->getAttrOfType<StringAttr>(kFrameworkOpAttr))
+      warnOnce(op, " is not compiled: the framework runs " + name.str() +
+                       (llvm::is_contained(graph.opsWithoutRule, op) ? " on whole tensors"
+                                                                     : " on each rank's pieces"));
+  });
   auto axes = llvm::to_vector(hardware.axisLinks.keys());
   llvm::sort(axes);
   for (StringRef axis : axes)

@@ -108,9 +108,13 @@ struct PricedPass : Generated {
     LocalFunction local =
         buildLocalFunction(plan.graph, plan.strategies, getCostModel(request.prices, plan.graph));
     origin = {findCauses(plan.graph, plan.strategies, local), plan.gap};
-    for (Operation *op : plan.graph.opsWithoutRule)
-      origin.opsWithoutRule.push_back(
-          {op->getName().getStringRef().str(), describePlace(op->getLoc())});
+    for (Operation *op : plan.graph.opsWithoutRule) {
+      SourceWords words = getSourceWords(op->getLoc());
+      if (!op->hasAttr(kFrameworkOpAttr))
+        origin.opsWithoutRule.push_back(
+            {words.op.empty() ? op->getName().getStringRef().str() : words.op,
+             describePlace(op->getLoc()), words.module});
+    }
     Report report =
         this->explains ? origin.reportOn(local.function, request.prices.hardware) : Report();
     auto listed = report.collectives.begin();

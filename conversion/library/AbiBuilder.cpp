@@ -2,6 +2,7 @@
 #include "conversion/library/Library.h"
 
 #include "dialect/LocalProgram.h"
+#include "dialect/Wording.h"
 #include "layout/SourceNumbers.h"
 #include "runtime/Abi.h"
 
@@ -10,7 +11,6 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
-#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::strew {
 
@@ -196,11 +196,11 @@ void AbiBuilder::callService(size_t offset, ValueRange arguments) {
 }
 
 std::string assertionText(cf::AssertOp op) {
-  auto place = op.getLoc()->findInstanceOf<FileLineColLoc>();
-  if (!place)
-    return op.getMsg().str();
-  return llvm::formatv("{0}:{1}:{2}: {3}", place.getFilename().getValue(), place.getLine(),
-                       place.getColumn(), op.getMsg());
+  std::string text = op.getMsg().str();
+  if (std::string name = nameOp(op.getLoc()); !StringRef(text).contains(name))
+    text = name + ": " + text;
+  std::string place = describePlace(op.getLoc());
+  return place.empty() ? text : place + ": " + text;
 }
 
 void AbiBuilder::callAssert(cf::AssertOp op) {

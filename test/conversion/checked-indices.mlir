@@ -6,7 +6,7 @@
 // Each of the 8 indices is checked once, and the lookup of 8 x 64 elements only clamps them.
 // CHECK-LABEL: @embedding
 // CHECK:       linalg.generic {{.*}} ins(%arg1 : tensor<8xindex>) outs(%{{.*}} : tensor<8xi1>)
-// CHECK:         cf.assert %{{.*}}, "an index of tensor.extract is out of range
+// CHECK:         cf.assert %{{.*}}, "an index of 'tensor.extract' is out of range
 // CHECK:       linalg.generic {{.*}} outs(%{{.*}} : tensor<8x64xf32>)
 // CHECK-NOT:     cf.assert
 // CHECK:         arith.minui

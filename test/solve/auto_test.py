@@ -264,8 +264,8 @@ def test_a_cause_names_both_annotations(plan):
     assert (collective["from"], collective["to"]) == ("partial(sum)", "replicate")
     assert "in.mlir:" in collective["location"]
     assert re.fullmatch(
-        r"on tp, argument 1 \(w\) is annotated shard\(0\), which leaves the result of "
-        r"'strew.einsum' at in.mlir:7:6 partial, but result 0 is annotated replicate",
+        r"on tp, argument 'w' is annotated shard\(0\), which leaves the result of "
+        r"the product at in.mlir:7:6 partial, but result 0 is annotated replicate",
         collective["cause"],
     )
 
@@ -274,7 +274,7 @@ def test_implicit_collectives_can_be_forbidden(compile_text):
     flags = ["--no-implicit-collectives", "--emit=spmd"]
     done = compile_text(MATMUL, *flags)
     assert done.returncode == 1
-    assert "no strew.redistribute asks for this all_reduce: on tp, argument 1" in done.stderr
+    assert "no strew.redistribute asks for this all_reduce: on tp, argument 'w'" in done.stderr
     asked = MATMUL.replace("%y = strew.matmul", "%p = strew.matmul").replace(
         "return", "%y = strew.redistribute %p to <@mesh, [replicate]> : !y\nreturn"
     )

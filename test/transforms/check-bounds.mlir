@@ -5,7 +5,7 @@
 // CHECK-LABEL: @slices
 // CHECK: %[[LAST:.*]] = arith.constant 12 : index
 // CHECK: %[[FITS:.*]] = arith.cmpi ule, %arg2, %[[LAST]]
-// CHECK: cf.assert %[[FITS]], "the slice of tensor.extract_slice is out of range for dimension 0 of tensor<16xf32>"
+// CHECK: cf.assert %[[FITS]], "the slice of 'tensor.extract_slice' is out of range for dimension 0 of tensor<16xf32>"
 func.func @slices(%x: tensor<16xf32>, %y: tensor<16xf32>, %at: index) -> tensor<16xf32> {
   %part = tensor.extract_slice %x[%at] [4] [1] : tensor<16xf32> to tensor<4xf32>
   %z = tensor.insert_slice %part into %y[%at] [4] [1] : tensor<4xf32> into tensor<16xf32>
@@ -56,9 +56,9 @@ func.func @asserted(%x: tensor<16xf32>, %at: index) -> f32 {
 
 // The column follows a loop, so it is checked before the op.
 // CHECK-LABEL: @lookup
-// CHECK: cf.assert %{{.*}}, "an index of tensor.extract is out of range for dimension 1 of tensor<100x?xf32>"
+// CHECK: cf.assert %{{.*}}, "an index of 'tensor.extract' is out of range for dimension 1 of tensor<100x?xf32>"
 // CHECK: linalg.generic
-// CHECK: %[[ROW:.*]] = strew.checked_index %{{.*}}, %c100{{.*}}, "an index of tensor.extract is out of range for dimension 0
+// CHECK: %[[ROW:.*]] = strew.checked_index %{{.*}}, %c100{{.*}}, "an index of 'tensor.extract' is out of range for dimension 0
 // CHECK: tensor.extract %arg0[%[[ROW]], %
 func.func @lookup(%table: tensor<100x?xf32>, %ids: tensor<8xindex>) -> tensor<8x4xf32> {
   %empty = tensor.empty() : tensor<8x4xf32>
@@ -74,7 +74,7 @@ func.func @lookup(%table: tensor<100x?xf32>, %ids: tensor<8xindex>) -> tensor<8x
 
 // CHECK-LABEL: @convolutions
 // CHECK: linalg.conv_1d
-// CHECK: cf.assert %{{.*}}, "the sizes of the operands of linalg.conv_1d do not agree
+// CHECK: cf.assert %{{.*}}, "the sizes of the operands of 'linalg.conv_1d' do not agree
 // CHECK: linalg.conv_1d
 func.func @convolutions(%x: tensor<10xf32>, %k: tensor<3xf32>, %o: tensor<8xf32>, %p: tensor<?xf32>)
     -> tensor<?xf32> {
@@ -84,7 +84,7 @@ func.func @convolutions(%x: tensor<10xf32>, %k: tensor<3xf32>, %o: tensor<8xf32>
 }
 
 // CHECK-LABEL: @gather
-// CHECK: strew.checked_index %{{.*}}, "an index of tensor.gather is out of range for tensor<9x4xf32>"
+// CHECK: strew.checked_index %{{.*}}, "an index of 'tensor.gather' is out of range for tensor<9x4xf32>"
 // CHECK: = tensor.gather
 func.func @gather(%x: tensor<9x4xf32>, %at: tensor<3x1xi32>) -> tensor<3x4xf32> {
   %y = tensor.gather %x[%at] gather_dims([0]) : (tensor<9x4xf32>, tensor<3x1xi32>) -> tensor<3x4xf32>

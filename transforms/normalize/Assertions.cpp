@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/OrderedOps.h"
+#include "dialect/Wording.h"
 #include "dialect/rules/Sizes.h"
 #include "dialect/rules/Tensors.h"
 
@@ -113,8 +114,7 @@ public:
 private:
   void checkEqual(Value first, Value second) {
     b.require(b.compare(Asserter::Predicate::eq, first, second),
-              "the dynamic sizes of the operands of " + op->getName().getStringRef() +
-                  " must agree");
+              "the dynamic sizes of the operands of " + nameOp(op) + " must agree");
   }
 
   void checkResult(int64_t dim, Value size) {

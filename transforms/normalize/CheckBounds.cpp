@@ -7,6 +7,7 @@
 #include "dialect/Elements.h"
 #include "dialect/ExtensionOps.h"
 #include "dialect/OrderedOps.h"
+#include "dialect/Wording.h"
 #include "dialect/rules/Sizes.h"
 #include "dialect/rules/Tensors.h"
 #include "support/DeadOps.h"
@@ -37,12 +38,15 @@ namespace mlir::strew {
 
 using Predicate = Asserter::Predicate;
 
-/// Such as `dimension 0 of tensor<16x8xf32>`.
+/// Such as `dimension 0 of tensor<16x8xf32>`, or of an argument by its name.
 static std::string describe(Value tensor, int64_t dim) {
-  return llvm::formatv("dimension {0} of {1}", dim, tensor.getType());
+  auto argument = dyn_cast<BlockArgument>(tensor);
+  StringRef name = argument && isa<func::FuncOp>(argument.getOwner()->getParentOp())
+                       ? getArgumentName(argument)
+                       : "";
+  return llvm::formatv("dimension {0} of {1}{2}", dim,
+                       name.empty() ? "" : "'" + name.str() + "', a ", tensor.getType());
 }
-
-static StringRef nameOf(Operation *op) { return op->getName().getStringRef(); }
 
 static bool hasOneUser(Value value) {
   return !value.use_empty() && llvm::all_equal(value.getUsers());
@@ -158,7 +162,7 @@ private:
       Value offset = b.index(op.getMixedOffsets()[dim]);
       Value count = b.index(op.getMixedSizes()[dim]);
       const std::string message = llvm::formatv("the slice of {0} is out of range for {1}",
-                                                nameOf(op), describe(whole, dim));
+                                                nameOp(op), describe(whole, dim));
       // If a result has this size, the caller learns of this before it allocates that result.
       if (isa<tensor::ExtractSliceOp>(*op) && op.isDynamicSize(dim)) {
         const bool moves = !op.isDynamicStride(dim) && op.getStaticStride(dim) != 0;
@@ -184,7 +188,7 @@ private:
       Value size = op.getSizes()[type.getDynamicDimIndex(dim)];
       if (!isSizeOf(size, op.getSource(), dim))
         b.require(b.compare(Predicate::eq, size, b.sizeOf(op.getSource(), dim)),
-                  "the sizes of the update and of the slice of " + nameOf(op) + " must agree");
+                  "the sizes of the update and of the slice of " + nameOp(op) + " must agree");
     }
   }
 
@@ -206,7 +210,7 @@ private:
           (checked && isSizeOf(checked.getSize(), table, dim)))
         continue;
       const std::string message =
-          "an index of tensor.extract is out of range for " + describe(table, dim);
+          "an index of " + nameOp(op) + " is out of range for " + describe(table, dim);
       const SmallVector<OpOperand *> discarding = findDiscardingUses(op);
       if (discarding.empty() && assertEndsInRange(op, dim, message))
         continue;
@@ -222,7 +226,7 @@ private:
     if (auto earlier = indices.get().getDefiningOp<linalg::GenericOp>();
         earlier && earlier->hasOneUse() && !earlier.getOps<CheckedIndexOp>().empty() &&
         llvm::all_of(earlier.getOps<CheckedIndexOp>(), [&](CheckedIndexOp checked) {
-          return checked.getMessage().contains(nameOf(indices.getOwner()));
+          return checked.getMessage().contains(nameOp(indices.getOwner()));
         }))
       return;
     Asserter b(indices.getOwner());
@@ -236,7 +240,7 @@ private:
                                          sizes[next], size);
       Value checked = b.create<CheckedIndexOp>(
           getValueOrCreateCastToIndexLike(b, loc, b.getIndexType(), elements[0]), size,
-          llvm::formatv("an index of {0} is out of range for {1}", nameOf(indices.getOwner()),
+          llvm::formatv("an index of {0} is out of range for {1}", nameOp(indices.getOwner()),
                         table.getType())
               .str());
       return getValueOrCreateCastToIndexLike(b, loc, element, checked);
@@ -257,7 +261,7 @@ private:
     int64_t next = 0;
     auto agree = [&](Value size) {
       b.require(b.compare(Predicate::eq, size, b.sizeOf(op.getSource(), next++)),
-                "the dynamic sizes of the operands of tensor.scatter must agree");
+                "the dynamic sizes of the operands of " + nameOp(op) + " must agree");
     };
     for (int64_t dim : llvm::seq(batches))
       agree(b.sizeOf(op.getIndices(), dim));

@@ -1,5 +1,6 @@
 #include "transforms/normalize/LoopIndices.h"
 
+#include "dialect/Wording.h"
 #include "dialect/rules/Sizes.h"
 #include "dialect/rules/Tensors.h"
 #include "transforms/normalize/Assertions.h"
@@ -173,7 +174,7 @@ void assertMapsInRange(linalg::LinalgOp op) {
             index, operand.get(), static_cast<int64_t>(dim),
             llvm::formatv("the sizes of the operands of {0} do not agree: an index is out of range "
                           "for dimension {1} of operand {2}",
-                          op->getName(), dim, operand.getOperandNumber()));
+                          nameOp(op), dim, operand.getOperandNumber()));
 }
 
 static bool assertCounterInRange(scf::ForOp loop, tensor::ExtractOp op, int64_t dim,

@@ -1,6 +1,7 @@
 #include "transforms/partition/GlobalSizes.h"
 
 #include "dialect/Likely.h"
+#include "dialect/Wording.h"
 #include "dialect/rules/Tensors.h"
 #include "dialect/rules/ViewGroups.h"
 
@@ -98,7 +99,7 @@ void GlobalSizes::checkParts(Operation *op) {
     if (!ShapedType::isDynamic(size))
       if (OpFoldResult sum = sumOfParts(op, static_cast<int64_t>(dim)))
         assertEqual(b.getIndexAttr(size), sum,
-                    "the parts of " + op->getName().getStringRef() + " must add up to its result");
+                    "the parts of " + nameOp(op) + " must add up to its result");
 }
 
 void GlobalSizes::infer(Operation *op, const Rule &rule, ArrayRef<OpOperand *> uses) {
@@ -114,8 +115,7 @@ void GlobalSizes::infer(Operation *op, const Rule &rule, ArrayRef<OpOperand *> u
     OpFoldResult &common = factorSizes[dim.factor];
     if (common && size)
       assertEqual(common, size,
-                  "the dynamic sizes of the operands of " + op->getName().getStringRef() +
-                      " must agree");
+                  "the dynamic sizes of the operands of " + nameOp(op) + " must agree");
     return common = common ? common : size;
   };
   for (auto [use, tensor] : llvm::zip(uses, rule.tensors))

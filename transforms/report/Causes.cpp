@@ -8,8 +8,6 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 
 #include <optional>
 #include <string>
@@ -90,9 +88,8 @@ private:
       return "result " + std::to_string(slot.index);
     if (slot.kind != Slot::Kind::Argument)
       return name(slot.op);
-    auto named = dyn_cast<NameLoc>(cast<func::FuncOp>(slot.op).getArgument(slot.index).getLoc());
-    return "argument " + std::to_string(slot.index) +
-           (named ? " (" + named.getName().str() + ")" : "");
+    StringRef given = getArgumentName(cast<func::FuncOp>(slot.op).getArgument(slot.index));
+    return "argument " + (given.empty() ? std::to_string(slot.index) : "'" + given.str() + "'");
   }
 
   /// What the node's annotation says of `axis`, if it says anything.

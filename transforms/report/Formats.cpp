@@ -1,12 +1,15 @@
 // A report as JSON and as text.
 
 #include "transforms/plan/CostModel.h"
+#include "transforms/report/Folding.h"
 #include "transforms/report/Report.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
+#include "llvm/Support/MathExtras.h"
+#include "llvm/Support/Path.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -45,8 +48,17 @@ std::string toJson(const Report &report) {
     json.attribute("from", collective.from);
     json.attribute("to", collective.to);
     json.attribute("location", fixUTF8(collective.location));
+    json.attribute("module", fixUTF8(collective.module));
     json.attribute("modelled_seconds", collective.seconds);
     json.attribute("cause", fixUTF8(collective.cause));
+  };
+  auto writeOps = [&](StringRef key, ArrayRef<Report::Op> ops) {
+    json.attributeArray(key, [&] {
+      for (const Report::Op &op : ops)
+        json.value(llvm::json::Object{{"op", fixUTF8(op.name)},
+                                      {"location", fixUTF8(op.location)},
+                                      {"module", fixUTF8(op.module)}});
+    });
   };
   json.object([&] {
     json.attribute("version", kJsonVersion);
@@ -71,11 +83,8 @@ std::string toJson(const Report &report) {
       for (const Report::Share &share : report.peakShares)
         json.value(llvm::json::Object{{"what", fixUTF8(share.what)}, {"bytes", share.bytes}});
     });
-    json.attributeArray("ops_without_rule", [&] {
-      for (const Report::Op &op : report.opsWithoutRule)
-        json.value(
-            llvm::json::Object{{"op", fixUTF8(op.name)}, {"location", fixUTF8(op.location)}});
-    });
+    writeOps("ops_without_rule", report.opsWithoutRule);
+    writeOps("framework_ops", report.frameworkOps);
   });
   return result + "\n";
 }
@@ -141,29 +150,41 @@ std::string toSentence(const Report::Collective &c) {
                        c.to, formatSeconds(c.seconds), c.cause);
 }
 
+/// A line for each op, which ends in `what`.
+static std::string listOps(const std::vector<Report::Op> &ops, StringRef what) {
+  std::string lines;
+  for (const auto &[op, count] : foldOps(ops))
+    lines +=
+        llvm::formatv("'{0}'{1}{2}{3}: {4}\n", op.name, op.module.empty() ? "" : " in " + op.module,
+                      op.location.empty() ? "" : " at " + op.location, describeOthers(count), what);
+  return lines;
+}
+
 std::string toTable(const Report &report) {
   std::string table = getTitle(report) + "\n\n";
   Rows tensors{{"tensor", "type", "sharding", "per rank"}};
-  for (const Report::Tensor &tensor :
-       llvm::concat<const Report::Tensor>(report.arguments, report.results))
-    tensors.push_back({tensor.name, tensor.type, tensor.sharding, formatBytes(tensor.bytes)});
+  for (const auto &[tensor, count] : foldTensors(report))
+    tensors.push_back({tensor.name + describeOthers(count), tensor.type, tensor.sharding,
+                       formatBytes(tensor.bytes)});
   table += layOut(tensors);
 
   Rows collectives{
       {"#", "collective", "over", "ranks", "bytes", "count", "modelled", "from", "to", "at"}};
   std::string causes;
-  for (const Report::Collective &c : report.collectives) {
+  for (const auto &[c, alike] : foldCollectives(report)) {
     std::string number = std::to_string(collectives.size());
-    collectives.push_back({number, std::string(toString(c.kind)), llvm::join(c.axes, ","),
-                           std::to_string(c.ranks), formatBytes(c.bytes),
-                           c.count ? std::to_string(*c.count) : "?", formatSeconds(c.seconds),
-                           "[" + c.from + "]", "[" + c.to + "]", c.location});
+    collectives.push_back(
+        {number, std::string(toString(c.kind)), llvm::join(c.axes, ","), std::to_string(c.ranks),
+         formatBytes(c.bytes),
+         c.count ? std::to_string(llvm::SaturatingMultiply<uint64_t>(*c.count, alike)) : "?",
+         formatSeconds(c.seconds), "[" + c.from + "]", "[" + c.to + "]",
+         llvm::sys::path::filename(c.location).str() + describeOthers(alike)});
     if (!c.cause.empty())
       causes += llvm::formatv("{0}: {1}\n", number, c.cause);
   }
   table += report.collectives.empty() ? "no collectives\n\n" : layOut(collectives);
-  for (const Report::Op &op : report.opsWithoutRule)
-    causes += "'" + op.name + "' at " + op.location + " runs replicated, for lack of a rule\n";
+  causes += listOps(report.opsWithoutRule, "runs replicated, for lack of a rule");
+  causes += listOps(report.frameworkOps, "run by the framework, not compiled");
   table += causes.empty() ? "" : causes + "\n";
   table += llvm::formatv("the busiest rank: {0} matmul flops, {1} at its peak, {2} modelled\n",
                          report.matmulFlops, formatBytes(report.peakBytes),

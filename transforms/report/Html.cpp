@@ -2,6 +2,7 @@
 
 #include "layout/Ownership.h"
 #include "transforms/plan/CostModel.h"
+#include "transforms/report/Folding.h"
 #include "transforms/report/Report.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -66,24 +67,6 @@ static double totalSeconds(const Report::Collective &c) {
   return c.seconds * static_cast<double>(c.count.value_or(1));
 }
 
-/// Groups the items that have one key, as those of repeated layers do.
-template <typename Item, typename Key>
-static std::vector<std::vector<const Item *>> fold(const std::vector<Item> &items, Key keyOf) {
-  std::map<std::string, size_t> positions;
-  std::vector<std::vector<const Item *>> groups;
-  for (const Item &item : items) {
-    auto [entry, isNew] = positions.try_emplace(keyOf(item), groups.size());
-    (isNew ? groups.emplace_back() : groups[entry->second]).push_back(&item);
-  }
-  return groups;
-}
-
-/// Layers differ in the numbers in their names and places.
-static std::string withoutNumbers(std::string text) {
-  llvm::erase_if(text, llvm::isDigit);
-  return text;
-}
-
 static void writeGlance(raw_ostream &page, const Report &report) {
   auto share = [&](StringRef amount, StringRef picture, StringRef what) {
     page << formatv(R"(<div class="share"><span class="n">{0}</span>{1}<span>{2}</span></div>)",
@@ -111,30 +94,26 @@ static void writeCollectives(raw_ostream &page, const Report &report) {
     page << "<p>There are none.</p>\n";
     return;
   }
-  auto groups = fold(report.collectives, [](const Report::Collective &c) {
-    return formatv("{0} {1} {2} {3} {4} {5}", toString(c.kind), c.bytes, c.from, c.to,
-                   c.count.value_or(-1), withoutNumbers(c.cause))
-        .str();
-  });
+  std::vector<Folded<Report::Collective>> groups = foldCollectives(report);
   auto seconds = [](const auto &group) {
-    return totalSeconds(*group.front()) * static_cast<double>(group.size());
+    return totalSeconds(group.first) * static_cast<double>(group.count);
   };
   llvm::stable_sort(groups, [&](const auto &a, const auto &b) { return seconds(a) > seconds(b); });
   page
       << R"(<table><tr><th class="n">Time<th class="n">Runs<th>Collective<th class="n">Bytes<th>Shardings and cause</tr>)";
   for (const auto &group : groups) {
-    const Report::Collective &c = *group.front();
+    const Report::Collective &c = group.first;
     page
         << formatv(
                R"(<tr><td class="n">{0}{1}<td class="n">{2}<td><code>{3}</code><br><span class="dim">over {4}</span><td class="n">{5})",
                formatSeconds(seconds(group)), bar(seconds(group), seconds(groups.front()), "wire"),
-               c.count ? std::to_string(*c.count * static_cast<int64_t>(group.size()))
-                       : std::to_string(group.size()) + " &times; ?",
+               c.count ? std::to_string(*c.count * static_cast<int64_t>(group.count))
+                       : std::to_string(group.count) + " &times; ?",
                toString(c.kind), escape(llvm::join(c.axes, ", ")), formatBytes(c.bytes))
         << formatv(
                R"(<td><code>[{0}] &rarr; [{1}]</code><br>{2}<br><span class="dim code">{3}{4}</span></tr>)",
                escape(c.from), escape(c.to), escape(c.cause), escape(c.location),
-               group.size() > 1 ? formatv(" and {0} like it", group.size() - 1).str() : "")
+               describeOthers(group.count))
         << "\n";
   }
   page << "</table>\n";
@@ -216,19 +195,27 @@ static void writeTensors(raw_ostream &page, const Report &report) {
       << "</select>\n"
       << pictures << "<script>" << kScript << "</script>\n"
       << R"(<h2>Arguments and results</h2><table><tr><th>Name<th>Type<th>Sharding<th class="n">On a rank</tr>)";
-  for (const auto &group : fold(tensors, [](const Report::Tensor &t) {
-         return withoutNumbers(t.name) + t.type + t.sharding;
-       })) {
-    const Report::Tensor &tensor = *group.front();
+  for (const auto &[tensor, count] : foldTensors(report)) {
     page
         << formatv(
                R"(<tr><td>{0}<span class="dim">{1}</span><td><code>{2}</code><td><code>[{3}]</code><td class="n">{4}</tr>)",
-               escape(tensor.name),
-               group.size() > 1 ? formatv(" and {0} like it", group.size() - 1).str() : "",
-               escape(tensor.type), escape(tensor.sharding), formatBytes(tensor.bytes))
+               escape(tensor.name), describeOthers(count), escape(tensor.type),
+               escape(tensor.sharding), formatBytes(tensor.bytes))
         << "\n";
   }
   page << "</table>\n";
+}
+
+static void writeOpList(raw_ostream &page, StringRef title, const std::vector<Report::Op> &ops) {
+  if (ops.empty())
+    return;
+  page << "<h2>" << title << "</h2><ul>\n";
+  for (const auto &[op, count] : foldOps(ops))
+    page << formatv(R"(<li><code>{0}</code>{1} <span class="dim code">{2}{3}</span>)",
+                    escape(op.name), op.module.empty() ? "" : " in " + escape(op.module),
+                    escape(op.location), describeOthers(count))
+         << "\n";
+  page << "</ul>\n";
 }
 
 std::string toHtml(const Report &report) {
@@ -242,14 +229,8 @@ std::string toHtml(const Report &report) {
     page << R"(<div class="dim">)" << escape(note) << "</div>\n";
   writeGlance(page, report);
   writeCollectives(page, report);
-  if (!report.opsWithoutRule.empty()) {
-    page << "<h2>Ops that run replicated for lack of a rule</h2><ul>\n";
-    for (const Report::Op &op : report.opsWithoutRule)
-      page << formatv(R"(<li><code>{0}</code> <span class="dim code">{1}</span>)", escape(op.name),
-                      escape(op.location))
-           << "\n";
-    page << "</ul>\n";
-  }
+  writeOpList(page, "Ops that run replicated for lack of a rule", report.opsWithoutRule);
+  writeOpList(page, "Ops that the framework runs", report.frameworkOps);
   writeTensors(page, report);
   return text + "</html>\n";
 }

@@ -13,7 +13,6 @@
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -98,10 +97,15 @@ private:
         addBytes(shares[3].bytes, buffer->bytes);
         continue;
       }
+      Operation *maker = buffer->value.getDefiningOp();
+      // A collective has the location of the op that it serves.
+      auto collective = dyn_cast<CollectiveOpInterface>(maker);
+      std::string serving =
+          collective && !nameOp(maker->getLoc()).empty()
+              ? llvm::formatv("the {0} for ", toString(collective.getKind())).str()
+              : "";
       shares.push_back(
-          {llvm::formatv("{0} from '{1}' at {2}", buffer->value.getType(),
-                         buffer->value.getDefiningOp()->getName(),
-                         llvm::sys::path::filename(describePlace(buffer->value.getLoc()))),
+          {llvm::formatv("{0} from {1}{2}", buffer->value.getType(), serving, describeOp(maker)),
            buffer->bytes});
     }
     llvm::erase_if(shares, [](const Report::Share &share) { return share.bytes == 0; });

@@ -68,6 +68,11 @@ public:
     report.peakShares = getPeakShares(local, rank);
     for (const Report::Share &share : report.peakShares)
       report.peakBytes = saturate(Count{1} * report.peakBytes + share.bytes);
+    local.walk([&](Operation *op) {
+      if (auto name = op->getAttrOfType<StringAttr>(kFrameworkOpAttr))
+        report.frameworkOps.push_back(
+            {name.str(), describePlace(op->getLoc()), getSourceWords(op->getLoc()).module});
+    });
     report.assumesSizes = rank.assumesSizes();
     return std::move(report);
   }
@@ -103,6 +108,7 @@ private:
     entry.from = toString(transfer.from, model.mesh);
     entry.to = toString(transfer.to, model.mesh);
     entry.location = describePlace(op.getLoc());
+    entry.module = getSourceWords(op.getLoc()).module;
     entry.cause = causes ? causes->lookup(op).text : "";
     entry.seconds =
         model.wireSeconds(transfer.kind, transfer.axes, static_cast<double>(entry.bytes));
