@@ -8,12 +8,25 @@
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/ADT/SetVector.h"
 
+#include <algorithm>
 #include <optional>
 
 namespace mlir::strew {
 
 using host::StageOp;
 using host::View;
+
+/// Whether `condition` equals `truth` from the mask's turning point on.
+static bool isSettledPast(Mask mask, Value condition, bool truth) {
+  constexpr size_t kMostTerms = 32;
+  // One false term settles a conjunction, and one true term a disjunction.
+  SmallVector<Value> terms{condition};
+  for (size_t next = 0; next < std::min(terms.size(), kMostTerms); ++next)
+    if (Operation *op = terms[next].getDefiningOp();
+        truth ? isa_and_present<arith::OrIOp>(op) : isa_and_present<arith::AndIOp>(op))
+      llvm::append_range(terms, op->getOperands());
+  return truth != mask.holdsFirst() && llvm::is_contained(terms, mask.comparison.getResult());
+}
 
 /// Whether nothing depends on `element` from the mask's turning point on.
 static bool isDiscardedPast(Mask mask, Value element) {
@@ -22,8 +35,8 @@ static bool isDiscardedPast(Mask mask, Value element) {
   for (size_t next = 0; next < dependent.size(); ++next) {
     for (OpOperand &use : dependent[next].getUses()) {
       Operation *user = use.getOwner();
-      if (isa<arith::SelectOp>(user) && user->getOperand(0) == mask.comparison.getResult() &&
-          use.getOperandNumber() == (mask.holdsFirst() ? 1 : 2))
+      if (isa<arith::SelectOp>(user) && use.getOperandNumber() > 0 &&
+          isSettledPast(mask, user->getOperand(0), use.getOperandNumber() == 2))
         continue;
       if (!isPure(user) || user->getNumResults() != 1 || user->getNumRegions() > 0 ||
           user->getBlock() != element.getParentBlock())

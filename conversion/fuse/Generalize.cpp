@@ -2,6 +2,7 @@
 #include "conversion/fuse/OrderedOps.h"
 #include "conversion/fuse/Passes.h"
 #include "conversion/fuse/RareOps.h"
+#include "conversion/fuse/TileAttention.h"
 #include "conversion/ir/Strides.h"
 #include "dialect/Elements.h"
 #include "dialect/LocalProgram.h"
@@ -34,11 +35,19 @@ public:
     Indices factors = {rewriter.getIndexAttr(2)};
     for (const Range &range : op.createLoopRanges(rewriter, op.getLoc()))
       factors.push_back(range.size);
-    OpFoldResult flops = host::productOf(rewriter, op.getLoc(), factors);
-    if (std::optional<int64_t> known = getConstantIntValue(flops))
-      totals[op->getBlock()] += *known;
-    else
-      emit(op.getLoc(), flops);
+    add(op, factors);
+  }
+
+  void count(AttentionOp op) {
+    rewriter.setInsertionPoint(op);
+    auto features = [&](Value tensor) {
+      return tensor::getMixedSize(rewriter, op.getLoc(), tensor, op.getBatchRank() + 1);
+    };
+    Indices factors = op.createLoopSizes(rewriter);
+    factors.push_back(rewriter.getIndexAttr(2));
+    OpFoldResult ofKeys = features(op.getKey());
+    factors.push_back(host::add(rewriter, op.getLoc(), ofKeys, features(op.getValue())));
+    add(op, factors);
   }
 
   void finish() {
@@ -49,6 +58,14 @@ public:
   }
 
 private:
+  void add(Operation *op, ArrayRef<OpFoldResult> factors) {
+    OpFoldResult flops = host::productOf(rewriter, op->getLoc(), factors);
+    if (std::optional<int64_t> known = getConstantIntValue(flops))
+      totals[op->getBlock()] += *known;
+    else
+      emit(op->getLoc(), flops);
+  }
+
   void emit(Location location, OpFoldResult flops) {
     rewriter.create<host::CountFlopsOp>(location, host::toValue(rewriter, location, flops));
   }
@@ -275,6 +292,11 @@ void generalize(func::FuncOp function) {
         product.setFastmath(product.getFastmath() | arith::FastMathFlags::contract);
     });
   });
+  function.walk([&](AttentionOp op) {
+    flops.count(op);
+    writeOutAttentionInTiles(rewriter, op);
+  });
+  function.walk([&](EinsumOp op) { lowerEinsum(rewriter, op); });
   flops.finish();
 
   RewritePatternSet patterns(function.getContext());

@@ -3,6 +3,7 @@
 #include "dialect/ExtensionOps.h"
 #include "dialect/Likely.h"
 #include "dialect/rules/ArgReduction.h"
+#include "dialect/rules/AttentionRule.h"
 #include "dialect/rules/Models.h"
 #include "dialect/rules/Regions.h"
 #include "dialect/rules/ViewGroups.h"
@@ -96,6 +97,8 @@ std::optional<Rule> getRule(Operation *op) {
     return described.getShardingRule();
   if (auto einsum = dyn_cast<EinsumOp>(op))
     return getEinsumRule(einsum);
+  if (auto attention = dyn_cast<AttentionOp>(op))
+    return getAttentionRule(attention);
   if (auto structured = dyn_cast<linalg::LinalgOp>(op)) {
     std::optional<Rule> rule = getLinalgRule(structured);
     if (std::optional<ArgReduction> search = rule ? matchArgReduction(structured) : std::nullopt)

@@ -1,5 +1,6 @@
 #include "dialect/rules/Sizes.h"
 
+#include "dialect/AttentionOp.h"
 #include "dialect/Dialect.h"
 #include "dialect/OrderedOps.h"
 
@@ -71,6 +72,10 @@ static Sizes earlierResultSizes(OpResult result, int64_t dim) {
       addOperandSizes(op, structured.getIndexingMapsArray(), loop, sizes);
   if (auto einsum = dyn_cast<EinsumOp>(op))
     addOperandSizes(op, einsum.getIndexingMaps(), getAffineDimExpr(dim, op->getContext()), sizes);
+  if (auto attention = dyn_cast<AttentionOp>(op)) {
+    SmallVector<AffineMap> maps = attention.getIndexingMaps();
+    addOperandSizes(op, maps, maps[op->getNumOperands()].getResult(dim), sizes);
+  }
   if (auto concat = dyn_cast<tensor::ConcatOp>(op);
       concat && std::cmp_not_equal(concat.getDim(), dim))
     for (Value input : concat.getInputs())

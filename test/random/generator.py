@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+import attention_ops
 import extreme_ops
 import loop_ops
 import movement_ops
@@ -35,7 +36,7 @@ from program import (
 from scalars import BINARY, binary_op
 
 Op = Callable[[Program], None]
-PLAIN_OPS = loop_ops.OPS | movement_ops.OPS | ordered_ops.OPS | product_ops.OPS
+PLAIN_OPS = attention_ops.OPS | loop_ops.OPS | movement_ops.OPS | ordered_ops.OPS | product_ops.OPS
 MOST_TRIPS = 3
 
 

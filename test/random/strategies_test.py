@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 from random import Random
 
+from attention_ops import soft_attention
 from checks import MismatchError, call, force, input_flags
 from generator import PLAIN_OPS, Op, draw_program, join
 from program import Setting
@@ -48,7 +49,7 @@ def main() -> int:
     options = parser.parse_args()
     failures = strategies = 0
     for seed, op in itertools.product(
-        range(options.seed, options.seed + options.rounds), PLAIN_OPS
+        range(options.seed, options.seed + options.rounds), [*PLAIN_OPS, soft_attention]
     ):
         with tempfile.TemporaryDirectory() as name:
             try:

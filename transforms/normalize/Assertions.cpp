@@ -1,5 +1,6 @@
 #include "transforms/normalize/Assertions.h"
 
+#include "dialect/AttentionOp.h"
 #include "dialect/Dialect.h"
 #include "dialect/OrderedOps.h"
 #include "dialect/Wording.h"
@@ -64,6 +65,7 @@ public:
 
   void check(linalg::LinalgOp structured) { checkLoops(structured.getIndexingMapsArray()); }
   void check(EinsumOp einsum) { checkLoops(einsum.getIndexingMaps()); }
+  void check(AttentionOp attention) { checkLoops(attention.getIndexingMaps()); }
 
   void check(SortOp sort) {
     AffineMap same = b.getMultiDimIdentityMap(typeOf(sort.getOperand(0)).getRank());
@@ -155,8 +157,8 @@ void assertSizesAgree(Operation *op) {
   if (llvm::any_of(op->getOperands(), isDynamic) || llvm::any_of(op->getResults(), isDynamic) ||
       isa<tensor::PadOp>(op))
     TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, EinsumOp, SortOp, tensor::CastOp, ViewOp, tensor::ConcatOp,
-              tensor::PadOp>([&](auto typed) { SizeChecker(op).check(typed); });
+        .Case<linalg::LinalgOp, EinsumOp, AttentionOp, SortOp, tensor::CastOp, ViewOp,
+              tensor::ConcatOp, tensor::PadOp>([&](auto typed) { SizeChecker(op).check(typed); });
 }
 
 } // namespace mlir::strew

@@ -152,6 +152,8 @@ static void normalize(func::FuncOp function) {
                                 onlyGivenAndNewOps().setScope(&function.getBody()));
   // Later, since reshapes read their sizes from constants.
   fillUniformTensors(function);
+  groupAttentionHeads(function);
+  foldAttentionMasks(function);
   function.walk(widenIfSpanOverflows);
   removeDeadOps(function);
   splitViews(function);

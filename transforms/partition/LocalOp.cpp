@@ -2,6 +2,7 @@
 
 #include "transforms/partition/LocalOp.h"
 
+#include "dialect/AttentionOp.h"
 #include "dialect/Elements.h"
 #include "dialect/Likely.h"
 #include "dialect/OrderedOps.h"
@@ -333,6 +334,8 @@ SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local) {
     return localizeOrdered(builder, local);
   if (isa<ShardingRuleOpInterface>(op))
     return retype(builder, local);
+  if (isa<AttentionOp>(op))
+    return localizeAttention(builder, local);
   if (isa<linalg::LinalgOp>(op))
     return localizeLinalg(builder, local);
   if (isa<EinsumOp>(op))

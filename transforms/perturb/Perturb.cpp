@@ -1,5 +1,6 @@
 #include "transforms/perturb/Perturb.h"
 
+#include "dialect/AttentionOp.h"
 #include "dialect/Dialect.h"
 #include "dialect/ExtensionOps.h"
 #include "dialect/LocalProgram.h"
@@ -157,6 +158,8 @@ void perturb(ModuleOp module, bool allowsTf32) {
   auto seedKernel = builder.create<func::FuncOp>(
       kSeedKernel, builder.getFunctionType({}, RankedTensorType::get({}, builder.getI32Type())));
   seedKernel.setPrivate();
+  IRRewriter rewriter(module.getContext());
+  module.walk([&](AttentionOp op) { writeOutAttention(rewriter, op); });
   for (func::FuncOp function : module.getOps<func::FuncOp>())
     if (!function.isExternal())
       Perturber(seedKernel, allowsTf32).visitIsolated(function.getBody());

@@ -3,6 +3,7 @@
 
 #include "transforms/report/Causes.h"
 
+#include "dialect/AttentionOp.h"
 #include "dialect/OrderedOps.h"
 #include "dialect/Wording.h"
 
@@ -71,6 +72,8 @@ private:
   Cause explainOp(Operation *op) const {
     if (op->walk([](CollectiveOpInterface) { return WalkResult::interrupt(); }).wasInterrupted())
       return {"the program asks for it within a 'strew.local'", true};
+    if (isa<AttentionOp>(op))
+      return {name(op) + " has its keys divided, so ranks share the sums of their softmax"};
     if (isa<ScanOp>(op))
       return {name(op) + " runs along a divided dimension, so ranks pass their totals on"};
     auto node = graph.nodeOf.find(op);

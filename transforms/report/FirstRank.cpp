@@ -1,5 +1,6 @@
 #include "transforms/report/FirstRank.h"
 
+#include "dialect/AttentionOp.h"
 #include "dialect/Elements.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/OrderedOps.h"
@@ -124,6 +125,12 @@ Shape FirstRank::inferShape(OpResult result) {
         op->getNumResults())[result.getResultNumber()]);
 
   Shape shape = sizesOf(declared, {});
+  if (auto attention = dyn_cast<AttentionOp>(op)) {
+    shape = shapeOf(attention.getQuery());
+    shape.back() = shapeOf(attention.getValue()).back();
+    shape.resize(declared.size());
+    return shape;
+  }
   if (auto einsum = dyn_cast<EinsumOp>(op)) {
     for (auto [input, map] : llvm::zip(einsum.getInputs(), einsum.getIndexingMaps()))
       for (auto [dim, size] : llvm::enumerate(shapeOf(input)))

@@ -1,5 +1,6 @@
 #include "transforms/report/Report.h"
 
+#include "dialect/AttentionOp.h"
 #include "dialect/Elements.h"
 #include "dialect/Likely.h"
 #include "dialect/LocalProgram.h"
@@ -32,6 +33,13 @@ static int64_t saturate(Count count) {
 }
 
 static Count countFlops(Operation *op, const FirstRank &rank) {
+  if (auto attention = dyn_cast<AttentionOp>(op)) {
+    ::strew::Shape query = rank.shapeOf(attention.getQuery());
+    ::strew::Shape value = rank.shapeOf(attention.getValue());
+    query.back() += value.back();
+    return std::accumulate(query.begin(), query.end(), Count{2} * value[attention.getBatchRank()],
+                           std::multiplies<Count>());
+  }
   auto einsum = dyn_cast<EinsumOp>(op);
   SmallVector<AffineMap> maps =
       einsum ? einsum.getIndexingMaps() : cast<linalg::LinalgOp>(op).getIndexingMapsArray();
@@ -132,7 +140,7 @@ private:
       if (auto collective = dyn_cast<CollectiveOpInterface>(op)) {
         if (!collective.getAxes().empty())
           addCollective(collective, count);
-      } else if (isProduct(&op)) {
+      } else if (isProduct(&op) || isa<AttentionOp>(op)) {
         Count flops = countFlops(&op, rank);
         work.add({flops, static_cast<double>(flops) /
                              model.hardware.flopsFor(getElementTypeOrSelf(op.getOperand(0)))});
