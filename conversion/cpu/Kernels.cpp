@@ -77,12 +77,14 @@ public:
   void emit() {
     if (reductions.empty())
       return emitPointwise();
-    if (stage.scatters())
-      return forEach(llvm::to_vector(llvm::concat<unsigned>(parallel, reductions)),
-                     [&] { update(outputs); });
     // Where both would do, sums stay in registers.
-    if (!parallel.empty() &&
-        costInnermost(parallel.back()) + 0.5 < costInnermost(reductions.back()))
+    bool goesAcross = !parallel.empty() &&
+                      costInnermost(parallel.back()) + 0.5 < costInnermost(reductions.back());
+    if (stage.scatters()) {
+      parallel.insert(parallel.end() - goesAcross, reductions.begin(), reductions.end());
+      return forEach(parallel, [&] { update(outputs); });
+    }
+    if (goesAcross)
       return emitAcrossOutputs();
     blockedSums = narrowSums(stage);
     allowReordering(stage);

@@ -36,15 +36,19 @@ using ScanState = SmallVector<Value>;
 using StateReader = std::function<ScanState(SmallVector<Value>)>;
 
 constexpr int64_t kScanBlock = 64;
-constexpr int64_t kLongestUnblockedScan = 256;
+/// Rows need no blocks if they are no longer than this, or if there are this many to share out.
+constexpr int64_t kLongestShortScan = 256;
+constexpr int64_t kPlentyOfRows = 1024;
 /// How often a row is cut into blocks, and then its totals, if its length is not known.
 constexpr int kDynamicScanLevels = 2;
 
+/// A running sum takes its terms one by one, so it needs f64 sooner than others do.
 Type getAccumulatorType(ScanOp op) {
   Type carry = op.getCarryType();
   int64_t length = op.getInput().getType().getDimSize(op.getDim());
   bool adds = op.getKind() == ScanKind::Sum || op.getKind() == ScanKind::LogSumExp;
-  if (!adds || carry.isIntOrIndex() || (ShapedType::isStatic(length) && length <= kMostShortTerms))
+  if (!adds || carry.isIntOrIndex() ||
+      (ShapedType::isStatic(length) && length <= kLongestShortScan))
     return carry;
   Type wide = Float64Type::get(op.getContext());
   return isa<ComplexType>(carry) ? ComplexType::get(wide) : wide;
@@ -74,6 +78,14 @@ public:
 private:
   IndexValue at(OpFoldResult index) { return {b, loc, index}; }
 
+  bool hasPlentyOfRows() {
+    int64_t rows = 1;
+    for (auto [other, size] : llvm::enumerate(op.getInput().getType().getShape()))
+      if (std::cmp_not_equal(other, dim) && ShapedType::isStatic(size))
+        rows *= size;
+    return rows >= kPlentyOfRows;
+  }
+
   /// Between a tensor's own indices and those in the scan's order, either way.
   SmallVector<Value> flipped(SmallVector<Value> indices) {
     if (op.getReverse())
@@ -99,7 +111,8 @@ private:
   /// The running states of rows of `length`, which it stores as elements of the types `stored`.
   StateReader scan(const StateReader &source, IndexValue length, TypeRange stored, int level) {
     std::optional<int64_t> known = getConstantIntValue(length.get(b));
-    bool isBlocked = known ? *known > kLongestUnblockedScan : level < kDynamicScanLevels;
+    bool isLong = known ? *known > kLongestShortScan : level < kDynamicScanLevels;
+    bool isBlocked = isLong && !hasPlentyOfRows();
     IndexValue one = at(b.getIndexAttr(1));
     IndexValue blocks = one;
     IndexValue width = length;

@@ -88,6 +88,14 @@ def test_running_maxima_and_their_positions(declared, size, placements):
     )
 
 
+def test_sums_down_many_columns():
+    text = program(
+        "a = 1", ["x: 300x1030xf32"], ["y: 300x1030xf32"], "%y = strew.scan sum %x dim 0 : !x"
+    )
+    x = draw(300, 1030)
+    check_on(SLOW_LINKS, text, [x], x.astype(float).cumsum(0), tolerance=1e-7)
+
+
 @pytest.mark.parametrize(("element", "first"), [("bf16", 2.0**8), ("f32", 2.0**24)])
 def test_a_running_sum_keeps_its_small_terms(element, first):
     x = np.ones(9000, ELEMENTS[element])
