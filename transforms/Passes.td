@@ -29,7 +29,7 @@ defvar Strew_PlanningOptions = !listconcat(Strew_CostOptions, [
 def ImportPass : Strew_Pass<"strew-import"> {
   let summary = "Imports PyTorch's ATen graph, and what JAX and torch-mlir write";
   let description = [{
-    Replaces the ops of `aten`, `prims`, `sdy`, `stablehlo` and `tm_tensor` that [the clients' page](../clients.md#jax)
+    Replaces the ops of `aten`, `sdy`, `stablehlo` and `tm_tensor` that [the clients' page](../clients.md#jax)
     lists, and refuses the others. The tools run it first, without being asked.
 
     ```mlir

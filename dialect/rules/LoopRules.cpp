@@ -6,6 +6,7 @@
 #include "dialect/rules/Models.h"
 #include "dialect/rules/PartialFlow.h"
 #include "dialect/rules/Rule.h"
+#include "dialect/rules/Sizes.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -202,6 +203,18 @@ private:
     return flow && (accumulators.empty() || flow->out == in) ? flow : std::nullopt;
   }
 
+  /// Whether `loop` is known to have the size of dimension `dim` of `table`.
+  bool runsThrough(int loop, Value table, size_t dim) {
+    const int64_t size = cast<ShapedType>(table.getType()).getDimSize(dim);
+    if (rule.factors[loop].size != size)
+      return false;
+    Value operand;
+    unsigned position = 0;
+    return ShapedType::isStatic(size) ||
+           (succeeded(op.mapIterationSpaceDimToOperandDim(loop, operand, position)) &&
+            haveSameSize(operand, position, table, static_cast<int64_t>(dim)));
+  }
+
   /// A table's dimension follows the loop that indexes it. Under any other index, the rank that
   /// holds the row gives the result and the others zero. Those still run the body, on a zero, which
   /// is harmless if the results are linear in what is read.
@@ -212,12 +225,12 @@ private:
     if (!extract)
       return;
     bool masks = mayBePartial && getScalarRead(op, *uses[tensor]) && trace({tensor}, Combiner::Sum);
-    for (auto [dim, index, size] :
-         llvm::zip(table.dims, extract.getIndices(), table.type.getShape())) {
+    for (auto [position, dim, index, size] :
+         llvm::enumerate(table.dims, extract.getIndices(), table.type.getShape())) {
       auto loopIndex = index.getDefiningOp<linalg::IndexOp>();
       int loop = loopIndex && loopIndex->getParentOp() == op ? static_cast<int>(loopIndex.getDim())
                                                              : DimRule::kNone;
-      if (loop != DimRule::kNone && ShapedType::isStatic(size) && rule.factors[loop].size == size &&
+      if (loop != DimRule::kNone && runsThrough(loop, extract.getTensor(), position) &&
           llvm::none_of(table.dims, [&](const DimRule &other) { return other.factor == loop; }))
         dim.factor = loop;
       else if (masks)

@@ -173,6 +173,12 @@ struct StableHlo : StandIn<StableHlo> {
   static constexpr StringLiteral getDialectNamespace() { return "stablehlo"; }
 };
 
+struct Aten : StandIn<Aten> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Aten)
+  using StandIn::StandIn;
+  static constexpr StringLiteral getDialectNamespace() { return "aten"; }
+};
+
 struct TmTensor : StandIn<TmTensor> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TmTensor)
   using StandIn::StandIn;
@@ -182,7 +188,7 @@ struct TmTensor : StandIn<TmTensor> {
 } // namespace
 
 void registerImportDialects(DialectRegistry &registry) {
-  registry.insert<Sdy, StableHlo, TmTensor>();
+  registry.insert<Aten, Sdy, StableHlo, TmTensor>();
 }
 
 Attribute getForeignAttr(Operation *op, StringRef name) {

@@ -2,9 +2,13 @@
 
 #include "dialect/Dialect.h"
 #include "transforms/import/Foreign.h"
+#include "transforms/import/aten/Graph.h"
 
+#include "mlir/Dialect/Complex/IR/Complex.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/AsmState.h"
@@ -53,7 +57,7 @@ static LogicalResult importBarrier(RewriterBase &rewriter, Operation *op) {
 
 static bool isStandIn(Operation *op) {
   StringRef dialect = op->getName().getDialectNamespace();
-  return dialect == "stablehlo" || dialect == "sdy" || isOfTorchMlir(op);
+  return dialect == "aten" || dialect == "stablehlo" || dialect == "sdy" || isOfTorchMlir(op);
 }
 
 /// Names each kind of op once. One that holds another is named in its place.
@@ -78,7 +82,7 @@ LogicalResult importModule(ModuleOp module) {
   WalkResult isOurs = module.walk([](Operation *op) { return WalkResult(failure(isStandIn(op))); });
   if (!module.getContext()->getLoadedDialect("sdy") && !isOurs.wasInterrupted())
     return success();
-  if (failed(importShardings(module)))
+  if (failed(aten::lowerGraph(module)) || failed(importShardings(module)))
     return failure();
   // These are no rewrite patterns, since an op that one fails on is an error.
   WalkResult imported = module.walk([](Operation *op) {
@@ -127,7 +131,9 @@ static void nameArguments(ModuleOp module, llvm::SourceMgr &sources) {
 }
 
 static void insertBuiltDialects(DialectRegistry &registry) {
-  registry.insert<StrewDialect, linalg::LinalgDialect, scf::SCFDialect, tensor::TensorDialect>();
+  registry
+      .insert<StrewDialect, cf::ControlFlowDialect, complex::ComplexDialect, linalg::LinalgDialect,
+              math::MathDialect, scf::SCFDialect, tensor::TensorDialect>();
 }
 
 OwningOpRef<ModuleOp> parseProgram(llvm::SourceMgr &sources, MLIRContext &context) {
@@ -182,7 +188,7 @@ struct ImportThenRun : PassWrapper<ImportThenRun, OperationPass<>> {
 
 void importFirst(MlirOptMainConfig &config, StringRef text) {
   if (!text.contains("sdy.") && !text.contains("stablehlo.") && !text.contains("tm_tensor.") &&
-      !text.contains("linalg.map"))
+      !text.contains("aten.") && !text.contains("linalg.map"))
     return;
   config.setPassPipelineSetupFn([given = config](PassManager &manager) {
     if (failed(given.setupPassPipeline(manager)))

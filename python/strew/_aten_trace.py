@@ -1,0 +1,292 @@
+"""Runs a function on fake tensors, and lists the functional ATen ops that it calls."""
+
+import inspect
+import operator
+import os
+import re
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
+from torch._export.utils import _compiling_state_context
+from torch._subclasses import fake_tensor
+from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.fx.experimental import proxy_tensor, symbolic_shapes
+from torch.utils import _pytree
+
+aten = torch.ops.aten
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_TORCH, _STREW = (os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+# While it traces, PyTorch changes flags and classes for the whole process.
+_TRACING = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the user called an op, and by which name."""
+
+    op: str = ""
+    module: str = ""
+    file: str = ""
+    line: int = 0
+
+    def refuse(self, why: str) -> ValueError:
+        where = f"{self.file}:{self.line}: " if self.file else ""
+        what = f"'{self.op}'" if self.op else "the code"
+        return ValueError(f"{where}{what}{self.module and ' in ' + self.module} {why}")
+
+
+@dataclass(frozen=True)
+class Call:
+    """An op. Each fake tensor stands for one value; a real one is a constant."""
+
+    op: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    result: Any
+    place: Place
+    # C++ does not lower it: it is control flow, or PyTorch runs it.
+    stays_whole: bool = False
+
+    @property
+    def name(self) -> str:
+        """Such as `aten::add`, for all overloads, or `cond`."""
+        return str(self.op._schema.name if hasattr(self.op, "_schema") else self.op.__name__)
+
+    def arguments(self) -> list[Any]:
+        """All of them, in the schema's order."""
+        rest = self.op._schema.arguments[len(self.args) :]
+        return [*self.args, *(self.kwargs.get(each.name, each.default_value) for each in rest)]
+
+
+@dataclass
+class Block:
+    inputs: list[Any]
+    calls: list[Call]
+    outputs: list[Any]
+
+
+def tensors(structure: Any) -> list[Any]:
+    if isinstance(structure, torch.Tensor):
+        return [structure]
+    if isinstance(structure, dict):
+        return tensors(list(structure.values()))
+    if isinstance(structure, list | tuple):
+        return [tensor for each in structure for tensor in tensors(each)]
+    return []
+
+
+def depends_on_data(result: Any) -> bool:
+    sizes = [size for each in tensors(result) for size in each.shape if type(size) is not int]
+    return bool(sizes and symbolic_shapes.free_unbacked_symbols(sizes))
+
+
+# PyTorch takes these apart before a tracer sees them, and so flattens batches and stores scores.
+# The tracer gets twins of them, which it leaves whole.
+_TWINS = torch.library.Library("strew", "DEF")
+_TWIN_OF: dict[Any, Any] = {}
+
+
+def _define_twin(packet: Any, *functions: Any) -> None:
+    op, name = packet.default, packet.__name__
+    _TWINS.define(str(op._schema).removeprefix("aten::"))
+    _TWINS.impl(name, op, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"strew::{name}", op.decompose, lib=_TWINS)
+    _TWIN_OF.update(dict.fromkeys((packet, op, *functions), getattr(torch.ops.strew, name).default))
+
+
+_define_twin(aten.linear, torch.nn.functional.linear)
+_define_twin(aten.matmul, torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__)
+_define_twin(aten.scaled_dot_product_attention, torch.nn.functional.scaled_dot_product_attention)
+
+
+def _takes_twin(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """A twin knows nothing of gradients, `torch.func` or autocast."""
+    given = tensors((args, kwargs))
+    return not (
+        "out" in kwargs
+        or (torch.is_grad_enabled() and any(each.requires_grad for each in given))
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch.is_autocast_enabled("cpu")
+    )
+
+
+def _users_frame(frames: Iterable[tuple[str, int]]) -> tuple[str, int]:
+    """The first that is outside of PyTorch, or else the first in one of its layers."""
+    layer = "", 0
+    for file, line in frames:
+        if file == __file__ and layer[0]:
+            break
+        if not file.startswith((_TORCH, _STREW, "<eval_with_key", "<frozen")):
+            return file, line
+        if not layer[0] and file.startswith(os.path.join(_TORCH, "nn", "modules")):
+            layer = file, line
+    return layer
+
+
+class _Locator(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Swaps the twins in, and gives each node the place of the call that made it."""
+
+    def __init__(self, root: Any) -> None:
+        super().__init__()
+        self.replayed: Place | None = None
+        self._graph = proxy_tensor.get_proxy_mode().tracer.graph
+        self._paths = {id(each): path for path, each in (root.named_modules() if root else ())}
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **kwargs)
+        twin = _TWIN_OF.get(function)
+        result = (twin if twin and _takes_twin(args, kwargs) else function)(*args, **kwargs)
+        place = None
+        for node in reversed(self._graph.nodes):
+            if "place" in node.meta:
+                break
+            node.meta["place"] = place = place or self.replayed or self._locate(function)
+        return result
+
+    def _locate(self, function: Any) -> Place:
+        frames, module = [], None
+        for frame, line in traceback.walk_stack(inspect.currentframe()):
+            frames.append((frame.f_code.co_filename, line))
+            if module is None and frame.f_code is torch.nn.Module._call_impl.__code__:
+                module = self._paths.get(id(frame.f_locals["self"]))
+            if frame.f_code is capture.__code__:
+                break
+        name = getattr(function, "__name__", "").partition(".")[0]
+        return Place(re.sub(r"^__(\w+)__$", r"\1", name), module or "", *_users_frame(frames))
+
+
+class _Replay(torch.fx.Interpreter):  # type: ignore[misc]
+    """Runs a graph that was traced before, at the places that it recorded."""
+
+    def __init__(self, module: Any, locator: _Locator) -> None:
+        super().__init__(module)
+        self.extra_traceback, self._locator = False, locator
+
+    def run_node(self, node: Any) -> Any:
+        frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+        paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+        self._locator.replayed = Place(
+            getattr(node.target, "__name__", "").partition(".")[0],
+            paths[-1] if paths else "",
+            *_users_frame((file, int(line)) for file, line in reversed(frames)),
+        )
+        return super().run_node(node)
+
+
+@contextmanager
+def faking() -> Iterator[Any]:
+    """Makes new tensors fake, and gives the environment of their symbolic sizes."""
+    shapes = symbolic_shapes.ShapeEnv()
+    mode = fake_tensor.FakeTensorMode(
+        shape_env=shapes, static_shapes=True, allow_non_fake_inputs=True
+    )
+    with _TRACING, torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # From within PyTorch.
+        # oneDNN's layers have no decompositions.
+        had_onednn = torch._C._get_mkldnn_enabled()
+        torch._C._set_mkldnn_enabled(False)
+        try:
+            with mode, enable_python_dispatcher():
+                yield shapes
+        finally:
+            torch._C._set_mkldnn_enabled(had_onednn)
+
+
+def capture(function: Any, fakes: Sequence[Any], root: Any) -> tuple[Block, list[int]]:
+    """The block also gives the new values of the inputs that change, whose positions follow it."""
+    mutated: list[int] = []
+
+    def unwrap(tensor: Any) -> Any:
+        return tensor.from_functional() if isinstance(tensor, FunctionalTensor) else tensor
+
+    def functional(*inputs: Any) -> list[Any]:
+        with FunctionalTensorMode(_allow_token_discovery=True), ExitStack() as stack:
+            given = [FunctionalTensor.to_functional(each) for each in inputs]
+            # Models leave out their checks of data when they are told that they are exported.
+            stack.enter_context(_compiling_state_context())
+            if any(symbolic_shapes.free_symbols(each) for each in inputs):
+                stack.enter_context(_NonStrictTorchFunctionHandler())
+            locator = stack.enter_context(_Locator(root))
+            is_graph = isinstance(function, torch.fx.GraphModule)
+            results = (_Replay(function, locator).run if is_graph else function)(*given)
+        results, ends = list(map(unwrap, results)), list(map(unwrap, given))
+        for position, (start, end) in enumerate(zip(inputs, ends, strict=True)):
+            if end is not start:
+                if end.shape != start.shape:
+                    raise ValueError(
+                        "the module changes the shape of an input or a buffer in place"
+                    )
+                mutated.append(position)
+        return results + [ends[position] for position in mutated]
+
+    try:
+        module = proxy_tensor.make_fx(functional, _error_on_data_dependent_ops=False)(*fakes)
+    except (
+        symbolic_shapes.GuardOnDataDependentSymNode,
+        fake_tensor.DataDependentOutputException,
+        fake_tensor.DynamicOutputShapeException,
+    ) as error:
+        frames = reversed(traceback.extract_tb(error.__traceback__))
+        place = Place("", "", *_users_frame((each.filename, each.lineno or 0) for each in frames))
+        raise place.refuse(
+            "has a size or a branch that depends on data; use torch.where or torch.cond"
+        ) from error
+    return _read_graph(module, Place()), mutated
+
+
+def _find_storage(node: Any) -> Any:
+    while node.target is operator.getitem or getattr(node.target, "is_view", False):
+        if node.target is operator.getitem and not getattr(node.args[0].target, "is_view", False):
+            break
+        node = node.args[0]
+    return node
+
+
+def _read_call(node: Any, value: Callable[[Any], Any], place: Place) -> Call:
+    args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), value)
+    call = Call(node.target, args, dict(kwargs), node.meta.get("val"), place)
+    if call.name == "with_effects":  # Ops keep their order here, so they need no tokens.
+        return replace(call, op=args[1], args=args[2:], result=call.result[1:])
+    if call.name in ("cond", "while_loop"):
+        blocks = [_read_graph(x, place) if isinstance(x, torch.fx.GraphModule) else x for x in args]
+        return replace(call, args=blocks)
+    if call.name in ("aten::as_strided", "aten::as_strided_copy"):
+        # It may reach elements that its operand, a view, does not have.
+        view, sizes, strides, offset = call.arguments()
+        offset = view.storage_offset() if offset is None else offset
+        whole = value(_find_storage(node.args[0]))
+        return Call(
+            aten.as_strided.default, (whole, sizes, strides, offset), {}, call.result, place
+        )
+    return call
+
+
+def _read_graph(module: Any, around: Place) -> Block:
+    block, values = Block([], [], []), dict[Any, Any]()
+    for node in module.graph.nodes:
+        values[node] = node.meta.get("val")
+        if node.op == "placeholder":
+            block.inputs.append(values[node])
+        elif node.op == "get_attr":
+            values[node] = operator.attrgetter(node.target)(module)
+        elif node.op == "output":
+            outputs = torch.fx.node.map_arg(node.args[0], values.__getitem__)
+            block.outputs = _pytree.tree_leaves(outputs)
+        elif node.target is operator.getitem:
+            values[node] = values[node.args[0]][node.args[1]]
+        elif node.target is aten._local_scalar_dense.default or not isinstance(
+            values[node], (*SYMBOLIC, int, float)
+        ):
+            block.calls.append(_read_call(node, values.__getitem__, node.meta.get("place", around)))
+    return block
