@@ -158,10 +158,11 @@ public:
         .getResult(0);
   }
 
-  Value reduce(Value scores, Combiner combiner, const APFloat &start) {
+  template <typename Combine>
+  Value reduce(Value scores, const APFloat &start) {
     return create(
         scores, {all}, b.create<arith::ConstantOp>(loc, b.getFloatAttr(element, start)),
-        [&](ValueRange elements) { return combine(b, loc, combiner, elements[1], elements[0]); });
+        [&](ValueRange elements) { return b.create<Combine>(loc, elements[1], elements[0]); });
   }
 
   SmallVector<OpFoldResult> sizes;
@@ -236,15 +237,15 @@ void writeOutAttention(RewriterBase &rewriter, AttentionOp op) {
     return computeScore(rewriter, op, elements);
   });
 
-  // A finite start keeps a row of -infinity from giving NaN.
+  // A finite start keeps a row of -infinity from giving NaN. A score of NaN reaches the sum.
   const llvm::fltSemantics &semantics = wide.getFloatSemantics();
-  Value largest = loops.reduce(scores, Combiner::Max, APFloat::getLargest(semantics, true));
+  Value largest = loops.reduce<arith::MaxNumFOp>(scores, APFloat::getLargest(semantics, true));
   Value weights =
       loops.create({scores, largest}, {loops.all, loops.rows}, nullptr, [&](ValueRange elements) {
         return rewriter.create<math::ExpOp>(
             loc, rewriter.create<arith::SubFOp>(loc, elements[0], elements[1]));
       });
-  Value sums = loops.reduce(weights, Combiner::Sum, APFloat::getZero(semantics));
+  Value sums = loops.reduce<arith::AddFOp>(weights, APFloat::getZero(semantics));
   Value terms = rewriter.create<EinsumOp>(
       loc, op.getResult().getType().clone(wide),
       ValueRange{convertFloats(rewriter, loc, weights, element), op.getValue()},

@@ -9,8 +9,8 @@
 // CHECK-NOT: 16x16
 // CHECK: %[[IOTA:.*]] = linalg.generic {{.*}} outs(%{{.*}} : tensor<16xindex>)
 // CHECK-NOT: 16x16
-// CHECK-COUNT-2: strew.attention {{.*}} with (%[[IOTA]], %[[IOTA]], %arg1) at [{{.*}} -> (d2)>, {{.*}} -> (d1)>, {{.*}} -> (d0, d2)>]
-// CHECK-NEXT: ^bb0(%{{.*}}: f32, %[[J:.*]]: index, %[[I:.*]]: index, %[[PRESENT:.*]]: i1):
+// CHECK-COUNT-2: strew.attention {{.*}} with (%[[IOTA]], %[[IOTA]], %arg1) at [{{.*}} -> (d1)>, {{.*}} -> (d2)>, {{.*}} -> (d0, d2)>]
+// CHECK-NEXT: ^bb0(%{{.*}}: f32, %[[I:.*]]: index, %[[J:.*]]: index, %[[PRESENT:.*]]: i1):
 // CHECK-NEXT: %[[EARLIER:.*]] = arith.cmpi sle, %[[J]], %[[I]]
 // CHECK-NEXT: arith.andi %[[EARLIER]], %[[PRESENT]]
 func.func @shared(%x: !x, %present: tensor<2x16xi1>) -> !x {

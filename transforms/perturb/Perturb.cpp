@@ -82,6 +82,8 @@ private:
       visitStructured(structured, seed);
     } else if (auto scan = dyn_cast<ScanOp>(op)) {
       perturbScan(scan, seed);
+    } else if (auto attention = dyn_cast<AttentionOp>(op)) {
+      visitAttention(attention, seed);
     } else if (auto loop = dyn_cast<scf::WhileOp>(op)) {
       visitWhile(loop, seed);
     } else if (isa<PerRankOp>(op)) {
@@ -122,6 +124,32 @@ private:
     }
   }
 
+  void visitAttention(AttentionOp op, Value seed) {
+    Block *block = op->getBlock();
+    Operation *before = op->getPrevNode(), *after = op->getNextNode();
+    IRRewriter rewriter(op);
+    writeOutAttention(rewriter, op);
+    auto steps = llvm::to_vector(llvm::make_pointer_range(llvm::make_range(
+        before ? std::next(before->getIterator()) : block->begin(), after->getIterator())));
+    shakeWeights((*llvm::find_if(llvm::reverse(steps), llvm::IsaPred<EinsumOp>))->getOpOperand(0),
+                 seed);
+    for (Operation *step : steps)
+      visit(step, seed);
+  }
+
+  /// Ranks that divide an attention's keys round their weights and their results each at a scale of
+  /// their own. So even a weight of 1 is not exact.
+  static void shakeWeights(OpOperand &weights, Value seed) {
+    NoiseBuilder builder(weights.getOwner()->getLoc(), OpBuilder(weights.getOwner()), seed);
+    FloatType type = partTypeOf(getElementTypeOrSelf(weights.get()));
+    weights.set(mapElements(builder, weights.get(), [&](ValueRange weight, ValueRange indices) {
+      Value reach = builder.create<arith::MulFOp>(builder.magnitude(weight[0]),
+                                                  builder.real(type, epsilonOf(type)));
+      return builder.shake(weight[0], reach, builder.hash(indices),
+                           builder.create<arith::ConstantIntOp>(0, 1));
+    }));
+  }
+
   /// Makes the loop count its trips.
   void visitWhile(scf::WhileOp old, Value seed) {
     NoiseBuilder builder(old.getLoc(), OpBuilder(old), seed);
@@ -158,8 +186,6 @@ void perturb(ModuleOp module, bool allowsTf32) {
   auto seedKernel = builder.create<func::FuncOp>(
       kSeedKernel, builder.getFunctionType({}, RankedTensorType::get({}, builder.getI32Type())));
   seedKernel.setPrivate();
-  IRRewriter rewriter(module.getContext());
-  module.walk([&](AttentionOp op) { writeOutAttention(rewriter, op); });
   for (func::FuncOp function : module.getOps<func::FuncOp>())
     if (!function.isExternal())
       Perturber(seedKernel, allowsTf32).visitIsolated(function.getBody());
