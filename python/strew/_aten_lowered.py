@@ -28,7 +28,7 @@ _REAL = """
     logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
     bitwise_left_shift bitwise_right_shift arange _local_scalar_dense _assert_async
     amax amin any all max min argmax argmin cummax cummin logcumsumexp sort topk
-    scatter_reduce _int_mm convolution
+    scatter_reduce _int_mm convolution scaled_dot_product_attention
 """
 _TAKES_COMPLEX = frozenset(_ANY_TYPE.split())
 LOWERED = _TAKES_COMPLEX | frozenset(_REAL.split())
@@ -77,6 +77,8 @@ def is_lowered(call: Call) -> bool:
             return _are_fixed(step)
         case "convolution", [_, _, _, *options]:
             return _are_fixed(options)
+        case "scaled_dot_product_attention", [query, _, _, _, dropout, *_]:
+            return bool(dropout == 0 and query.is_floating_point() and query.dtype.itemsize > 1)
         case "index" | "index_put", [_, indices, *_]:
             return all(each.dtype in (torch.int32, torch.int64) for each in tensors(indices))
     return True

@@ -14,8 +14,8 @@ namespace mlir::strew::aten {
 
 static Lowerings listLowerings() {
   Lowerings table;
-  for (auto add :
-       {addElementwise, addFactories, addIndexing, addMovement, addProducts, addReductions})
+  for (auto add : {addAttention, addElementwise, addFactories, addIndexing, addMovement,
+                   addProducts, addReductions})
     add(table);
   return table;
 }

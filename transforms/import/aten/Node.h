@@ -130,6 +130,7 @@ struct Lowering {
 using Lowerings = llvm::StringMap<Lowering>;
 
 // Each is in the file of its name.
+void addAttention(Lowerings &table);
 void addElementwise(Lowerings &table);
 void addFactories(Lowerings &table);
 void addIndexing(Lowerings &table);
