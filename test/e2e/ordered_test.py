@@ -122,6 +122,27 @@ def test_top_k(declared, size, placements):
     check_on(SLOW_LINKS, text, [x], take(x, where), where, take(x, places), places, tolerance=0)
 
 
+@pytest.mark.parametrize("element", ["f8E4M3FN", "f16", "f64"])
+def test_other_floats_travel_exactly(element):
+    body = """
+    %x = arith.truncf %wide : !wide to !x
+    %best, %where = strew.top_k %x dim 1 : !x -> !best, !where
+    %least, %places = strew.scan min %x dim 1 : !x, !places
+    %product = strew.scan prod %x dim 1 : !x
+    %products = arith.extf %product : !x to !wide
+    """
+    if element == "f64":
+        body = body.replace("arith.truncf", "tensor.cast").replace("arith.extf", "tensor.cast")
+    results = ["where: 1x5xi32", "places: 1x600xi32", "products: 1x600xf64"]
+    types = {"x": f"1x600x{element}", "best": f"1x5x{element}"}
+    text = program("a = 3", ["wide: 1x600xf64 @ shard(1)"], results, body, **types)
+    x = np.ones((1, 600))
+    x[0, [7, 150, 210, 333, 420, 598]] = 0.5, -2, -0.25, 4, -2, np.nan
+    places = np.repeat([*range(8), 150, 420, 598], [*[1] * 7, 143, 270, 178, 2])[None]
+    wanted = order_of(x, descends=True)[:, :5], places, x.cumprod(1)
+    assert kinds(check_on(SLOW_LINKS, text, [x], *wanted, tolerance=0)) == ["all_gather"] * 3
+
+
 def test_the_total_order_tells_signs_apart():
     x = np.array([0.0, np.nan, -0.0, -np.nan, -1, np.inf, 0.0, -np.inf], np.float32)
     body = """
