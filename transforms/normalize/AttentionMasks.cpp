@@ -104,6 +104,79 @@ std::optional<Subscripts> subscriptsBeforeView(ViewOp view, ArrayRef<Subscript> 
   return before;
 }
 
+std::optional<Subscripts> subscriptsBeforeSlice(tensor::ExtractSliceOp slice,
+                                                ArrayRef<Subscript> at) {
+  if (!slice.hasUnitStride() || !slice.getOffsets().empty())
+    return std::nullopt;
+  llvm::SmallBitVector dropped = slice.getDroppedDims();
+  const Subscript *next = at.begin();
+  Subscripts before;
+  for (auto [dim, offset, size] :
+       llvm::enumerate(slice.getStaticOffsets(), slice.getMixedSizes())) {
+    Subscript &subscript = before.emplace_back(dropped[dim] ? Subscript() : *next++);
+    subscript.offset += offset;
+    subscript.isSliced |= !isSizeOf(size, slice.getSource(), static_cast<int64_t>(dim));
+  }
+  return before;
+}
+
+/// The subscripts of the operand of a cast, a view or a slice, if they can be told.
+std::optional<Subscripts> subscriptsBefore(Operation *op, const Subscripts &at) {
+  if (auto view = dyn_cast<ViewOp>(op))
+    return subscriptsBeforeView(view, at);
+  if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
+    return subscriptsBeforeSlice(slice, at);
+  return isa<tensor::CastOp>(op) && isTensor(op->getOperand(0)) ? std::optional(at) : std::nullopt;
+}
+
+/// Whether `attention` had better compute the elements of `tensor` that it needs than read them.
+bool isWorthComputing(AttentionOp attention, Value tensor, Subscripts at) {
+  Operation *op = tensor.getDefiningOp();
+  for (; op && !op->hasAttr(kResultShardingsAttr) && !isa<linalg::LinalgOp>(op);
+       op = op->getOperand(0).getDefiningOp()) {
+    std::optional<Subscripts> before = subscriptsBefore(op, at);
+    if (!before)
+      return false;
+    at = std::move(*before);
+  }
+  auto producer = dyn_cast_if_present<linalg::LinalgOp>(op);
+  if (!producer || op->hasAttr(kResultShardingsAttr) || !computesByElement(producer))
+    return false;
+  auto follows = [&](unsigned loop) {
+    return llvm::any_of(
+        at, [&](const Subscript &each) { return llvm::is_contained(each.loops, loop); });
+  };
+  bool onlyCopies = llvm::hasSingleElement(*producer.getBlock());
+  return (follows(attention.getQueryLoop()) && follows(attention.getKeyLoop())) || onlyCopies ||
+         isMadeOfIndices(op->getResult(0));
+}
+
+SmallVector<Subscripts> subscriptsOfInputs(AttentionOp op) {
+  auto sizes = llvm::to_vector(op.getQuery().getType().getShape());
+  sizes.back() = op.getKey().getType().getDimSize(op.getBatchRank());
+  Subscripts ofLoops(sizes.size());
+  for (auto [loop, size] : llvm::enumerate(sizes))
+    if (size != 1)
+      ofLoops[loop].loops = {static_cast<unsigned>(loop)};
+  SmallVector<Subscripts> all;
+  for (AffineMap map : op.getInputMaps().getAsValueRange<AffineMapAttr>())
+    all.push_back(pickSubscripts(map, ofLoops));
+  return all;
+}
+
+bool isIota(Value tensor) {
+  auto op = tensor.getDefiningOp<linalg::GenericOp>();
+  return op && op.getNumLoops() == 1 &&
+         op.getBody()->back().getOperand(0).getDefiningOp<linalg::IndexOp>();
+}
+
+bool hasMaskToFold(AttentionOp op) {
+  for (auto [input, at] : llvm::zip_equal(op.getInputs(), subscriptsOfInputs(op)))
+    if (!isIota(input) && isWorthComputing(op, input, at))
+      return true;
+  return false;
+}
+
 class MaskFolder {
 public:
   /// `checked` has the ops whose sizes have been asserted, since layers share them.
@@ -113,13 +186,8 @@ public:
 
   void run() {
     assertSizesAgree(op);
-    Subscripts ofLoops(sizes.size());
-    for (auto [loop, size] : llvm::enumerate(sizes))
-      if (!isOneInteger(size))
-        ofLoops[loop].loops = {static_cast<unsigned>(loop)};
-    for (auto [number, input, map] :
-         llvm::enumerate(op.getInputs(), op.getInputMaps().getAsValueRange<AffineMapAttr>())) {
-      Value element = elementOf(input, pickSubscripts(map, ofLoops), 0);
+    for (auto [number, input, at] : llvm::enumerate(op.getInputs(), subscriptsOfInputs(op))) {
+      Value element = elementOf(input, at, 0);
       op.getBody()->getArgument(number + 1).replaceAllUsesWith(element);
     }
     op.getBody()->eraseArguments(1, op.getInputs().size());
@@ -130,70 +198,41 @@ public:
 private:
   /// The region's scalar for an element of `tensor`.
   Value elementOf(Value tensor, const Subscripts &at, int depth) {
-    // Each step back takes a frame of the stack.
+    // Each step back takes a frame of the stack. The next round goes on from there.
     constexpr int kDeepest = 128;
     if (!isTensor(tensor))
       return tensor;
     for (const auto &[subscripts, element] : elements[tensor])
       if (subscripts == at)
         return element;
-    Operation *producer = tensor.getDefiningOp();
-    Value element = producer && depth < kDeepest && !producer->hasAttr(kResultShardingsAttr)
-                        ? compute(producer, at, depth + 1)
-                        : nullptr;
-    if (!element)
-      element = read(tensor, at);
-    else if (checked.insert(producer).second)
-      assertSizesAgree(producer);
+    Value element = depth < kDeepest && isWorthComputing(op, tensor, at)
+                        ? compute(tensor.getDefiningOp(), at, depth)
+                        : read(tensor, at);
     elements[tensor].emplace_back(at, element);
     return element;
   }
 
-  /// Null if the result of `producer` must be read, or is better read.
   Value compute(Operation *producer, const Subscripts &at, int depth) {
-    if (isa<tensor::CastOp>(producer) && isTensor(producer->getOperand(0)))
-      return elementOf(producer->getOperand(0), at, depth);
-    if (auto view = dyn_cast<ViewOp>(producer)) {
-      std::optional<Subscripts> before = subscriptsBeforeView(view, at);
-      return before ? elementOf(view.getInput(), *before, depth) : nullptr;
+    if (checked.insert(producer).second) {
+      assertSizesAgree(producer);
+      if (auto slice = dyn_cast<tensor::ExtractSliceOp>(producer))
+        assertInRange(slice);
     }
-    auto follows = [&](unsigned loop) {
-      return llvm::any_of(
-          at, [&](const Subscript &each) { return llvm::is_contained(each.loops, loop); });
-    };
-    bool isWorthIt = (follows(op.getQueryLoop()) && follows(op.getKeyLoop())) ||
-                     isMadeOfIndices(producer->getResult(0));
-    if (auto slice = dyn_cast<tensor::ExtractSliceOp>(producer))
-      return isWorthIt ? computeSlice(slice, at, depth) : nullptr;
-    auto structured = dyn_cast<linalg::LinalgOp>(producer);
-    if (!structured || !computesByElement(structured))
-      return nullptr;
-    bool onlyCopies = llvm::hasSingleElement(*structured.getBlock());
-    return isWorthIt || onlyCopies ? computeBody(structured, at, depth) : nullptr;
+    if (std::optional<Subscripts> before = subscriptsBefore(producer, at))
+      return elementOf(producer->getOperand(0), *before, depth);
+    return computeBody(cast<linalg::LinalgOp>(producer), at, depth + 1);
   }
 
-  Value computeSlice(tensor::ExtractSliceOp slice, const Subscripts &at, int depth) {
-    // A slice of what is stored anyway is as good an input as any.
-    if (!slice.hasUnitStride() || !slice.getOffsets().empty() ||
-        !isa_and_present<linalg::LinalgOp, ViewOp, tensor::ExtractSliceOp>(
-            slice.getSource().getDefiningOp()))
-      return nullptr;
-    llvm::SmallBitVector dropped = slice.getDroppedDims();
-    const Subscript *next = at.begin();
-    Subscripts before;
+  static void assertInRange(tensor::ExtractSliceOp slice) {
+    Asserter b(slice);
     for (auto [dim, offset, size] :
          llvm::enumerate(slice.getStaticOffsets(), slice.getMixedSizes())) {
-      Subscript &subscript = before.emplace_back(dropped[dim] ? Subscript() : *next++);
-      if (offset == 0 && isSizeOf(size, slice.getSource(), static_cast<int64_t>(dim)))
-        continue;
-      subscript.offset += offset;
-      subscript.isSliced = true;
-      Value end = outside.createOrFold<arith::AddIOp>(outside.index(size), outside.index(offset));
-      outside.require(outside.compare(Asserter::Predicate::ule, end,
-                                      outside.sizeOf(slice.getSource(), static_cast<int64_t>(dim))),
-                      "the slice of tensor.extract_slice is out of range");
+      Value room = b.sizeOf(slice.getSource(), static_cast<int64_t>(dim));
+      room = b.createOrFold<arith::SubIOp>(room, b.index(offset));
+      room = b.createOrFold<arith::MaxSIOp>(room, b.index(0));
+      b.require(b.compare(Asserter::Predicate::ule, b.index(size), room),
+                "the slice of tensor.extract_slice is out of range");
     }
-    return elementOf(slice.getSource(), before, depth);
   }
 
   Value computeBody(linalg::LinalgOp producer, const Subscripts &at, int depth) {
@@ -290,7 +329,7 @@ private:
 void foldAttentionMasks(func::FuncOp function) {
   DenseSet<Operation *> checked;
   function.walk([&](AttentionOp op) {
-    if (!op->hasAttr(kResultShardingsAttr) && llvm::any_of(op.getInputs(), llvm::IsaPred<OpResult>))
+    while (!op->hasAttr(kResultShardingsAttr) && hasMaskToFold(op))
       MaskFolder(op, checked).run();
   });
 }
