@@ -266,6 +266,8 @@ private:
     Candidates candidates = gatherCandidates(around);
     auto [problem, choices] = folded.formulate(candidates);
     ::strew::ExactQuery query{std::numeric_limits<double>::infinity(), minimisesPeak, steps};
+    // Rows for memory make solutions fractional, so there is more to branch on.
+    query.effort.mostColumns *= steps.empty() ? 1 : 2;
     auto meets = [&](const Trial *trial) { return !target || trial->peakBytes <= *target; };
     const Trial *last = &considerTied(around);
     double modelled = problem.peakOf(choices).bytes;
