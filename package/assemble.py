@@ -66,7 +66,8 @@ def wheel_members(root: Path, version: str) -> Iterator[tuple[str, bytes, int]]:
         "Root-Is-Purelib: false",
         f"Tag: {WHEEL_TAG}",
     ]
-    for name, lines in (("METADATA", metadata), ("WHEEL", wheel)):
+    scripts = ["[console_scripts]", *map(" = ".join, PROJECT["scripts"].items())]
+    for name, lines in (("METADATA", metadata), ("WHEEL", wheel), ("entry_points.txt", scripts)):
         yield f"strew-{version}.dist-info/{name}", "\n".join([*lines, ""]).encode(), 0o100644
 
 

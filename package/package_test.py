@@ -197,6 +197,7 @@ def test_pip_installs_the_wheel(package, tmp_path, monkeypatch):
     )
     llama = site / "strew" / LLAMA
     assert "matches" in run(site / "bin/strew-run", llama, "--check", cwd=tmp_path, PYTHONPATH=site)
+    assert "StableHLO" in run(site / "bin/strew-convert", "--help", cwd=tmp_path, PYTHONPATH=site)
     matmul = llama.with_name("matmul.mlir")
     run(sys.executable, "-c", FROM_PYTHON, site, matmul, cwd=tmp_path, PYTHONPATH=site)
     shutil.rmtree(tmp_path)

@@ -19,9 +19,9 @@ dev_clients() {
       touch "$prefix/.complete"
     fi
   ) 9>"$STREW_CACHE/clients.lock"
-  dev_bazel build --show_result=0 //python:strew >&2
-  PATH=$prefix/bin:$PATH PYTHONPATH=$STREW_ROOT/python:$STREW_ROOT PYTHONDONTWRITEBYTECODE=1 \
-    exec "$@"
+  dev_bazel build --show_result=0 //python:strew //tools:strew-{opt,run} >&2
+  PATH=$prefix/bin:$STREW_ROOT/bazel-bin/tools:$PATH PYTHONPATH=$STREW_ROOT/python:$STREW_ROOT \
+    PYTHONDONTWRITEBYTECODE=1 exec "$@"
 }
 
 test_clients() {

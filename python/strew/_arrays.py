@@ -52,6 +52,10 @@ def to_array(value: Any) -> Array:
     return np.asarray(value)
 
 
+def is_same_memory(first: Array, second: Array) -> bool:
+    return bool(first.__array_interface__ == second.__array_interface__)
+
+
 def combining_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """As in the runtime, partial integers count as signed, and narrow floats are added in f32."""
     if dtype.kind in "iu":

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import _native
+from . import _files, _native
 from ._native import Strings
 from ._placements import Placements, match, spell
 from ._program import Convention, Kernel, Program
@@ -19,25 +19,38 @@ from ._source import Source
 from ._threads import interruptibly
 
 
-def _read(model: Any, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Source:
+def _read(
+    model: Any,
+    inputs: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+    rules: Mapping[Any, str],
+) -> Source:
     # A model of a framework means that the framework is imported already.
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
     if torch and isinstance(model, torch.nn.Module):
         from . import _torch
 
-        return _torch.export(model, inputs, kwargs)
-    if inputs or kwargs:
-        raise TypeError("only a torch.nn.Module takes example inputs")
+        return _torch.export(model, inputs, kwargs, dynamic_shapes, rules)
+    if inputs or kwargs or dynamic_shapes is not None:
+        raise TypeError("only a torch.nn.Module takes example inputs and dynamic_shapes")
+    if torch and isinstance(model, torch.export.ExportedProgram):
+        from . import _torch_exported
+
+        return _torch_exported.export(model, rules)
+    if rules:
+        raise TypeError("rules are for PyTorch's ops; in MLIR, give the function a strew.rule")
     if jax and isinstance(model, jax.stages.Lowered):
         from . import _jax
 
         return _jax.export(model)
     if isinstance(model, os.PathLike):
         return Source(Path(model).read_bytes(), os.fspath(model))
-    if isinstance(model, str | bytes):
-        return Source(model.encode() if isinstance(model, str) else model)
+    if isinstance(model, str | bytes | bytearray):
+        return Source(model.encode() if isinstance(model, str) else bytes(model))
     raise TypeError(
-        "expected MLIR text, a Path, a torch.nn.Module or jax.jit(f).lower(...), "
+        "expected MLIR text, a Path, a torch.nn.Module, an ExportedProgram or "
+        "jax.jit(f).lower(...), "
         f"not {type(model).__name__}"
     )
 
@@ -60,11 +73,35 @@ class _Compilation:
         text: bytes = _native.compiler().strew_compilation_get(self, product, None)
         return text.decode(errors="replace")
 
+    def output(self) -> bytes:
+        size = c.c_size_t()
+        get = _native.compiler()["strew_compilation_get"]  # A copy that does not stop at a zero.
+        get.restype = c.POINTER(c.c_char)
+        start = get(self, _native.OUTPUT, c.byref(size))
+        return bytes(start[: size.value])
+
+    def warn(self) -> None:
+        if diagnostics := self.get(_native.DIAGNOSTICS):
+            warnings.warn(diagnostics.rstrip(), stacklevel=3)
+
+
+def print_imported(source: Source) -> bytes:
+    """The program in strew's own ops, with its names."""
+    options = _native.CompileOptions(
+        emit=_native.EMIT_IMPORTED,
+        source_name=os.fsencode(source.name),
+        argument_names=Strings(source.argument_names),
+    )
+    compilation = _Compilation(source, options)
+    compilation.warn()
+    return compilation.output()
+
 
 def compile(
     model: Any,
     *inputs: Any,
     kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
     mesh: Mapping[str, int] | None = None,
     placements: Mapping[str, Placements] | None = None,
     results: Mapping[int, Placements] | None = None,
@@ -75,24 +112,29 @@ def compile(
     entry: str | None = None,
     widen_reductions: bool = False,
     kernels: Mapping[str, Kernel] | None = None,
+    rules: Mapping[Any, str] | None = None,
 ) -> Program:
     """Shards and compiles a model.
 
     Args:
-      model: MLIR as text or a `Path`, a `torch.nn.Module`, or `jax.jit(f).lower(...)`.
-      inputs: For a module, example tensors. Its parameters and buffers are placed for good.
+      model: MLIR as text or a `Path`, a `torch.nn.Module`, a `torch.export.ExportedProgram`, or
+        `jax.jit(f).lower(...)`.
+      inputs: For a module, example tensors. Calls use the weights that it has at the time.
       kwargs: For a module, examples of its keyword arguments.
+      dynamic_shapes: For a module, the sizes that calls may choose, as for `torch.export.export`.
       mesh: Each axis's size, unless the model has a mesh.
       placements: By patterns of argument names, in which `*` fits any text. The first to fit counts.
       results: Placements by the number of a flat result.
       auto: Whether the solver chooses what is left open, within `memory_limit` on each rank.
       kernels: A function for each external kernel. Ranks call it from their own threads.
+      rules: For ops that PyTorch runs, how each may be divided: `{"lib::norm": "bD,D->bD"}`.
 
     The rest are as the flags of strew-compile.
     """
     if not isinstance(mesh or {}, Mapping):
         raise TypeError(f"mesh must be like {{'dp': 2, 'tp': 4}}, not a {type(mesh).__name__}")
-    source = _read(model, inputs, kwargs or {})
+    source = _read(model, inputs, kwargs or {}, dynamic_shapes, rules or {})
+    owner = source.convention.owner
     options = _native.CompileOptions(
         emit=_native.EMIT_SIGNATURE,
         source_name=os.fsencode(source.name),
@@ -100,14 +142,15 @@ def compile(
         entries=Strings([entry] if entry else []),
         mesh=",".join(f"{axis}={size}" for axis, size in (mesh or {}).items()).encode(),
         argument_names=Strings(source.argument_names),
-        hardware=os.fsencode(hardware),
+        # `save` may be called from another folder.
+        hardware=os.fsencode(os.path.abspath(hardware) if os.path.isfile(hardware) else hardware),
         memory_limit=b"" if memory_limit is None else str(memory_limit).encode(),
         auto_shard=auto,
         widen_reductions=widen_reductions,
     )
     if placements or results:
-        signature = json.loads(_Compilation(source, options).get(_native.OUTPUT))
-        arguments = match(placements or {}, signature["arguments"], source.aliases)
+        signature = json.loads(_Compilation(source, options).output())
+        arguments = match(placements or {}, signature["arguments"], owner.aliases if owner else {})
         options.arguments, options.results = (
             Strings([f"{index}={spell(each, signature['axes'])}" for index, each in given.items()])
             for given in (arguments, results or {})
@@ -115,8 +158,7 @@ def compile(
 
     options.emit = _native.EMIT_CODE
     compilation = _Compilation(source, options)
-    if diagnostics := compilation.get(_native.DIAGNOSTICS):
-        warnings.warn(diagnostics.rstrip(), stacklevel=2)
+    compilation.warn()
     report = Report(
         json.loads(compilation.get(_native.REPORT_JSON) or "{}"),
         compilation.get(_native.REPORT_TABLE),
@@ -124,9 +166,15 @@ def compile(
     )
     code = _native.compiler().strew_compilation_take_code(compilation)
     handle = Handle("program", "adopt", *map(c.c_void_p, (code.library, code.release, code.owner)))
-    program = Program(handle, entry, kernels or {}, source.convention, report)
-    program.place(source.weights)
-    return program
+
+    def build_library(path: Path) -> bytes:
+        source.refuse_kernels("a library")
+        _files.check_output(path, ".so", [Path(model)] if isinstance(model, os.PathLike) else [])
+        options.emit = _native.EMIT_LIBRARY
+        return _Compilation(source, options).output()
+
+    bound = {**source.kernels, **(kernels or {})}
+    return Program(handle, entry, bound, source.convention, report, build_library)
 
 
 def load(
@@ -135,6 +183,6 @@ def load(
     entry: str | None = None,
     kernels: Mapping[str, Kernel] | None = None,
 ) -> Program:
-    """Loads a library that strew-compile wrote. That runs its code, and needs no LLVM."""
+    """Loads a library from strew-compile or `Program.save`. That runs its code, and needs no LLVM."""
     handle = Handle("program", "load", os.fsencode(os.path.abspath(path)))
     return Program(handle, entry, kernels or {}, Convention())

@@ -54,6 +54,8 @@ class Tensor:
 
     def accept(self, value: Any) -> Array:
         """Checks a value for this argument. Only Python's own numbers and lists are converted."""
+        if getattr(value, "is_meta", False):
+            raise _native.Error(f"{self.name} is on the meta device and has no values")
         array = _arrays.to_array(value)
         is_literal = type(value) in (bool, int, float, complex, list, tuple)
         if is_literal and np.can_cast(array.dtype, self.dtype, "same_kind"):

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from ._program import Convention
+from ._native import Error
+from ._program import Convention, Kernel
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,10 @@ class Source:
     name: str = "<source>"
     # Empty if the text names them.
     argument_names: Sequence[str] = ()
-    weights: Mapping[str, Any] = field(default_factory=dict)
     convention: Convention = field(default_factory=Convention)
-    # The name of an argument, by any other that it goes by.
-    aliases: Mapping[str, str] = field(default_factory=dict)
+    # The ops that the framework runs itself.
+    kernels: Mapping[str, Kernel] = field(default_factory=dict)
+
+    def refuse_kernels(self, runner: str) -> None:
+        if self.kernels:
+            raise Error(f"{runner} cannot call PyTorch, which runs {', '.join(self.kernels)} here")

@@ -1,165 +1,216 @@
-"""PyTorch's modules, through torch.export and torch-mlir."""
+"""PyTorch's modules, as functions of their tensors and their inputs."""
 
+import contextlib
 import inspect
-import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
-from torch_mlir import fx
-from torch_mlir.compiler_utils import TorchMlirCompilerError
 
-from ._arrays import Array
+from . import _aten
 from ._native import Error
 from ._program import Convention
 from ._source import Source
-from ._torch_ops import trace
+from ._torch_inputs import Inputs, Outputs
+from ._torch_state import ModuleState, Slot, first_names, read
 
-_PLAIN = (type(None), bool, int, float, complex, str, torch.dtype, torch.device)
-
-
-class _Leaves:
-    """A structure of tensors and plain values. The latter are fixed when the module is exported."""
-
-    def __init__(self, structure: Any, what: str) -> None:
-        leaves, self._tree = _pytree.tree_flatten(structure)
-        for leaf in leaves:
-            if not isinstance(leaf, (torch.Tensor, *_PLAIN)):
-                hint = "; give it use_cache=False" if "Cache" in type(leaf).__name__ else ""
-                raise TypeError(
-                    f"the {what} of a module must be tensors, plain values or containers of them, "
-                    f"not {type(leaf).__name__}{hint}"
-                )
-        self._count = len(leaves)
-        self._plain = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, _PLAIN)}
-
-    @staticmethod
-    def tensors(structure: Any) -> list[Any]:
-        return [leaf for leaf in _pytree.tree_leaves(structure) if isinstance(leaf, torch.Tensor)]
-
-    def fill(self, tensors: Sequence[Any]) -> Any:
-        rest = iter(tensors)
-        return self._tree.unflatten(
-            [self._plain[i] if i in self._plain else next(rest) for i in range(self._count)]
-        )
+_PLACES: dict[str, Callable[[Any], Any]] = {
+    "parameters": lambda module: module._parameters,
+    "buffers": lambda module: module._buffers,
+    "attributes": vars,
+}
 
 
-class _Inputs:
-    """Matches a call's inputs to the examples by their paths from the parameters of `forward`."""
-
-    def __init__(self, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._signature = inspect.signature(module.forward)
-        bound = self._signature.bind(*args, **kwargs)
-        self.examples = bound.args, bound.kwargs
-        named = self._name(bound)
-        self.names = [name for name, leaf in named.items() if isinstance(leaf, torch.Tensor)]
-        self._fixed = {name: leaf for name, leaf in named.items() if name not in self.names}
-
-    @staticmethod
-    def _name(bound: inspect.BoundArguments) -> dict[str, Any]:
-        return {
-            ".".join(_pytree.keystr((key,)).strip("[].'") for key in path): leaf
-            for path, leaf in _pytree.tree_flatten_with_path(dict(bound.arguments))[0]
-        }
-
-    def flatten(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Sequence[Any]:
-        if not kwargs and all(hasattr(each, "__dlpack__") for each in args):
-            return args
-        named = self._name(self._signature.bind_partial(*args, **kwargs))
-        for name in named.keys() - set(self.names):
-            if name not in self._fixed and named[name] is not None:
-                raise TypeError(f"the module was compiled for {', '.join(self.names)}, not {name}")
-            fixed = self._fixed.get(name)
-            if not isinstance(named[name], _PLAIN) or named[name] != fixed:
-                raise ValueError(f"the module was compiled for {name}={fixed!r}")
-        return [named[name] for name in self.names if name in named]
+def _join(path: str, key: str) -> str:
+    return f"{path}.{key}" if path else key
 
 
-def _check(exported: Any) -> None:
-    if changed := exported.graph_signature.user_inputs_to_mutate:
-        raise ValueError(
-            f"the module changes {len(changed)} of its buffers or inputs; is it in eval() mode?"
-        )
-    for node in exported.graph.nodes:
-        tags = getattr(node.target, "tags", ())
-        if torch.Tag.nondeterministic_seeded in tags:
-            raise ValueError(
-                f"the module draws random numbers ({node.target}); is it in eval() mode?"
-            )
-        # torch-mlir never finishes on some of these.
-        sizes = (size for each in _Leaves.tensors(node.meta.get("val")) for size in each.shape)
-        if torch.Tag.dynamic_output_shape in tags and not all(type(size) is int for size in sizes):
-            raise ValueError(
-                f"the module makes a tensor whose size depends on data ({node.target})"
-            )
+def _find_slots(root: Any, places: Collection[str] = _PLACES) -> dict[str, Slot]:
+    modules = list(root.named_modules(remove_duplicate=False))
+    holders = [(path, _PLACES[place](module)) for place in places for path, module in modules]
+    return {
+        _join(path, key): (holder, key)
+        for path, holder in holders
+        for key, value in holder.items()
+        if isinstance(value, torch.Tensor) and value.layout is torch.strided
+    }
 
 
-def _lower(exported: Any, name: str) -> str:
+def _is_lost(before: Any, after: Any) -> bool:
+    """Whether this change to an attribute is the kind of state that a next call would read."""
+    if type(before) in (int, float):
+        return type(after) is not type(before) or after != before
+    return before is None and any(map(torch.is_tensor, _pytree.tree_leaves(after)))
+
+
+@contextlib.contextmanager
+def _restored(root: Any, lost: set[str]) -> Iterator[None]:
+    """Undoes what happens to the modules' attributes, so that no stand-in stays in them."""
+    saved: list[tuple[str, Any, Any]] = []
+    for path, module in root.named_modules():
+        held = [vars(module), *vars(module).values()]
+        saved += [(path, each, dict(each)) for each in held if isinstance(each, dict)]
+        saved += [("", each, list(each)) for each in held if type(each) is list]
     try:
-        lowered = fx.export_and_import(
-            exported, output_type="linalg-on-tensors", decomposition_table={}
+        yield
+    finally:
+        for path, container, contents in saved:
+            if isinstance(container, list):
+                container[:] = contents
+                continue
+            for key in container.keys() - contents.keys():
+                del container[key]
+            for key, before in contents.items():
+                if (after := container.get(key, ...)) is not before:
+                    container[key] = before
+                    if _is_lost(before, after):
+                        lost.add(_join(path, str(key)))
+
+
+class _Reads(TorchFunctionMode):  # type: ignore[misc]
+    """Notes the ids of what PyTorch's functions are given."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ids: set[int] = set()
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            self.ids.update(map(id, _pytree.tree_leaves((args, kwargs))))
+        return function(*args, **(kwargs or {}))
+
+
+class _Function:
+    """A module's call on flat tensors: its state, and then its inputs. It notes what it sees."""
+
+    def __init__(
+        self,
+        module: Any,
+        slots: Mapping[str, Slot],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> None:
+        self._module, self._slots = module, slots
+        self.first = first_names({name: read(slot) for name, slot in slots.items()})
+        self.state = {name: read(slots[name]) for name in self.first.values()}
+        self.inputs = Inputs(inspect.signature(module.forward), args, kwargs, slots)
+        # The tensors that are neither parameters nor buffers, until they are seen to be read.
+        self.unread = self.state.keys() & _find_slots(module, ["attributes"]).keys()
+        self.rebound: set[str] = set()
+        self.lost: set[str] = set()
+        self.outputs = Outputs(None)
+
+    def __call__(self, *flat: Any) -> list[Any]:
+        state = dict(zip(self.state, flat, strict=False))
+        args, kwargs = self.inputs.fill(flat[len(state) :])
+        reads = _Reads()
+        with _restored(self._module, self.lost):
+            for name, (holder, key) in self._slots.items():
+                holder[key] = state[self.first[name]]
+            with reads if self.unread else contextlib.nullcontext():
+                outputs = self._module(*args, **kwargs)
+            after = {name: read(slot) for name, slot in self._slots.items()}
+        self.outputs, results = Outputs(outputs), Outputs.tensors(outputs)
+        reads.ids.update(map(id, results))
+        reads.ids.update(
+            id(new) for name, new in after.items() if new is not state[self.first[name]]
         )
-    except TorchMlirCompilerError as error:
-        raw = str(fx.export_and_import(exported, decomposition_table={}))
-        unknown = sorted(set(re.findall(r'torch\.operator "torch\.([^"]+)"', raw)))
-        why = f"it lacks {', '.join(unknown)}" if unknown else "it has printed why"
-        raise Error(f"torch-mlir cannot lower {name}: {why}") from error
-    # strew reads torch-mlir's own ops only in the generic form.
-    is_foreign = "tm_tensor." in lowered.operation.get_asm(large_resource_limit=0)
-    text: str = lowered.operation.get_asm(print_generic_op_form=is_foreign, enable_debug_info=True)
-    return text
+        self.unread = {name for name in self.unread if id(state[name]) not in reads.ids}
+        return self._write_rebound(state, after, results)
+
+    def _write_rebound(
+        self, state: Mapping[str, Any], after: Mapping[str, Any], results: list[Any]
+    ) -> list[Any]:
+        """`self.total = self.total + x` becomes a change of the argument."""
+        copies = {}
+        for name, new in after.items():
+            first = self.first[name]
+            old = state[first]
+            if first in self.unread:
+                continue
+            if new is not after[first]:
+                raise Error(f"{name} and {first} are one tensor, and forward makes them two")
+            if new is old:
+                continue
+            if not torch.is_tensor(new) or (new.dtype, new.shape) != (old.dtype, old.shape):
+                raise Error(
+                    f"forward turns {name} from {_describe(old)} into {_describe(new)}, but what a "
+                    "module keeps between calls must keep its type and shape"
+                )
+            copies[first] = new.clone()
+        self.rebound = set(copies)
+        # A result, or another's new value, may be a view of the old one.
+        results = [each.clone() for each in results] if copies else results
+        for name, new in copies.items():
+            state[name].copy_(new)
+        return results
 
 
-def _aliases(module: Any) -> dict[str, str]:
-    """The first name of each tied tensor, by its others."""
-    first: dict[int, str] = {}
-    everything = (
-        *module.named_parameters(remove_duplicate=False),
-        *module.named_buffers(remove_duplicate=False),
-    )
-    names = {name: first.setdefault(id(tensor), name) for name, tensor in everything}
-    return {name: primary for name, primary in names.items() if name != primary}
+def _describe(value: Any) -> str:
+    return f"{value.dtype}{list(value.shape)}" if torch.is_tensor(value) else repr(value)
 
 
-def export(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Source:
-    """Parameters and buffers become the first arguments; torch-mlir would make them constants."""
-    state = dict(module.named_parameters()) | dict(module.named_buffers())
-    weights = {name: tensor.detach() for name, tensor in state.items()}
-    inputs = _Inputs(module, args, kwargs)
-    given = _Leaves(inputs.examples, "example inputs")
-    # Copies, or torch.export would take an example that is given twice for one input.
-    examples = [each.detach().clone() for each in _Leaves.tensors(inputs.examples)]
-    traces: list[tuple[_Leaves, list[Any]]] = []
+def name_rules(rules: Mapping[Any, str]) -> dict[str, str]:
+    """An op may be given as `torch.ops` has it, as `custom_op` returns it, or by either's name."""
+    return {
+        str(getattr(op, "_qualname", op)).replace("::", "."): rule for op, rule in rules.items()
+    }
 
-    class Flat(torch.nn.Module):  # type: ignore[misc]
-        def forward(self, *flat: Any) -> Any:
-            named = dict(zip(weights, flat, strict=False))
-            outputs = torch.func.functional_call(module, named, *given.fill(flat[len(named) :]))
-            tensors = _Leaves.tensors(outputs)
-            traces.append((_Leaves(outputs, "outputs"), [each.dtype for each in tensors]))
-            return tuple(tensors)
 
-    # Fused attention lays its result out in a way that its decomposition does not.
-    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # From within PyTorch.
-        exported = trace(Flat(), (*weights.values(), *examples))
-    _check(exported)
-    outputs, dtypes = traces[-1]
+def to_source(
+    title: str,
+    graph: _aten.Graph,
+    find_slots: Callable[[], Mapping[str, Slot]],
+    first: Mapping[str, str],
+    inputs: Inputs,
+    outputs: Outputs,
+    rebound: Collection[str] = (),
+) -> Source:
+    """For a graph that takes the state, under its `first` names, and then the inputs."""
+    state = list(dict.fromkeys(first.values()))
+    names = [*state, *inputs.examples]
+    aliases = {name: primary for name, primary in first.items() if name != primary}
+    changed = [names[position] for position in graph.mutated]
+    owner = ModuleState(find_slots, inputs, state, aliases, changed, rebound)
+    convention = Convention(unflatten=outputs.fill, owner=owner)
+    return Source(graph.text.encode(), f"<{title}>", names, convention, graph.kernels)
 
-    def unflatten(flat: list[Array]) -> Any:
-        pairs = zip(flat, dtypes, strict=True)
-        return outputs.fill([a.view(np.uint8) if d == torch.uint8 else a for a, d in pairs])
 
-    name = type(module).__name__
-    return Source(
-        _lower(exported, name).encode(),
-        f"<{name}>",
-        [*weights, *(f"forward.{each}" if each in weights else each for each in inputs.names)],
-        weights,
-        Convention(inputs.flatten, unflatten),
-        _aliases(module),
+def export(
+    module: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+    rules: Mapping[Any, str],
+) -> Source:
+    # ShapesCollection and AdditionalInputs.
+    if hasattr(dynamic_shapes, "dynamic_shapes"):
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, tuple(args), dict(kwargs))
+    slots = _find_slots(module)
+    while True:
+        function = _Function(module, slots, args, kwargs)
+        examples = [*function.state.values(), *function.inputs.examples.values()]
+        dynamic = [*({} for _ in function.state), *function.inputs.dimensions(dynamic_shapes)]
+        graph = _aten.trace(function, examples, dynamic, rules=name_rules(rules), root=module)
+        if not function.unread:
+            break
+        # Such as the last call's attention maps, which would be arguments for nothing.
+        slots = {n: slot for n, slot in slots.items() if function.first[n] not in function.unread}
+    if function.lost:
+        warnings.warn(
+            f"forward sets {', '.join(sorted(function.lost))}, but the program does not; "
+            "keep state in a buffer",
+            stacklevel=4,
+        )
+    return to_source(
+        type(module).__name__,
+        graph,
+        lambda: _find_slots(module),
+        function.first,
+        function.inputs,
+        function.outputs,
+        function.rebound,
     )

@@ -129,6 +129,58 @@ def test_library_from_another_process(tmp_path):
     np.testing.assert_array_equal(strew.load(library)(*inputs), inputs[0] @ inputs[1] @ inputs[2])
 
 
+def test_a_saved_library_keeps_its_names(layer, tmp_path):
+    library, x = tmp_path / "model.so", draw(5, 6)
+    wanted = layer(x)
+    layer.save(library, weights=tmp_path / "model.weights.safetensors")
+    loaded = strew.load(library)
+    assert loaded.argument_names == layer.argument_names
+    weights = {"up.weight": draw(6, 10), "down.weight": -draw(10, 3)}
+    np.testing.assert_array_equal(loaded(x, **weights), -wanted)
+
+    np.savez(tmp_path / "other.npz", **weights)
+    for name, array in {"x": x, **weights}.items():
+        np.save(tmp_path / f"{name}.npy", array)
+    for flags, sign in [
+        ([], 1),
+        (["--weights=other.npz"], -1),
+        ([f"--input={name}.npy" for name in weights], -1),
+    ]:
+        command = ["strew-run", "model.so", "--input=x.npy", "--output=y.npy", *flags]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), sign * wanted)
+
+
+def test_a_save_that_fails_replaces_nothing(layer, tmp_path):
+    library, source = tmp_path / "model.so", tmp_path / "model"
+    library.write_text("old")
+    source.write_text(LAYER)
+    with pytest.raises(FileNotFoundError, match="missing/weights"):
+        layer.save(library, weights=tmp_path / "missing/weights")
+    with pytest.raises(ValueError, match=r"ends in \.so"):
+        layer.save(tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="would replace"):
+        strew.compile(source).save(source)
+    assert {each: each.read_text() for each in tmp_path.iterdir()} == {
+        library: "old",
+        source: LAYER,
+    }
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"func.func @main(%x: tensor<f32>) {\n  %y = stablehlo.abs %x : tensor<f32>\n  return\n}",
+        b"ML\xefR\rStableHLO_v1.0.0\0",
+        b"\x28\0\0\0ML\xefR\rStableHLO_v1.0.0\0",
+        b"PK\3\4model/archive_format",
+    ],
+)
+def test_a_frameworks_file_names_the_converter(saved):
+    with pytest.raises(strew.Error, match=r"^error: .*python -m strew\.convert FILE"):
+        strew.compile(saved)
+
+
 @pytest.mark.parametrize(("element", "dtype"), [("bf16", ml_dtypes.bfloat16), ("f16", np.float16)])
 @pytest.mark.parametrize(
     "placements", ["partial(sum), shard(1, groups = 2)", "partial(max), S(0)", "R, partial(prod)"]

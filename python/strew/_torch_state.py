@@ -1,0 +1,182 @@
+"""Keeps a module's tensors and the ranks' copies of them alike."""
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ._arrays import Array, to_array
+from ._native import Error
+from ._torch_inputs import Inputs
+
+# Where a tensor is kept: a dictionary, such as a module's `_buffers`, and a key.
+type Slot = tuple[MutableMapping[str, Any], str]
+
+# Up to this size, comparing a tensor with a copy takes microseconds.
+_BYTES_COMPARED_WHOLE = 1 << 18
+
+
+def read(slot: Slot) -> Any:
+    return slot[0].get(slot[1])
+
+
+def first_names(tensors: Mapping[str, Any]) -> dict[str, str]:
+    """For each name, the first that its tensor goes by. Loading a file ties only their memory."""
+
+    def identity(tensor: Any) -> object:
+        return id(tensor) if tensor.is_meta or not tensor.numel() else _extent(tensor)
+
+    first: dict[object, str] = {}
+    return {name: first.setdefault(identity(tensor), name) for name, tensor in tensors.items()}
+
+
+def _extent(tensor: Any) -> object:
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+@functools.lru_cache(maxsize=256)
+def _sample_indices(shape: tuple[int, ...]) -> tuple[Array, ...]:
+    """Scattered elements, at least one at each index of each dimension."""
+    random = np.random.default_rng(0)
+    return tuple(random.permutation(max(*shape, 1024)) % size for size in shape)
+
+
+def _sample(tensor: Any) -> bytes:
+    if tensor.nbytes <= _BYTES_COMPARED_WHOLE or tensor.numel() == max(tensor.shape):
+        return to_array(tensor).tobytes()
+    indices = _sample_indices(tuple(tensor.shape))
+    # PyTorch's own threads would hang in a forked process.
+    return (to_array(tensor)[indices] if tensor.is_cpu else to_array(tensor[indices])).tobytes()
+
+
+class _Stamp:
+    """Tells whether a tensor has changed, without reading all of a large one.
+
+    PyTorch counts a tensor's changes, but not those through `.data` or NumPy, nor those of fused
+    optimizers and inference tensors. So some values are compared too.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        # Or another tensor could get its address.
+        self._storage = tensor.untyped_storage()
+        version = None if tensor.is_inference() else tensor._version
+        self.marks = _extent(tensor), version, _sample(tensor)
+
+
+def _to_tensor(array: Array, dtype: Any) -> Any:
+    # PyTorch takes neither bf16 nor fp8 from NumPy.
+    bits = array.view(f"i{array.itemsize}") if array.itemsize < 4 else array
+    return torch.from_numpy(bits).view(dtype)
+
+
+@dataclass
+class ModuleState:
+    """A module's side of its program's calls. It is a `_program.Owner`."""
+
+    # Every tensor that the module holds now, by each of its names.
+    find_slots: Callable[[], Mapping[str, Slot]]
+    inputs: Inputs
+    names: Sequence[str]
+    aliases: Mapping[str, str]
+    changed: Sequence[str]
+    # Those of `changed` that `forward` assigns, and does not write to.
+    rebound: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        self._stamps: dict[str, _Stamp] = {}
+        self._parameters = self._find_parameters(self.find_slots())
+
+    @staticmethod
+    def _find_parameters(slots: Mapping[str, Slot]) -> set[str]:
+        return {name for name, slot in slots.items() if isinstance(read(slot), torch.nn.Parameter)}
+
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], placed: Collection[str]
+    ) -> Mapping[str, Any]:
+        return self.inputs.bind(args, kwargs, placed)
+
+    def values(self, names: Collection[str]) -> dict[str, Any]:
+        slots = self.find_slots()
+        for name in self._find_parameters(slots) - self._parameters:
+            raise Error(f"the module has gained the parameter {name}; compile it again")
+        tensors: dict[str, Any] = {}
+        for name in (*self.names, *self.aliases):
+            first = self.aliases.get(name, name)
+            if first not in names:
+                continue
+            if name not in slots:
+                raise Error(f"the module has lost {name}; compile it again")
+            tensor = read(slots[name])
+            if tensor.is_meta:
+                raise Error(
+                    f"{name} is on the meta device and has no values, so the program has only a "
+                    "report and a library; give the module its weights, or place them"
+                )
+            tied = tensors.setdefault(first, tensor)
+            if _extent(tied) != _extent(tensor) and not torch.equal(tied, tensor):
+                raise Error(f"{name} was compiled as tied to {first}, but now they differ")
+        return tensors
+
+    def has_values(self) -> bool:
+        return not any(read(slot).is_meta for slot in self.find_slots().values())
+
+    def holds(self, values: Mapping[str, Any]) -> set[str]:
+        slots = self.find_slots()
+        return {
+            name
+            for name, value in values.items()
+            if name in self.names and name in slots and torch.is_tensor(value)
+            if not value.is_meta and _extent(value) == _extent(read(slots[name]))
+        }
+
+    def check(self, values: Mapping[str, Any]) -> None:
+        written = [name for name in self.changed if name in values and name not in self.rebound]
+        if not written:
+            return
+        for name in written:
+            value = values[name]
+            if not (
+                torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.flags.writeable)
+            ):
+                raise TypeError(f"the module changes {name}, so give a tensor or a writable array")
+        arrays = {
+            name: to_array(value)
+            for name, value in values.items()
+            if getattr(value, "is_cpu", True)
+        }
+        for name, other in itertools.product(written, values):
+            if name in arrays and other in arrays:
+                overlaps = np.shares_memory(arrays[name], arrays[other])
+            else:
+                overlaps = values[name] is values[other]
+            if overlaps and name != other:
+                raise ValueError(f"the module changes {name}, so {other} cannot share its memory")
+
+    def is_copied(self, name: str, value: Any) -> bool:
+        return name in self._stamps and self._stamps[name].marks == _Stamp(value).marks
+
+    def note_copy(self, name: str, value: Any) -> None:
+        self._stamps[name] = _Stamp(value)
+
+    def forget_copy(self, name: str) -> None:
+        self._stamps.pop(name, None)
+
+    def update(self, name: str, value: Any, new: Array) -> Any:
+        if not torch.is_tensor(value):
+            value[...] = new
+            return value
+        if name not in self.rebound:
+            with torch.inference_mode(value.is_inference()), torch.no_grad():
+                return value.copy_(_to_tensor(new, value.dtype))
+        # Whoever kept the old tensor still sees the old values.
+        tensor = _to_tensor(new, value.dtype).to(value.device)
+        if isinstance(value, torch.nn.Parameter):
+            tensor = torch.nn.Parameter(tensor, value.requires_grad)
+        for each, (holder, key) in self.find_slots().items():
+            if self.aliases.get(each, each) == name:
+                holder[key] = tensor
+        return tensor
