@@ -134,6 +134,8 @@ class Program:
         self._kernels = {name: _wrap(kernel, self._failures) for name, kernel in kernels.items()}
         for name, kernel in self._kernels.items():
             call("program_bind_kernel", handle, name.encode(), kernel, None)
+        # The ops that PyTorch runs count the ranks that reach them.
+        self._beginnings = [k.begin_call for k in kernels.values() if hasattr(k, "begin_call")]
 
         self._turns = Turns()
         # Made by the first call, so that a plan for devices that are not here can still be read.
@@ -285,6 +287,8 @@ class Program:
         buffers = self._placed | {t: step.scatter(t, array) for t, array in given.items()}
         buffers |= {result: step.room_for(result) for result in self._results if result.alias < 0}
         self._failures.clear()
+        for begin in self._beginnings:
+            begin(self._options.rank_count)
         if owner:
             for name in changed:  # A call that fails may leave them half written.
                 owner.forget_copy(name)

@@ -101,7 +101,9 @@ class Inputs:
             "example inputs",
         )
         # Each tensor becomes an object of its own, also one that is given twice.
-        self._given = _pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, given)
+        self._given = _pytree.tree_map_only(
+            torch.Tensor, lambda each: each.detach().requires_grad_(each.requires_grad), given
+        )
         self._bound = signature.bind(*self._given[0], **self._given[1])
         self._compiled = _by_argument(self._bound)
         self._defaults: dict[Path, dict[Path, Any]] = {
