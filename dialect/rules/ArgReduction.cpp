@@ -166,7 +166,8 @@ static std::optional<Policy> findPolicy(linalg::LinalgOp op, const Scalars &scal
 }
 
 static bool isIndexOf(Value value, unsigned loop) {
-  while (isa_and_present<arith::IndexCastOp, arith::IndexCastUIOp>(value.getDefiningOp()) &&
+  while (isa_and_present<arith::IndexCastOp, arith::IndexCastUIOp, arith::TruncIOp>(
+             value.getDefiningOp()) &&
          (value.getType().isIndex() || value.getType().getIntOrFloatBitWidth() >= 32))
     value = value.getDefiningOp()->getOperand(0);
   auto index = value.getDefiningOp<linalg::IndexOp>();

@@ -41,21 +41,36 @@ static bool addTerms(AffineExpr expr, int64_t scale, MutableArrayRef<int64_t> te
   return false;
 }
 
-/// Reads an input's index such as `2 * row + tap` as a window that slides with a parallel loop.
+/// The loop with which a window slides: the parallel one of the longest stride. In the gradient of
+/// a convolution's weights that is a short loop over taps, so a much longer reduction comes first.
+static int findSlidingLoop(ArrayRef<int64_t> terms, const Rule &rule) {
+  auto sizeOf = [&](int loop) {
+    return ShapedType::isDynamic(rule.factors[loop].size) ? INT64_MAX : rule.factors[loop].size;
+  };
+  int parallel = DimRule::kNone;
+  int reduced = DimRule::kNone;
+  for (int loop : llvm::seq(static_cast<int>(terms.size()))) {
+    if (terms[loop] == 0)
+      continue;
+    if (sizeOf(loop) == 0)
+      return DimRule::kNone;
+    const Kind kind = rule.factors[loop].kind;
+    if (kind == Kind::Parallel && (parallel == DimRule::kNone || terms[loop] > terms[parallel]))
+      parallel = loop;
+    if (kind == Kind::Reduced && (reduced == DimRule::kNone || sizeOf(loop) > sizeOf(reduced)))
+      reduced = loop;
+  }
+  const bool isReductionLong = parallel != DimRule::kNone && reduced != DimRule::kNone &&
+                               sizeOf(reduced) / 2 >= sizeOf(parallel);
+  return isReductionLong ? reduced : parallel;
+}
+
+/// Reads an input's index such as `2 * row + tap` as a window that slides with one of the loops.
 static DimRule getWindow(AffineExpr expr, unsigned loops, const Rule &rule) {
   SmallVector<int64_t> terms(loops + 1);
   if (!addTerms(expr, 1, terms))
     return {};
-  DimRule dim{DimRule::kNone, DimRule::Kind::Window};
-  for (int loop : llvm::seq(static_cast<int>(loops))) {
-    if (terms[loop] == 0)
-      continue;
-    if (rule.factors[loop].size == 0)
-      return {};
-    if (rule.factors[loop].kind == Kind::Parallel &&
-        (dim.factor == DimRule::kNone || terms[loop] > terms[dim.factor]))
-      dim.factor = loop;
-  }
+  DimRule dim{findSlidingLoop(ArrayRef(terms).drop_back(), rule), DimRule::Kind::Window};
   if (dim.factor == DimRule::kNone)
     return {};
   dim.window = {terms[dim.factor], terms.back() + 1};

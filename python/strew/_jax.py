@@ -1,5 +1,6 @@
-"""JAX's lowered functions, through jaxlib's own conversion to linalg."""
+"""JAX's lowered functions: their arguments' names, and how they are called."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,17 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 from jax.interpreters import mlir
-from jaxlib.mlir import ir, passmanager
-from jaxlib.mlir.dialects import stablehlo
+from jaxlib.mlir import ir
 
+from . import _stablehlo
 from ._native import Error
 from ._program import Convention
 from ._source import Source
-
-_TO_LINALG = (
-    "builtin.module(func.func(chlo-legalize-to-stablehlo),"
-    "stablehlo-legalize-to-linalg{enable-primitive-ops=true},canonicalize,cse)"
-)
 
 
 def _name(argument: Any) -> str:
@@ -25,44 +21,6 @@ def _name(argument: Any) -> str:
     quoted = re.match(r'loc\("([^"]+)"', str(argument.location))
     name = quoted[1] if quoted else f"arg{argument.arg_number}"
     return re.sub(r"\['?(.*?)'?\]", r".\1", name)
-
-
-def _to_signless(given: Any) -> Any:
-    return ir.RankedTensorType.get(
-        given.shape, ir.IntegerType.get_signless(given.element_type.width)
-    )
-
-
-def _mend(op: Any) -> None:
-    """The conversion makes invalid IR of empty slices, and of some ops on unsigned integers."""
-    given = op.result.type
-    if op.name == "stablehlo.slice":
-        if 0 not in given.shape:
-            return
-        value = stablehlo.constant(ir.Attribute.parse(f"dense<> : {given}"))
-    elif str(given.element_type).startswith("ui"):
-        operands = [stablehlo.bitcast_convert(_to_signless(x.type), x) for x in op.operands]
-        attributes = {name: op.attributes[name] for name in op.attributes}
-        signless = ir.Operation.create(op.name, [_to_signless(given)], operands, attributes)
-        value = stablehlo.bitcast_convert(given, signless.result)
-    else:
-        return
-    op.result.replace_all_uses_with(value)
-    op.erase()
-
-
-def _avoid_faults(module: Any) -> None:
-    suspects = []
-
-    def note(op: Any) -> Any:
-        if op.name.removeprefix("stablehlo.") in ("broadcast_in_dim", "iota", "slice", "transpose"):
-            suspects.append(op)
-        return ir.WalkResult.ADVANCE
-
-    module.operation.walk(note)
-    for op in suspects:
-        with ir.InsertionPoint(op), op.location:
-            _mend(op)
 
 
 def _to_value(leaf: Any) -> Any:
@@ -101,17 +59,17 @@ def _convention(lowered: Any, argument_count: int) -> Convention:
     return Convention(flatten, lowered.out_tree.unflatten)
 
 
+def from_module(module: Any, name: str) -> Source:
+    """Changes `module`, which is StableHLO in the current context."""
+    symbols = ir.SymbolTable(module.operation)
+    if "main" not in symbols or not symbols["main"].regions[0].blocks:
+        raise Error(f"{name} defines no function @main")
+    names = [_name(argument) for argument in symbols["main"].regions[0].blocks[0].arguments]
+    return Source(_stablehlo.lower(module).encode(), name, names)
+
+
 def export(lowered: Any) -> Source:
-    stablehlo.register_stablehlo_passes()
     with mlir.make_ir_context():
         # A copy, so that JAX can still compile its own.
-        module = ir.Module.parse(lowered.as_text(debug_info=True))
-        main = ir.SymbolTable(module.operation)["main"]
-        names = [_name(argument) for argument in main.regions[0].blocks[0].arguments]
-        _avoid_faults(module)
-        try:
-            passmanager.PassManager.parse(_TO_LINALG).run(module.operation)
-        except ir.MLIRError as error:
-            raise Error(f"jaxlib cannot lower this function to linalg: {error}") from None
-        text = module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
-    return Source(text.encode(), "<jax>", names, convention=_convention(lowered, len(names)))
+        source = from_module(ir.Module.parse(lowered.as_text(debug_info=True)), "<jax>")
+    return dataclasses.replace(source, convention=_convention(lowered, len(source.argument_names)))

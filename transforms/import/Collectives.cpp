@@ -14,7 +14,6 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
-#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
 
@@ -43,16 +42,8 @@ static std::optional<Combiner> readCombiner(Operation *op) {
   Type scalar = RankedTensorType::get({}, element);
   if (op->getNumRegions() != 1 || !hasSignature(op->getRegion(0), {scalar, scalar}, scalar))
     return std::nullopt;
-  Block &given = op->getRegion(0).front();
   Block copy;
-  IRMapping scalars;
-  for (Value argument : given.getArguments())
-    scalars.map(argument, copy.addArgument(toSignless(element), op->getLoc()));
-  OpBuilder builder(op->getContext());
-  builder.setInsertionPointToEnd(&copy);
-  if (failed(scalarize(builder, given, scalars)))
-    return std::nullopt;
-  Operation *step = scalars.lookup(given.back().getOperand(0)).getDefiningOp();
+  Operation *step = traceResult(op->getRegion(0), copy);
   if (!step || step->getNumOperands() != 2 || !llvm::all_of(copy.getArguments(), [&](Value term) {
         return llvm::is_contained(step->getOperands(), term);
       }))

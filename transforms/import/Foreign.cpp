@@ -1,5 +1,6 @@
 #include "transforms/import/Foreign.h"
 
+#include "dialect/Limits.h"
 #include "transforms/import/Import.h"
 
 #include "mlir/IR/Builders.h"
@@ -8,6 +9,7 @@
 #include "llvm/ADT/STLExtras.h"
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace mlir::strew {
@@ -25,7 +27,7 @@ public:
     StringRef text = parser.getFullSymbolSpec();
     StringRef mnemonic;
     if (succeeded(parser.parseOptionalKeyword(&mnemonic))) {
-      if (dialect == "stablehlo" && mnemonic == "scatter")
+      if (dialect == "stablehlo" && llvm::is_contained({"dot", "gather", "scatter"}, mnemonic))
         return readDimensionNumbers();
       if (dialect == "sdy" && mnemonic == "mesh")
         return readMesh();
@@ -173,6 +175,12 @@ struct StableHlo : StandIn<StableHlo> {
   static constexpr StringLiteral getDialectNamespace() { return "stablehlo"; }
 };
 
+struct Chlo : StandIn<Chlo> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Chlo)
+  using StandIn::StandIn;
+  static constexpr StringLiteral getDialectNamespace() { return "chlo"; }
+};
+
 struct Aten : StandIn<Aten> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Aten)
   using StandIn::StandIn;
@@ -188,13 +196,74 @@ struct TmTensor : StandIn<TmTensor> {
 } // namespace
 
 void registerImportDialects(DialectRegistry &registry) {
-  registry.insert<Aten, Sdy, StableHlo, TmTensor>();
+  registry.insert<Aten, Chlo, Sdy, StableHlo, TmTensor>();
 }
 
 Attribute getForeignAttr(Operation *op, StringRef name) {
   auto properties = dyn_cast_if_present<DictionaryAttr>(op->getPropertiesAsAttribute());
   Attribute property = properties ? properties.get(name) : nullptr;
   return property ? property : op->getDiscardableAttr(name);
+}
+
+SmallVector<int64_t> toNumbers(Attribute attribute) {
+  auto widen = [](const APInt &bits) {
+    return bits.getBitWidth() == 1 ? static_cast<int64_t>(bits.getZExtValue())
+                                   : bits.trySExtValue().value_or(INT64_MAX);
+  };
+  if (auto list = dyn_cast_if_present<DenseI64ArrayAttr>(attribute))
+    return llvm::to_vector(list.asArrayRef());
+  if (auto flags = dyn_cast_if_present<DenseBoolArrayAttr>(attribute))
+    return llvm::to_vector_of<int64_t>(flags.asArrayRef());
+  if (auto number = dyn_cast_if_present<IntegerAttr>(attribute))
+    return {widen(number.getValue())};
+  // A splat is short to write, however large it is.
+  constexpr int64_t kMostNumbers = 1024;
+  auto table = dyn_cast_if_present<DenseIntElementsAttr>(attribute);
+  if (!table || table.size() > kMostNumbers)
+    return {};
+  return llvm::map_to_vector(table.getValues<APInt>(), widen);
+}
+
+std::optional<int64_t> getForeignNumber(Operation *op, StringRef name) {
+  const SmallVector<int64_t> numbers = toNumbers(getForeignAttr(op, name));
+  return numbers.size() == 1 ? std::optional(numbers[0]) : std::nullopt;
+}
+
+SmallVector<int64_t> getField(Attribute fields, StringRef name) {
+  auto dictionary = dyn_cast_if_present<DictionaryAttr>(fields);
+  return toNumbers(dictionary ? dictionary.get(name) : nullptr);
+}
+
+StringRef getEnumCase(Operation *op, StringRef name) {
+  auto text = dyn_cast_if_present<OpaqueAttr>(getForeignAttr(op, name));
+  return text ? text.getAttrData().rsplit(' ').second : "";
+}
+
+StringRef getCallTarget(Operation *op) {
+  if (op->getName().getStringRef() != "stablehlo.custom_call")
+    return "";
+  auto target = dyn_cast_if_present<StringAttr>(getForeignAttr(op, "call_target_name"));
+  return target ? target.getValue() : "";
+}
+
+Attribute getCallOptions(Operation *op) {
+  Attribute options = getForeignAttr(op, "mhlo.backend_config");
+  return options ? options : getForeignAttr(op, "backend_config");
+}
+
+bool areDistinctDims(ArrayRef<int64_t> dims, size_t rank) {
+  return llvm::all_of(dims, [&](int64_t dim) {
+    return dim >= 0 && static_cast<size_t>(dim) < rank && llvm::count(dims, dim) == 1;
+  });
+}
+
+bool holdsNumbers(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor)
+    return false;
+  if (auto complex = dyn_cast<ComplexType>(tensor.getElementType()))
+    return isa<FloatType>(complex.getElementType());
+  return tensor.getElementType().isIntOrFloat() && tensor.getElementTypeBitWidth() > 0;
 }
 
 bool hasSignature(Region &region, TypeRange arguments, TypeRange results) {
@@ -219,6 +288,14 @@ LogicalResult verifyStatic(Operation *op) {
       !llvm::all_of(op->getResultTypes(), isStatic))
     return op->emitOpError("can be imported only with tensors of static shape");
   return success();
+}
+
+LogicalResult verifyArity(Operation *op, size_t operands, size_t results, size_t regions) {
+  if (op->getNumOperands() != operands || op->getNumResults() != results ||
+      op->getNumRegions() != regions || !llvm::all_of(op->getOperandTypes(), holdsNumbers) ||
+      !llvm::all_of(op->getResultTypes(), holdsNumbers))
+    return reportMalformed(op);
+  return success(succeeded(verifyStatic(op)) && succeeded(verifyTensorLimits(op)));
 }
 
 bool isOfTorchMlir(Operation *op) {

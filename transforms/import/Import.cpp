@@ -57,21 +57,94 @@ static LogicalResult importBarrier(RewriterBase &rewriter, Operation *op) {
 
 static bool isStandIn(Operation *op) {
   StringRef dialect = op->getName().getDialectNamespace();
-  return dialect == "aten" || dialect == "stablehlo" || dialect == "sdy" || isOfTorchMlir(op);
+  return llvm::is_contained({"aten", "chlo", "sdy", "stablehlo"}, dialect) || isOfTorchMlir(op);
 }
 
 /// Names each kind of op once. One that holds another is named in its place.
 static LogicalResult refuseOps(Operation *root, function_ref<bool(Operation *)> isForeign) {
-  DenseSet<OperationName> named;
+  DenseSet<std::pair<OperationName, StringRef>> named;
   root->walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (!isForeign(op))
       return WalkResult::advance();
-    if (named.insert(op->getName()).second)
-      emitError(op->getLoc()) << "cannot import '" << op->getName()
-                              << "': lower it to linalg, tensor, arith, math and scf first";
+    const StringRef target = getCallTarget(op);
+    if (!named.insert({op->getName(), target}).second)
+      return WalkResult::skip();
+    InFlightDiagnostic error = emitError(op->getLoc()) << "cannot import '" << op->getName();
+    if (target.empty())
+      error << "': lower it to linalg, tensor, arith, math and scf first";
+    else
+      error << "' of @" << target << ", which only XLA can run";
     return WalkResult::skip();
   });
   return success(named.empty());
+}
+
+using Importer = LogicalResult (*)(RewriterBase &, Operation *);
+
+static Importer findImporter(Operation *op) {
+  if (const StringRef target = getCallTarget(op); !target.empty())
+    return StringSwitch<Importer>(target)
+        .Case("mhlo.topk", importTopK)
+        .Case("ApproxTopK", importApproximateTopK)
+        .Cases("lapack_spotrf_ffi", "lapack_dpotrf_ffi", importCholesky)
+        .Cases("lapack_strsm_ffi", "lapack_dtrsm_ffi", importTriangularSolve)
+        .Cases("lapack_sgetrf_ffi", "lapack_dgetrf_ffi", importLu)
+        .Default(nullptr);
+  return StringSwitch<Importer>(op->getName().getStringRef())
+      .Case("stablehlo.convert", importConvert)
+      .Case("stablehlo.dot_general", importDot)
+      .Case("stablehlo.convolution", importConvolution)
+      .Case("stablehlo.reduce", importReduce)
+      .Case("stablehlo.reduce_window", importReduceWindow)
+      .Case("stablehlo.select_and_scatter", importSelectAndScatter)
+      .Cases("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice", importDynamicSlice)
+      .Case("stablehlo.gather", importGather)
+      .Case("stablehlo.scatter", importScatter)
+      .Case("tm_tensor.scatter", importTorchScatter)
+      .Cases("stablehlo.sort", "tm_tensor.sort", importSort)
+      .Case("chlo.top_k", importTopK)
+      .Case("stablehlo.fft", importFourier)
+      .Case("stablehlo.cholesky", importCholesky)
+      .Case("stablehlo.triangular_solve", importTriangularSolve)
+      .Cases("stablehlo.all_reduce", "stablehlo.all_gather", "stablehlo.reduce_scatter",
+             "stablehlo.all_to_all", importCollective)
+      .Case("stablehlo.collective_permute", importPermute)
+      .Case("stablehlo.partition_id", importPartitionId)
+      .Case("stablehlo.while", importWhile)
+      .Cases("stablehlo.case", "stablehlo.if", importCase)
+      .Case("stablehlo.optimization_barrier", importBarrier)
+      .Default(nullptr);
+}
+
+/// Between an op that jaxlib lowered and one that is imported, a sign comes and goes again.
+static void skipSignRoundTrip(tensor::BitcastOp op) {
+  auto earlier = op.getSource().getDefiningOp<tensor::BitcastOp>();
+  if (earlier && earlier.getSource().getType() == op.getType())
+    IRRewriter(op).replaceOp(op, earlier.getSource());
+}
+
+/// JAX writes the comparison of an approximate top-k as a function that ends like a region.
+static void eraseComparators(ModuleOp module) {
+  for (auto function : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+    if (function.getBody().hasOneBlock() &&
+        function.front().back().getName().getStringRef() == "stablehlo.return")
+      function.erase();
+}
+
+static LogicalResult importOps(ModuleOp module) {
+  // These are no rewrite patterns, since an op that one fails on is an error.
+  WalkResult imported = module.walk([](Operation *op) {
+    Importer import = findImporter(op);
+    IRRewriter rewriter(op->getContext());
+    if (import)
+      rewriter.setInsertionPoint(op);
+    return WalkResult(import ? import(rewriter, op) : success());
+  });
+  if (imported.wasInterrupted())
+    return failure();
+  module.walk(skipSignRoundTrip);
+  eraseComparators(module);
+  return success(succeeded(refuseOps(module, isStandIn)) && succeeded(verify(module)));
 }
 
 LogicalResult importModule(ModuleOp module) {
@@ -80,30 +153,13 @@ LogicalResult importModule(ModuleOp module) {
     return failure();
   module.walk(importSignCast);
   WalkResult isOurs = module.walk([](Operation *op) { return WalkResult(failure(isStandIn(op))); });
-  if (!module.getContext()->getLoadedDialect("sdy") && !isOurs.wasInterrupted())
-    return success();
-  if (failed(aten::lowerGraph(module)) || failed(importShardings(module)))
+  const bool isForeign = module.getContext()->getLoadedDialect("sdy") || isOurs.wasInterrupted();
+  if (isForeign && (failed(aten::lowerGraph(module)) || failed(importShardings(module))))
     return failure();
-  // These are no rewrite patterns, since an op that one fails on is an error.
-  WalkResult imported = module.walk([](Operation *op) {
-    auto *import =
-        StringSwitch<LogicalResult (*)(RewriterBase &, Operation *)>(op->getName().getStringRef())
-            .Case("stablehlo.scatter", importScatter)
-            .Case("tm_tensor.scatter", importTorchScatter)
-            .Cases("stablehlo.sort", "tm_tensor.sort", importSort)
-            .Cases("stablehlo.all_reduce", "stablehlo.all_gather", "stablehlo.reduce_scatter",
-                   "stablehlo.all_to_all", importCollective)
-            .Case("stablehlo.collective_permute", importPermute)
-            .Case("stablehlo.partition_id", importPartitionId)
-            .Case("stablehlo.while", importWhile)
-            .Cases("stablehlo.case", "stablehlo.if", importCase)
-            .Case("stablehlo.optimization_barrier", importBarrier)
-            .Default(nullptr);
-    IRRewriter rewriter(op);
-    return WalkResult(import ? import(rewriter, op) : success());
-  });
-  return success(!imported.wasInterrupted() && succeeded(refuseOps(module, isStandIn)) &&
-                 succeeded(verify(module)));
+  if (failed(importGspmd(module)) || (isForeign && failed(importOps(module))))
+    return failure();
+  importDonations(module);
+  return success();
 }
 
 /// Keeps the names that arguments have in the text, for flags, reports and weight files.
@@ -187,8 +243,14 @@ struct ImportThenRun : PassWrapper<ImportThenRun, OperationPass<>> {
 } // namespace
 
 void importFirst(MlirOptMainConfig &config, StringRef text) {
-  if (!text.contains("sdy.") && !text.contains("stablehlo.") && !text.contains("tm_tensor.") &&
-      !text.contains("aten.") && !text.contains("linalg.map"))
+  constexpr StringRef kForeignWords[] = {"aten.",
+                                         "hlo.",
+                                         "sdy.",
+                                         "tm_tensor.",
+                                         "linalg.map",
+                                         "jax.buffer_donor",
+                                         "tf.aliasing_output"};
+  if (llvm::none_of(kForeignWords, [&](StringRef word) { return text.contains(word); }))
     return;
   config.setPassPipelineSetupFn([given = config](PassManager &manager) {
     if (failed(given.setupPassPipeline(manager)))

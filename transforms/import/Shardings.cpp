@@ -6,7 +6,9 @@
 #include "layout/Ownership.h"
 #include "transforms/import/Devices.h"
 #include "transforms/import/Foreign.h"
+#include "transforms/import/Scalars.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/STLExtras.h"
 
@@ -24,6 +26,16 @@ void cutInOrder(Sharding &sharding, int dim, const Axes &axes) {
       cut.groups *= major.stride < axis.stride ? major.size : 1;
     sharding.add(cut);
   }
+}
+
+ShardingAttr fitSharding(MeshOp mesh, Sharding sharding, RankedTensorType tensor, Location loc) {
+  if (whyInvalid(sharding, tensor.getShape())) {
+    emitWarning(loc, "these axes do not divide the dimension, so they cut it in mesh order");
+    for (Placement &placement : sharding.placements)
+      placement.groups = 1;
+  }
+  return ShardingAttr::from(FlatSymbolRefAttr::get(mesh.getSymNameAttr()), mesh.getMesh(),
+                            sharding);
 }
 
 namespace {
@@ -169,14 +181,7 @@ private:
     FailureOr<Sharding> converted = toSharding(mesh.getMesh(), fields, dims);
     if (failed(converted))
       return fail("a #sdy.sharding must name axes of its mesh, or their parts, once each");
-    Sharding &sharding = converted.value();
-    if (whyInvalid(sharding, tensor.getShape())) {
-      emitWarning(loc, "these axes do not divide the dimension, so they cut it in mesh order");
-      for (Placement &placement : sharding.placements)
-        placement.groups = 1;
-    }
-    return ShardingAttr::from(FlatSymbolRefAttr::get(mesh.getSymNameAttr()), mesh.getMesh(),
-                              sharding);
+    return fitSharding(mesh, converted.value(), tensor, loc);
   }
 
   Value place(Value value, Attribute given, Location loc) {
@@ -264,6 +269,41 @@ private:
     regions.emplace_back(region, order);
   }
 
+  /// `values` with the shardings that `op` lists under `name`, if it does.
+  SmallVector<Value> placeEach(ValueRange values, Operation *op, StringRef name) {
+    SmallVector<Value> placed = values;
+    if (auto list = dyn_cast_if_present<ArrayAttr>(getForeignAttr(op, name)))
+      for (auto [value, sharding] : llvm::zip(placed, list))
+        value = place(value, sharding, op->getLoc());
+    return placed;
+  }
+
+  void importNamedComputation(Operation *op) {
+    if (op->getNumRegions() != 1 ||
+        !hasSignature(op->getRegion(0), op->getOperandTypes(), op->getResultTypes())) {
+      status = reportMalformed(op);
+      return;
+    }
+    Block &body = op->getRegion(0).front();
+    Operation *last = &body.back();
+    rewriter.inlineBlockBefore(&body, op, placeEach(op->getOperands(), op, "in_shardings"));
+    rewriter.replaceOp(op, placeEach(last->getOperands(), op, "out_shardings"));
+    rewriter.eraseOp(last);
+  }
+
+  void importConstant(Operation *op) {
+    auto value = dyn_cast_if_present<ElementsAttr>(getForeignAttr(op, "value"));
+    if (!value || op->getNumOperands() > 0 || op->getNumResults() != 1) {
+      status = reportMalformed(op);
+      return;
+    }
+    if (auto integers = dyn_cast<DenseIntElementsAttr>(value))
+      value = integers.bitcast(toSignless(integers.getElementType()));
+    Value constant = rewriter.create<arith::ConstantOp>(op->getLoc(), value);
+    if (failed(replaceIfTypesFit(rewriter, op, constant)))
+      status = failure();
+  }
+
   void importOp(Operation *op) {
     if (auto function = dyn_cast<func::FuncOp>(op))
       return importSignature(function);
@@ -272,12 +312,25 @@ private:
     rewriter.setInsertionPointAfter(op);
     if (Attribute given = op->removeDiscardableAttr(kSdyAttr))
       importResults(op, given);
-    StringRef name = op->getName().getStringRef();
-    if (name == "sdy.manual_computation")
+    if (op->getName().getDialectNamespace() != "sdy")
+      return;
+    rewriter.setInsertionPoint(op);
+    StringRef name = op->getName().stripDialect();
+    if (name == "manual_computation")
       return importManualComputation(op);
-    bool places = name == "sdy.sharding_constraint" || name == "sdy.reshard";
-    // The last two only steer Shardy's own propagation.
-    if (!places && name != "sdy.propagation_barrier" && name != "sdy.sharding_group")
+    if (name == "named_computation")
+      return importNamedComputation(op);
+    if (name == "constant")
+      return importConstant(op);
+    // Shardy's collectives are on whole tensors, so each only says how its result lies.
+    Attribute sharding = getForeignAttr(op, "out_sharding");
+    if (!sharding)
+      sharding = getForeignAttr(op, "sharding");
+    const bool places = sharding || name == "sharding_constraint" || name == "reshard";
+    // These only steer Shardy's own propagation.
+    if (!places && !llvm::is_contained({"data_flow_edge", "func_data_flow_edge",
+                                        "propagation_barrier", "sharding_group"},
+                                       name))
       return;
     if (op->getNumResults() == 0)
       return rewriter.eraseOp(op);
@@ -285,10 +338,8 @@ private:
       status = reportMalformed(op);
       return;
     }
-    rewriter.setInsertionPoint(op);
     Value input = op->getOperand(0);
-    rewriter.replaceOp(op,
-                       places ? place(input, getForeignAttr(op, "sharding"), op->getLoc()) : input);
+    rewriter.replaceOp(op, places ? place(input, sharding, op->getLoc()) : input);
   }
 
   ModuleOp module;
