@@ -40,7 +40,8 @@ def _read(
         return _torch_exported.export(model, rules)
     if rules:
         raise TypeError("rules are for PyTorch's ops; in MLIR, give the function a strew.rule")
-    if jax and isinstance(model, jax.stages.Lowered):
+    # What Flax's nnx.jit lowers holds one of JAX's.
+    if jax and isinstance(getattr(model, "lowered", model), jax.stages.Lowered):
         from . import _jax
 
         return _jax.export(model)

@@ -2,7 +2,9 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -68,8 +70,17 @@ def from_module(module: Any, name: str) -> Source:
     return Source(_stablehlo.lower(module).encode(), name, names)
 
 
-def export(lowered: Any) -> Source:
+def _call_as_flax(model: Any, call: Callable[..., Any]) -> Any:
+    """Flax takes its modules apart and updates them, around what it takes for XLA's program."""
+    return dataclasses.replace(model, lowered=SimpleNamespace(compile=lambda *_: call)).compile()
+
+
+def export(model: Any) -> Source:
+    lowered = getattr(model, "lowered", model)
     with mlir.make_ir_context():
         # A copy, so that JAX can still compile its own.
         source = from_module(ir.Module.parse(lowered.as_text(debug_info=True)), "<jax>")
-    return dataclasses.replace(source, convention=_convention(lowered, len(source.argument_names)))
+    convention = _convention(lowered, len(source.argument_names))
+    if lowered is not model:
+        convention = dataclasses.replace(convention, adapt=partial(_call_as_flax, model))
+    return dataclasses.replace(source, convention=convention)

@@ -77,6 +77,8 @@ class Convention:
     unflatten: Callable[[list[Array]], Any] = lambda flat: flat[0] if len(flat) == 1 else (*flat,)
     # It binds calls in place of `flatten`.
     owner: Owner | None = None
+    # Makes the user's call of one that takes what `flatten` does.
+    adapt: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda call: call
 
 
 def _to_piece(buffer: _native.Buffer, *, writable: bool) -> Piece:
@@ -224,6 +226,9 @@ class Program:
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Takes the arguments that are not placed, as NumPy or DLPack arrays. Gives NumPy's."""
+        return self._convention.adapt(self._call_entry)(*inputs, **named)
+
+    def _call_entry(self, /, *inputs: Any, **named: Any) -> Any:
         values = self._bind(inputs, named)
         given = {tensor: tensor.accept(value) for tensor, value in values.items()}
         cancellation = Cancellation()
