@@ -27,7 +27,7 @@ def test_slices(placement):
     for at, n, step in [(9, 4, -3), (10, 0, 1)]:
         check(text, [x, at, n, step], x[at::step][:n])
     for numbers in [(7, 4, 1), (-1, 2, 1), (8, 4, -3), (0, 5, 2**62), (2, -1, 1), (0, 2**60, 1)]:
-        refuses(text, [x, *numbers], "tensor.extract_slice is out of range for dimension 0")
+        refuses(text, [x, *numbers], "'tensor.extract_slice' is out of range for dimension 0")
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
@@ -40,8 +40,8 @@ def test_updates_at_a_position_from_a_tensor(placement):
     text = program("tp = 2", arguments, ["y: 10x6xf32"], body)
     x, u = draw(10, 6), draw(3, 6)
     check(text, [x, u, 7, 3], np.concatenate([x[:7], u]))
-    refuses(text, [x, u, 8, 3], "tensor.insert_slice is out of range")
-    refuses(text, [x, u, -(10**9), 3], "tensor.insert_slice is out of range")
+    refuses(text, [x, u, 8, 3], "'tensor.insert_slice' is out of range")
+    refuses(text, [x, u, -(10**9), 3], "'tensor.insert_slice' is out of range")
     refuses(text, [x, u, 0, 4], "must agree")
 
 
@@ -144,7 +144,7 @@ def test_lookups(kind, of_table, of_ids, rows):
     ids = np.array([10, 0, 3 if kind == "plain" else -100, 7])
     check(text, [table, ids], table[ids.clip(0)] * (ids >= 0)[:, None])
     for bad in (11, -1):
-        refuses(text, [table, [1, 2, 3, bad]], "tensor.extract is out of range for dimension 0")
+        refuses(text, [table, [1, 2, 3, bad]], "'tensor.extract' is out of range for dimension 0")
 
 
 @pytest.mark.parametrize("text", [lookup("select", "shard(0)", rows="?"), slicing("shard(0)")])
@@ -197,8 +197,8 @@ def test_a_loop_that_counts_past_a_tensor():
     x = draw(9)
     check(text, [x, 2, 9], x[2:].sum())
     check(text, [x, 20, 20], np.float32(0))
-    refuses(text, [x, 2, 10], "tensor.extract is out of range")
-    refuses(text, [x, -1, 3], "tensor.extract is out of range")
+    refuses(text, [x, 2, 10], "'tensor.extract' is out of range")
+    refuses(text, [x, -1, 3], "'tensor.extract' is out of range")
 
 
 def test_tiles_that_do_not_fill_their_source():
@@ -223,7 +223,7 @@ def test_a_discarded_element_that_is_used_twice():
     )
     table, rest = draw(5), draw(2)
     check(text, [table, [-100, 4], rest], [rest[0], table[4] ** 2])
-    refuses(text, [table, [0, 5], rest], "tensor.extract is out of range")
+    refuses(text, [table, [0, 5], rest], "'tensor.extract' is out of range")
 
 
 def test_gathers_and_scatters():
@@ -237,8 +237,8 @@ def test_gathers_and_scatters():
     swapped = x.copy()
     swapped[3, 6], swapped[0, 1] = x[0, 1], x[3, 6]
     check(text, [x, good, good[::-1]], swapped)
-    refuses(text, [x, bad, good], "tensor.gather is out of range")
-    refuses(text, [x, good, bad], "tensor.scatter is out of range")
+    refuses(text, [x, bad, good], "'tensor.gather' is out of range")
+    refuses(text, [x, good, bad], "'tensor.scatter' is out of range")
 
 
 @pytest.mark.parametrize(

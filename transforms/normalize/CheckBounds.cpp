@@ -223,11 +223,12 @@ private:
   /// Passes the indices of a gather or scatter through an op that checks them. The last dimension
   /// of those has a coordinate for each of `dims`.
   static void checkCoordinates(OpOperand &indices, Value table, ArrayRef<int64_t> dims) {
+    // A saved plan has the check already, perhaps under another name for the op.
+    const std::string fault = llvm::formatv(" is out of range for {0}", table.getType());
     if (auto earlier = indices.get().getDefiningOp<linalg::GenericOp>();
         earlier && earlier->hasOneUse() && !earlier.getOps<CheckedIndexOp>().empty() &&
-        llvm::all_of(earlier.getOps<CheckedIndexOp>(), [&](CheckedIndexOp checked) {
-          return checked.getMessage().contains(nameOp(indices.getOwner()));
-        }))
+        llvm::all_of(earlier.getOps<CheckedIndexOp>(),
+                     [&](CheckedIndexOp checked) { return checked.getMessage().ends_with(fault); }))
       return;
     Asserter b(indices.getOwner());
     Location loc = b.getLoc();
@@ -240,9 +241,7 @@ private:
                                          sizes[next], size);
       Value checked = b.create<CheckedIndexOp>(
           getValueOrCreateCastToIndexLike(b, loc, b.getIndexType(), elements[0]), size,
-          llvm::formatv("an index of {0} is out of range for {1}", nameOp(indices.getOwner()),
-                        table.getType())
-              .str());
+          "an index of " + nameOp(indices.getOwner()) + fault);
       return getValueOrCreateCastToIndexLike(b, loc, element, checked);
     };
     indices.set(generate(b, loc, tensor::getMixedSizes(b, loc, indices.get()), element,
