@@ -102,9 +102,14 @@ LogicalResult StrewDialect::verifyRegionArgAttribute(Operation *op, unsigned, un
     return op->emitError() << attribute.getName() << " belongs on a function's argument";
   bool hasArgument = !function.isExternal() && index < function.front().getNumArguments();
   Location loc = hasArgument ? function.getArgument(index).getLoc() : op->getLoc();
+  auto error = [&] {
+    StringRef name = hasArgument ? getArgumentName(function.getArgument(index)) : "";
+    return emitError(loc) << "argument "
+                          << (name.empty() ? std::to_string(index) : "'" + name.str() + "'")
+                          << ": ";
+  };
   return verifyBoundaryAttribute(function, function.getArgumentTypes()[index],
-                                 function.getArgAttrDict(index), attribute,
-                                 [&] { return emitError(loc) << "argument " << index << ": "; });
+                                 function.getArgAttrDict(index), attribute, error);
 }
 
 static LogicalResult verifyAlias(FunctionOpInterface function, unsigned index, Attribute value,

@@ -90,7 +90,7 @@ class Printer:
         aliases = [""] * (len(outputs) - len(mutated)) + [
             f" {{strew.alias = {i}}}" for i in mutated
         ]
-        arguments = ", ".join(f"{name}: {kind}" for name, kind in inputs)
+        arguments = ", ".join(f"{name}: {kind} loc(unknown)" for name, kind in inputs)
         results = ", ".join(each.type + alias for each, alias in zip(outputs, aliases, strict=True))
         return "\n".join(
             [
@@ -98,7 +98,7 @@ class Printer:
                 *self._declarations,
                 f"func.func @main({arguments}) -> ({results}) {{",
                 *self._lines,
-                f"  return {_listed(outputs)}\n}}\n",
+                f"  return {_listed(outputs)} loc(unknown)\n}} loc(unknown)\n",
             ]
         )
 

@@ -45,11 +45,11 @@ def spell(placements: Placements, axes: Sequence[str]) -> str:
     return ", ".join(map(_spell_one, placements))
 
 
-def match(
+def _match(
     patterns: Mapping[str, Placements], names: Sequence[str], aliases: Mapping[str, str]
-) -> dict[int, Placements]:
-    """Gives each argument the placements of the first pattern that fits. `*` fits any text."""
-    matched: dict[int, Placements] = {}
+) -> dict[int, str]:
+    """Gives each argument the first pattern that fits. `*` fits any text."""
+    matched: dict[int, str] = {}
     for pattern, placements in patterns.items():
         fits = re.compile(".*".join(map(re.escape, pattern.split("*")))).fullmatch
         found = [index for index, name in enumerate(names) if fits(name)]
@@ -58,8 +58,43 @@ def match(
             near = suggest(pattern, [*names, *aliases])
             raise ValueError(f"{pattern!r} matches no argument{near}")
         # Tied weights may be placed under each of their names, if alike.
-        repeats = all(names[i] in aliases.values() and matched.get(i) == placements for i in found)
-        if matched.keys() >= set(found) and not repeats:
+        if matched.keys() >= set(found) and not all(
+            names[i] in aliases.values() and patterns[matched[i]] == placements for i in found
+        ):
             raise ValueError(f"earlier patterns take every argument that {pattern!r} matches")
-        matched = dict.fromkeys(found, placements) | matched
+        matched = dict.fromkeys(found, pattern) | matched
     return matched
+
+
+def to_flags(
+    placements: Mapping[str, Placements],
+    results: Mapping[int, Placements],
+    signature: Mapping[str, Sequence[str]],
+    aliases: Mapping[str, str],
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The values of `--arg` and of `--result`, each with what the caller wrote for it."""
+    names, axes = signature["arguments"], signature["axes"]
+
+    def flag(index: int, given: Placements, key: str) -> tuple[str, str]:
+        try:
+            return f"{index}={spell(given, axes)}", f"{key} = {given!r}"
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from None
+
+    arguments = {}
+    for index, pattern in _match(placements, names, aliases).items():
+        value, words = flag(index, placements[pattern], f"placements[{pattern!r}]")
+        arguments[value] = words if pattern == names[index] else f"{words}, for {names[index]}"
+    return arguments, dict(flag(i, given, f"results[{i}]") for i, given in results.items())
+
+
+def reword(diagnostics: str, arguments: Mapping[str, str], results: Mapping[str, str]) -> str:
+    """Puts the keywords of `strew.compile` where the compiler names its flags."""
+    for flag, given in ("arg", arguments), ("result", results):
+        for value, words in given.items():
+            diagnostics = diagnostics.replace(f"error: --{flag}={value}: ", f"error: {words}: ")
+    diagnostics = diagnostics.replace("--mesh=dp=2,tp=4\n", "mesh={'dp': 2, 'tp': 4}\n")
+    diagnostics = re.sub(r"(?<=error: )--mesh=.*?(?=: )", "mesh", diagnostics)
+    return re.sub(
+        r"(?<= )--(entry|memory-limit|target)\b", lambda m: m[1].replace("-", "_"), diagnostics
+    )

@@ -115,8 +115,12 @@ private:
     entry.count = count;
     entry.from = toString(transfer.from, model.mesh);
     entry.to = toString(transfer.to, model.mesh);
-    entry.location = describePlace(op.getLoc());
-    entry.module = getSourceWords(op.getLoc()).module;
+    // A framework's results have no place, so the op that made the tensor stands in.
+    Location loc = op.getLoc();
+    if (!getSourceWords(loc).place && op->getOperand(0).getDefiningOp())
+      loc = op->getOperand(0).getLoc();
+    entry.location = describePlace(loc);
+    entry.module = getSourceWords(loc).module;
     entry.cause = causes ? causes->lookup(op).text : "";
     entry.seconds =
         model.wireSeconds(transfer.kind, transfer.axes, static_cast<double>(entry.bytes));
