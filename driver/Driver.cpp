@@ -223,7 +223,15 @@ FailureOr<std::string> Driver::emit(std::optional<Artifact> artifact) {
     return compileToArtifact(*module, backend, *artifact);
   std::string text;
   llvm::raw_string_ostream stream(text);
-  module->print(stream, OpPrintingFlags().assumeVerified());
+  // A saved plan keeps a framework's names, for the messages of later compilations.
+  auto findNamed = [](Operation *op) {
+    return WalkResult(success(isa<MeshOp>(op) || nameOp(op->getLoc()).empty()));
+  };
+  bool keepsLocations = !options.spmd.partitions && module->walk(findNamed).wasInterrupted();
+  OpPrintingFlags flags;
+  if (keepsLocations)
+    flags.enableDebugInfo();
+  module->print(stream, flags.assumeVerified());
   return text + (StringRef(text).ends_with("\n") ? "" : "\n");
 }
 

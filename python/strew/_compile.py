@@ -11,7 +11,7 @@ from typing import Any
 
 from . import _files, _native
 from ._native import Strings
-from ._placements import Placements, match, spell
+from ._placements import Flags, Placements, to_flags
 from ._program import Convention, Kernel, Program
 from ._ranks import Handle
 from ._report import Report
@@ -59,7 +59,9 @@ def _read(
 class _Compilation:
     """What the compiler made. One that Ctrl-C abandons is freed when it ends."""
 
-    def __init__(self, source: Source, options: _native.CompileOptions) -> None:
+    def __init__(
+        self, source: Source, options: _native.CompileOptions, flags: Flags | None = None
+    ) -> None:
         compiler, size = _native.compiler(), c.c_size_t(len(source.text))
         self._as_parameter_ = c.c_void_p()
         _native.release_with(self, compiler.strew_compilation_destroy, self._as_parameter_)
@@ -68,7 +70,7 @@ class _Compilation:
                 source.text, size, c.byref(options), c.byref(self._as_parameter_)
             )
         ):
-            raise _native.Error(self.get(_native.DIAGNOSTICS).rstrip())
+            raise _native.Error((flags or Flags()).reword(self.get(_native.DIAGNOSTICS)).rstrip())
 
     def get(self, product: int) -> str:
         text: bytes = _native.compiler().strew_compilation_get(self, product, None)
@@ -149,16 +151,14 @@ def compile(
         auto_shard=auto,
         widen_reductions=widen_reductions,
     )
+    flags = Flags()
     if placements or results:
         signature = json.loads(_Compilation(source, options).output())
-        arguments = match(placements or {}, signature["arguments"], owner.aliases if owner else {})
-        options.arguments, options.results = (
-            Strings([f"{index}={spell(each, signature['axes'])}" for index, each in given.items()])
-            for given in (arguments, results or {})
-        )
+        flags = to_flags(placements or {}, results or {}, signature, owner.aliases if owner else {})
+        options.arguments, options.results = Strings([*flags.arguments]), Strings([*flags.results])
 
     options.emit = _native.EMIT_CODE
-    compilation = _Compilation(source, options)
+    compilation = _Compilation(source, options, flags)
     compilation.warn()
     report = Report(
         json.loads(compilation.get(_native.REPORT_JSON) or "{}"),

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 # `"shard(0), replicate"`; one string or DTensor placement for each axis; or those by axis name.
@@ -66,13 +67,31 @@ def _match(
     return matched
 
 
+@dataclass(frozen=True)
+class Flags:
+    """The values of `--arg` and of `--result`, each with what the caller wrote for it."""
+
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    results: Mapping[str, str] = field(default_factory=dict)
+
+    def reword(self, errors: str) -> str:
+        """Puts the keywords of `strew.compile` where the compiler names its flags."""
+        for flag, given in ("arg", self.arguments), ("result", self.results):
+            for value, words in given.items():
+                errors = errors.replace(f"error: --{flag}={value}: ", f"error: {words}: ")
+        errors = re.sub(r"(?<=error: )--mesh=.*?(?=: )", "mesh", errors)
+        errors = errors.replace(" --mesh=dp=2,tp=4", " mesh={'dp': 2, 'tp': 4}")
+        return re.sub(
+            r" --(entry|memory-limit|target)\b", lambda m: " " + m[1].replace("-", "_"), errors
+        )
+
+
 def to_flags(
     placements: Mapping[str, Placements],
     results: Mapping[int, Placements],
     signature: Mapping[str, Sequence[str]],
     aliases: Mapping[str, str],
-) -> tuple[dict[str, str], dict[str, str]]:
-    """The values of `--arg` and of `--result`, each with what the caller wrote for it."""
+) -> Flags:
     names, axes = signature["arguments"], signature["axes"]
 
     def flag(index: int, given: Placements, key: str) -> tuple[str, str]:
@@ -85,16 +104,4 @@ def to_flags(
     for index, pattern in _match(placements, names, aliases).items():
         value, words = flag(index, placements[pattern], f"placements[{pattern!r}]")
         arguments[value] = words if pattern == names[index] else f"{words}, for {names[index]}"
-    return arguments, dict(flag(i, given, f"results[{i}]") for i, given in results.items())
-
-
-def reword(diagnostics: str, arguments: Mapping[str, str], results: Mapping[str, str]) -> str:
-    """Puts the keywords of `strew.compile` where the compiler names its flags."""
-    for flag, given in ("arg", arguments), ("result", results):
-        for value, words in given.items():
-            diagnostics = diagnostics.replace(f"error: --{flag}={value}: ", f"error: {words}: ")
-    diagnostics = diagnostics.replace("--mesh=dp=2,tp=4\n", "mesh={'dp': 2, 'tp': 4}\n")
-    diagnostics = re.sub(r"(?<=error: )--mesh=.*?(?=: )", "mesh", diagnostics)
-    return re.sub(
-        r"(?<= )--(entry|memory-limit|target)\b", lambda m: m[1].replace("-", "_"), diagnostics
-    )
+    return Flags(arguments, dict(flag(i, given, f"results[{i}]") for i, given in results.items()))

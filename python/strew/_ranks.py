@@ -44,7 +44,11 @@ class Tensor:
         info = ask(_native.TensorInfo(), "tensor_describe", program, entry, role, index)
         self.role, self.index = role, index
         self.name: str = info.name.decode(errors="replace") or f"arg{index}"
-        self.dtype = _arrays.to_dtype(info.type)
+        try:
+            self.dtype = _arrays.to_dtype(info.type)
+        except _native.Error as error:
+            name = self.name if role == _native.ARGUMENT else f"result {index}"
+            raise _native.Error(f"{name}: {error}") from None
         self.local_dtype = _arrays.to_dtype(info.local_type)
         self.shape: list[int] = info.shape[: info.dimension_count]
         self.combiner: int = info.combiner

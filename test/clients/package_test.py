@@ -39,6 +39,23 @@ def test_placed_weights_serve_any_batch(layer, rows):
     np.testing.assert_array_equal(layer(x), x @ draw(6, 10) @ draw(10, 3))
 
 
+@pytest.mark.parametrize(
+    ("element", "dtype"), [("f8E4M3FN", ml_dtypes.float8_e4m3fn), ("f8E5M2", ml_dtypes.float8_e5m2)]
+)
+@pytest.mark.parametrize("placement", ["shard(0)", "partial(sum)", "partial(max)"])
+def test_8_bit_floats(element, dtype, placement):
+    shape = f"tensor<256x{element}>"
+    text = f"func.func @main(%x: {shape}) -> {shape} {{ return %x : {shape} }}"
+    program = strew.compile(
+        text, mesh={"tp": 3}, placements={"x": placement}, results={0: placement}
+    )
+    x = np.arange(256, dtype=np.uint8).view(dtype)
+    with np.errstate(invalid="ignore"):
+        y = program(x)
+        assert y.dtype == dtype
+        np.testing.assert_array_equal(y.astype(np.float32), x.astype(np.float32))
+
+
 def test_dlpack(layer):
     class Foreign:
         __dlpack__ = staticmethod(draw(2, 6).__dlpack__)
@@ -74,8 +91,21 @@ def test_bad_calls(layer):
         ),
         ({"placements": {"*": "R, R", "x": "R, R"}}, ValueError, "earlier patterns take"),
         ({"placements": {"x": {"pt": "R"}}}, ValueError, "no axis 'pt'"),
-        ({"placements": {"x": "shard(7), R"}}, strew.Error, "shard"),
-        ({"target": "tpu"}, strew.Error, "cpu, cuda"),
+        (
+            {"placements": {"x": "shard(7), R"}},
+            strew.Error,
+            r"^error: placements\['x'\] = .*: shard",
+        ),
+        (
+            {"placements": {"up.*": "S(0)"}},
+            strew.Error,
+            r"'up\.\*'\] = 'S\(0\)', for up\.weight: the",
+        ),
+        ({"results": {3: "R, R"}}, strew.Error, r"^error: results\[3\] = 'R, R': there is no"),
+        ({"mesh": {"tp": 0}}, strew.Error, "^error: mesh: "),
+        ({"mesh": None, "placements": {"x": "R"}}, strew.Error, "such as mesh={"),
+        ({"memory_limit": "much"}, strew.Error, "^error: memory_limit=much"),
+        ({"target": "tpu"}, strew.Error, "^error: target=tpu: expected cpu, cuda"),
         ({"entry": "other"}, strew.Error, "no such function"),
         ({"hardware": "abacus"}, strew.Error, "abacus"),
     ],

@@ -99,6 +99,15 @@ def test_layers_are_folded_and_framework_ops_are_listed(tool, tmp_path):
     ]
 
 
+def test_a_saved_plan_keeps_the_words(tool):
+    plan = tool("strew-compile", layers(2), *FLAGS, "--emit=plan").stdout
+    tables = [
+        tool("strew-compile", *given, "--report=-").stdout
+        for given in [(layers(2), *FLAGS), [plan]]
+    ]
+    assert "'linear' in layers.0 at model.py:2" in tables[0] and tables[0] == tables[1]
+
+
 def test_a_program_without_framework_ops_says_so(tool, tmp_path):
     assert "framework" not in tool("strew-compile", gathering(TANH), "--report=-").stdout
     tool("strew-compile", gathering(TANH), "--report=r.json")
@@ -114,14 +123,14 @@ def test_an_error_names_the_module_and_the_line(tool):
     assert message.startswith("gone.py:5: error: 'to' in head: strew cannot hold elements")
 
 
-def test_a_failed_check_names_the_module_the_line_and_the_parameter(tool):
+def test_a_failed_check_names_the_module_and_the_line(tool):
     text = """func.func @main(%table: tensor<1xf32> loc("wte.weight"), %i: index) -> f32 {
       %y = tensor.extract %table[%i] : tensor<1xf32> loc("wte/embedding"("model.py":5:0))
       return %y : f32
     }"""
-    assert (
-        "model.py:5: an index of 'embedding' in wte is out of range for dimension 0 of 'wte.weight'"
-    ) in tool("strew-run", text).stderr
+    assert ("model.py:5: an index of 'embedding' in wte is out of range for dimension 0") in tool(
+        "strew-run", text
+    ).stderr
 
 
 if __name__ == "__main__":

@@ -38,14 +38,9 @@ namespace mlir::strew {
 
 using Predicate = Asserter::Predicate;
 
-/// Such as `dimension 0 of tensor<16x8xf32>`, or of an argument by its name.
+/// Such as `dimension 0 of tensor<16x8xf32>`.
 static std::string describe(Value tensor, int64_t dim) {
-  auto argument = dyn_cast<BlockArgument>(tensor);
-  StringRef name = argument && isa<func::FuncOp>(argument.getOwner()->getParentOp())
-                       ? getArgumentName(argument)
-                       : "";
-  return llvm::formatv("dimension {0} of {1}{2}", dim,
-                       name.empty() ? "" : "'" + name.str() + "', a ", tensor.getType());
+  return llvm::formatv("dimension {0} of {1}", dim, tensor.getType());
 }
 
 static bool hasOneUser(Value value) {
