@@ -61,6 +61,8 @@ public:
       return signalPassFailure();
     if (!options.partitions)
       restore(*last.savedPlan);
+    // The passes within have verified the result, and have left no analysis.
+    markAllAnalysesPreserved();
     if (wanted)
       *wanted = std::move(last.reports);
   }
