@@ -252,6 +252,27 @@ def test_under_the_tools_flags(flag):
     check(layer.text("tp = 2", "shard(2)", "shard(2)"), *layer.case(), flags=[flag])
 
 
+def test_check_allows_for_16_bit_terms_that_cancel():
+    """Each rank rounds the mean of its own values. The mean of all is exactly 0."""
+    arguments = ["q: 2x4xf16", "k: 5x4xf16 @ shard(0)", "v: 5x1xf16 @ shard(0)"]
+    body = attention({}, "ij", "^bb0(%score: f32): strew.score %score : f32")
+    text = program("cp = 2", arguments, ["y: 2x1xf16 @ partial(sum)"], body, lse="2xf32")
+    inputs = [
+        np.zeros((2, 4), np.float16),
+        draw(5, 4, element="f16"),
+        np.float16([[1, 0, 0, -1, 0]]).T,
+    ]
+    (y,) = run(text, inputs, flags=["--check"]).results
+    assert 0 < np.abs(y).max() < 1e-3
+
+
+def test_nan_reaches_only_the_rows_that_see_it():
+    layer = Layer(queries=11, keys=11, window=3)
+    (q, k, v, *masks), y, lse = layer.case()
+    k[0, 0, 7] = y[0, :2, 7:10] = lse[0, :2, 7:10] = np.nan
+    check_plans(layer.text("cp = 2", kv="shard(2)"), [q, k, v, *masks], y, lse)
+
+
 def test_a_folded_mask_must_still_fit():
     layer = Layer(queries=7, keys=11, window=6, is_dynamic=True)
     inputs = layer.case()[0]
