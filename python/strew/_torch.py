@@ -1,9 +1,9 @@
 """PyTorch's modules, as functions of their tensors and their inputs."""
 
-import contextlib
 import inspect
+import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,72 +15,39 @@ from ._native import Error
 from ._program import Convention
 from ._source import Source
 from ._torch_inputs import Inputs, Outputs
-from ._torch_state import ModuleState, Slot, first_names, read
+from ._torch_slots import Slot, find_slots, first_names, restored
+from ._torch_state import ModuleState
 
-_PLACES: dict[str, Callable[[Any], Any]] = {
-    "parameters": lambda module: module._parameters,
-    "buffers": lambda module: module._buffers,
-    "attributes": vars,
-}
+_GET_DATA, _SET_DATA = torch.Tensor.data.__get__, torch.Tensor.data.__set__
 
 
-def _join(path: str, key: str) -> str:
-    return f"{path}.{key}" if path else key
+class _Watch(TorchFunctionMode):  # type: ignore[misc]
+    """Sees which of some tensors are read, and refuses `x.data = y`, which a trace would miss."""
 
-
-def _find_slots(root: Any, places: Collection[str] = _PLACES) -> dict[str, Slot]:
-    modules = list(root.named_modules(remove_duplicate=False))
-    holders = [(path, _PLACES[place](module)) for place in places for path, module in modules]
-    return {
-        _join(path, key): (holder, key)
-        for path, holder in holders
-        for key, value in holder.items()
-        if isinstance(value, torch.Tensor) and value.layout is torch.strided
-    }
-
-
-def _is_lost(before: Any, after: Any) -> bool:
-    """Whether this change to an attribute is the kind of state that a next call would read."""
-    if type(before) in (int, float):
-        return type(after) is not type(before) or after != before
-    return before is None and any(map(torch.is_tensor, _pytree.tree_leaves(after)))
-
-
-@contextlib.contextmanager
-def _restored(root: Any, lost: set[str]) -> Iterator[None]:
-    """Undoes what happens to the modules' attributes, so that no stand-in stays in them."""
-    saved: list[tuple[str, Any, Any]] = []
-    for path, module in root.named_modules():
-        held = [vars(module), *vars(module).values()]
-        saved += [(path, each, dict(each)) for each in held if isinstance(each, dict)]
-        saved += [("", each, list(each)) for each in held if type(each) is list]
-    try:
-        yield
-    finally:
-        for path, container, contents in saved:
-            if isinstance(container, list):
-                container[:] = contents
-                continue
-            for key in container.keys() - contents.keys():
-                del container[key]
-            for key, before in contents.items():
-                if (after := container.get(key, ...)) is not before:
-                    container[key] = before
-                    if _is_lost(before, after):
-                        lost.add(_join(path, str(key)))
-
-
-class _Reads(TorchFunctionMode):  # type: ignore[misc]
-    """Notes the ids of what PyTorch's functions are given."""
-
-    def __init__(self) -> None:
+    def __init__(self, unread: set[int]) -> None:
         super().__init__()
-        self.ids: set[int] = set()
+        self._unread = unread
+        self._data: list[tuple[Any, Any]] = []
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not torch.compiler.is_dynamo_compiling():
-            self.ids.update(map(id, _pytree.tree_leaves((args, kwargs))))
-        return function(*args, **(kwargs or {}))
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **(kwargs or {}))
+        if self._unread:
+            self._unread.difference_update(map(id, _pytree.tree_leaves((args, kwargs))))
+        if function == _SET_DATA:
+            # `x.data += y` ends by assigning what it has changed in place.
+            if any(owner is args[0] and data is args[1] for owner, data in self._data):
+                return None
+            frame = next(
+                each for each in traceback.extract_stack()[::-1] if each.name[:7] != "__torch"
+            )
+            raise Error(
+                f"{frame.filename}:{frame.lineno}: strew cannot follow an assignment to .data; use copy_"
+            )
+        result = function(*args, **(kwargs or {}))
+        if function == _GET_DATA:
+            self._data.append((args[0], result))
+        return result
 
 
 class _Function:
@@ -94,11 +61,11 @@ class _Function:
         kwargs: Mapping[str, Any],
     ) -> None:
         self._module, self._slots = module, slots
-        self.first = first_names({name: read(slot) for name, slot in slots.items()})
-        self.state = {name: read(slots[name]) for name in self.first.values()}
+        self.first = first_names(slots)
+        self.state = {name: slots[name].tensor for name in self.first.values()}
         self.inputs = Inputs(inspect.signature(module.forward), args, kwargs, slots)
         # The tensors that are neither parameters nor buffers, until they are seen to be read.
-        self.unread = self.state.keys() & _find_slots(module, ["attributes"]).keys()
+        self.unread = {name for name in self.state if not slots[name].is_registered}
         self.rebound: set[str] = set()
         self.lost: set[str] = set()
         self.outputs = Outputs(None)
@@ -106,19 +73,21 @@ class _Function:
     def __call__(self, *flat: Any) -> list[Any]:
         state = dict(zip(self.state, flat, strict=False))
         args, kwargs = self.inputs.fill(flat[len(state) :])
-        reads = _Reads()
-        with _restored(self._module, self.lost):
-            for name, (holder, key) in self._slots.items():
-                holder[key] = state[self.first[name]]
-            with reads if self.unread else contextlib.nullcontext():
+        for name, tensor in self.state.items():
+            if isinstance(tensor, torch.nn.Parameter):
+                state[name]._is_param = True  # Then it is an instance of Parameter too.
+        unread = {id(state[name]) for name in self.unread}
+        with restored(self._module, self.lost):
+            for name, slot in self._slots.items():
+                slot.assign(state[self.first[name]])
+            with _Watch(unread):
                 outputs = self._module(*args, **kwargs)
-            after = {name: read(slot) for name, slot in self._slots.items()}
+            now = find_slots(self._module)
+        after = {name: now[name].tensor if name in now else None for name in self._slots}
         self.outputs, results = Outputs(outputs), Outputs.tensors(outputs)
-        reads.ids.update(map(id, results))
-        reads.ids.update(
-            id(new) for name, new in after.items() if new is not state[self.first[name]]
-        )
-        self.unread = {name for name in self.unread if id(state[name]) not in reads.ids}
+        moved = [new for name, new in after.items() if new is not state[self.first[name]]]
+        unread -= set(map(id, results + moved))
+        self.unread = {name for name in self.unread if id(state[name]) in unread}
         return self._write_rebound(state, after, results)
 
     def _write_rebound(
@@ -163,7 +132,7 @@ def name_rules(rules: Mapping[Any, str]) -> dict[str, str]:
 def to_source(
     title: str,
     graph: _aten.Graph,
-    find_slots: Callable[[], Mapping[str, Slot]],
+    read_slots: Callable[[], Mapping[str, Slot]],
     first: Mapping[str, str],
     inputs: Inputs,
     outputs: Outputs,
@@ -174,7 +143,7 @@ def to_source(
     names = [*state, *inputs.examples]
     aliases = {name: primary for name, primary in first.items() if name != primary}
     changed = [names[position] for position in graph.mutated]
-    owner = ModuleState(find_slots, inputs, state, aliases, changed, rebound)
+    owner = ModuleState(read_slots, inputs, state, aliases, changed, rebound)
     convention = Convention(unflatten=outputs.fill, owner=owner)
     return Source(graph.text.encode(), f"<{title}>", names, convention, graph.kernels)
 
@@ -189,7 +158,7 @@ def export(
     # ShapesCollection and AdditionalInputs.
     if hasattr(dynamic_shapes, "dynamic_shapes"):
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, tuple(args), dict(kwargs))
-    slots = _find_slots(module)
+    slots = find_slots(module)
     while True:
         function = _Function(module, slots, args, kwargs)
         examples = [*function.state.values(), *function.inputs.examples.values()]
@@ -208,7 +177,7 @@ def export(
     return to_source(
         type(module).__name__,
         graph,
-        lambda: _find_slots(module),
+        lambda: find_slots(module),
         function.first,
         function.inputs,
         function.outputs,

@@ -14,7 +14,7 @@ from ._native import Error
 from ._source import Source
 from ._torch import name_rules, to_source
 from ._torch_inputs import SYMBOLIC, Inputs, Outputs
-from ._torch_state import Slot, first_names, read
+from ._torch_slots import Slot, first_names
 
 _HELD = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
@@ -27,7 +27,7 @@ def _find_slots(exported: Any) -> dict[str, Slot]:
             name = spec.target
             holder = exported.state_dict if name in exported.state_dict else exported.constants
             if spec.kind is not InputKind.CONSTANT_TENSOR or holder[name].is_meta:
-                slots[name] = holder, name
+                slots[name] = Slot(holder[name], holder, (name,))
     return slots
 
 
@@ -132,7 +132,7 @@ def _flatten(exported: Any, first: Mapping[str, str]) -> tuple[Any, Outputs]:
 
 def export(exported: Any, rules: Mapping[Any, str]) -> Source:
     slots = _find_slots(exported)
-    first = first_names({name: read(slot) for name, slot in slots.items()})
+    first = first_names(slots)
     specs = exported.graph_signature.input_specs
     pairs = zip(specs, exported.graph.find_nodes(op="placeholder"), strict=True)
     given = [(spec, node) for spec, node in pairs if spec.kind is InputKind.USER_INPUT]
@@ -140,7 +140,7 @@ def export(exported: Any, rules: Mapping[Any, str]) -> Source:
         [_example(*pair) for pair in given], exported.call_spec.in_spec
     )
     inputs = Inputs(_signature(exported, len(args), kwargs), args, kwargs, slots)
-    state = [read(slots[name]) for name in dict.fromkeys(first.values())]
+    state = [slots[name].tensor for name in dict.fromkeys(first.values())]
     dynamic: list[dict[int, Any]] = [{} for _ in state]
     dynamic += [
         {

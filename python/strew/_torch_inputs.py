@@ -1,6 +1,7 @@
 """What a module takes and gives: containers of tensors, and plain values that tracing fixes."""
 
 import inspect
+import os
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -215,7 +216,7 @@ class Inputs:
             warnings.warn(
                 f"the call leaves out {name}, which stays {self._bound.arguments[name]!r} as it was "
                 "compiled, and does not take its default",
-                stacklevel=6,
+                skip_file_prefixes=(os.path.dirname(__file__),),
             )
 
 

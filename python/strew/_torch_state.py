@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,30 +12,10 @@ import torch
 from ._arrays import Array, to_array
 from ._native import Error
 from ._torch_inputs import Inputs
-
-# Where a tensor is kept: a dictionary, such as a module's `_buffers`, and a key.
-type Slot = tuple[MutableMapping[str, Any], str]
+from ._torch_slots import Slot, extent
 
 # Up to this size, comparing a tensor with a copy takes microseconds.
 _BYTES_COMPARED_WHOLE = 1 << 18
-
-
-def read(slot: Slot) -> Any:
-    return slot[0].get(slot[1])
-
-
-def first_names(tensors: Mapping[str, Any]) -> dict[str, str]:
-    """For each name, the first that its tensor goes by. Loading a file ties only their memory."""
-
-    def identity(tensor: Any) -> object:
-        return id(tensor) if tensor.is_meta or not tensor.numel() else _extent(tensor)
-
-    first: dict[object, str] = {}
-    return {name: first.setdefault(identity(tensor), name) for name, tensor in tensors.items()}
-
-
-def _extent(tensor: Any) -> object:
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 @functools.lru_cache(maxsize=256)
@@ -64,7 +44,7 @@ class _Stamp:
         # Or another tensor could get its address.
         self._storage = tensor.untyped_storage()
         version = None if tensor.is_inference() else tensor._version
-        self.marks = _extent(tensor), version, _sample(tensor)
+        self.marks = extent(tensor), version, _sample(tensor)
 
 
 def _to_tensor(array: Array, dtype: Any) -> Any:
@@ -92,7 +72,11 @@ class ModuleState:
 
     @staticmethod
     def _find_parameters(slots: Mapping[str, Slot]) -> set[str]:
-        return {name for name, slot in slots.items() if isinstance(read(slot), torch.nn.Parameter)}
+        return {
+            name
+            for name, slot in slots.items()
+            if slot.is_registered and isinstance(slot.tensor, torch.nn.Parameter)
+        }
 
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], placed: Collection[str]
@@ -110,19 +94,20 @@ class ModuleState:
                 continue
             if name not in slots:
                 raise Error(f"the module has lost {name}; compile it again")
-            tensor = read(slots[name])
+            tensor = slots[name].tensor
             if tensor.is_meta:
                 raise Error(
                     f"{name} is on the meta device and has no values, so the program has only a "
                     "report and a library; give the module its weights, or place them"
                 )
             tied = tensors.setdefault(first, tensor)
-            if _extent(tied) != _extent(tensor) and not torch.equal(tied, tensor):
+            if extent(tied) != extent(tensor) and not torch.equal(tied, tensor):
                 raise Error(f"{name} was compiled as tied to {first}, but now they differ")
         return tensors
 
     def has_values(self) -> bool:
-        return not any(read(slot).is_meta for slot in self.find_slots().values())
+        slots = self.find_slots()
+        return not any(slots[name].tensor.is_meta for name in self.names)
 
     def holds(self, values: Mapping[str, Any]) -> set[str]:
         slots = self.find_slots()
@@ -130,7 +115,7 @@ class ModuleState:
             name
             for name, value in values.items()
             if name in self.names and name in slots and torch.is_tensor(value)
-            if not value.is_meta and _extent(value) == _extent(read(slots[name]))
+            if not value.is_meta and extent(value) == extent(slots[name].tensor)
         }
 
     def check(self, values: Mapping[str, Any]) -> None:
@@ -176,7 +161,7 @@ class ModuleState:
         tensor = _to_tensor(new, value.dtype).to(value.device)
         if isinstance(value, torch.nn.Parameter):
             tensor = torch.nn.Parameter(tensor, value.requires_grad)
-        for each, (holder, key) in self.find_slots().items():
+        for each, slot in self.find_slots().items():
             if self.aliases.get(each, each) == name:
-                holder[key] = tensor
+                slot.assign(tensor)
         return tensor

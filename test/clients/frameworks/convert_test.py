@@ -41,7 +41,7 @@ def saved_by_jax():
     x = jax.ShapeDtypeStruct(X.shape, X.dtype, sharding=NamedSharding(mesh, PartitionSpec()))
     w = jax.ShapeDtypeStruct(W.shape, W.dtype, sharding=NamedSharding(mesh, PartitionSpec("tp")))
     function = jax.jit(lambda params, x: jax.nn.relu(x @ params["w"]))
-    lowered = function.trace({"w": w}, x).lower(lowering_platforms=["cpu"])
+    lowered = function.trace({"w": w}, x).lower(lowering_platforms=("cpu",))
     module = lowered.compiler_ir()
     portable = jax.export.export(function, platforms=["cpu"])({"w": w}, x).mlir_module_serialized
     return {

@@ -163,7 +163,34 @@ def test_buffers_change_as_in_pytorch():
     assert first_total.tolist() == [1, 1, 1, 1]
 
 
+def test_state_in_containers_and_parameters():
+    class Recurrent(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(4), requires_grad=False)
+            self.pair, self.caches = (torch.ones(4), torch.zeros(4)), {"k": [torch.zeros(4)]}
+
+        def forward(self, x):
+            self.pair = self.pair[1] + x, self.pair[0]
+            self.caches["k"][0][1:] += x[:3]
+            self.weight *= 2
+            self.weight.data -= x
+            return self.pair[0] * self.weight + self.caches["k"][0]
+
+    model, eager = Recurrent(), Recurrent()
+    program = strew.compile(model, torch.ones(4), mesh=MESH, placements={"caches.k.0": "S(0)"})
+    with torch.no_grad():
+        for x in torch.randn(3, 4):
+            assert_close(program(x), eager(x))
+    torch.testing.assert_close(
+        [model.weight, model.pair, model.caches], [eager.weight, eager.pair, eager.caches]
+    )
+
+
 def test_state_that_cannot_be_kept():
+    with pytest.raises(strew.Error, match=r"calls_test\.py:\d+: .* assignment to \.data"):
+        strew.compile(Function(lambda x: setattr(x, "data", x + 1)), torch.ones(3))
+
     class Growing(torch.nn.Module):
         def __init__(self, cache):
             super().__init__()
