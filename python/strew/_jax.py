@@ -20,7 +20,8 @@ from ._source import Source
 
 def _name(argument: Any) -> str:
     """`params['layers'][0]` becomes `params.layers.0`."""
-    quoted = re.match(r'loc\("([^"]+)"', str(argument.location))
+    # A colon would follow the name of a file.
+    quoted = re.match(r'loc\("([^"]+)"(?!:)', str(argument.location))
     name = quoted[1] if quoted else f"arg{argument.arg_number}"
     return re.sub(r"\['?(.*?)'?\]", r".\1", name)
 

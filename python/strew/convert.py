@@ -5,7 +5,6 @@ FILE is StableHLO as text, as bytecode, as a portable artifact or as jax.export 
 """
 
 import argparse
-import struct
 import sys
 import warnings
 import zipfile
@@ -18,53 +17,11 @@ from ._compile import print_imported
 from ._native import Error
 from ._source import Source
 
-_BYTECODE = b"ML\xefR"
-# Where the table of jax.export's flatbuffer lists the field `mlir_module_serialized`.
-_MODULE_FIELD = 30
-
-
-def _unwrap_exported(data: bytes) -> bytes:
-    """The portable artifact in what `jax.export.Exported.serialize` gave, or else `data`.
-
-    JAX's own reader needs the package flatbuffers, and the user's classes for its pytrees.
-    """
-
-    def number(code: str, at: int) -> int:
-        return int(struct.unpack_from(f"<{code}", data, at)[0])
-
-    try:
-        table = number("I", 0)
-        field = table + number("H", table - number("i", table) + _MODULE_FIELD)
-        vector = field + number("I", field)
-        module = data[vector + 4 : vector + 4 + number("I", vector)]
-    except struct.error:
-        return data
-    return module if module.startswith(_BYTECODE) else data
-
 
 def _read_stablehlo(data: bytes, path: Path) -> Source:
-    from jax.interpreters import mlir
-    from jaxlib.mlir import ir
-    from jaxlib.mlir.dialects import stablehlo
+    from . import _jax_saved
 
-    from . import _jax
-
-    if not data.startswith(_BYTECODE):
-        data = _unwrap_exported(data)
-    with mlir.make_ir_context() as context:
-        try:
-            if not data.startswith(_BYTECODE):
-                is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-                module = ir.Module.parse(data.decode("utf-16" if is_wide else "utf-8-sig"))
-            elif b"StableHLO" in data[:16]:
-                module = stablehlo.deserialize_portable_artifact(context, data)
-            else:
-                module = ir.Module.parse(data)
-        except (ir.MLIRError, ValueError) as error:
-            raise Error(
-                f"{path} is neither StableHLO that JAX can read nor a .pt2: {error}"
-            ) from None
-        return _jax.from_module(module, str(path))
+    return _jax_saved.read(data, path)
 
 
 def _read_pt2(path: Path) -> Source:

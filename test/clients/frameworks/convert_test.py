@@ -72,6 +72,25 @@ def test_stablehlo(saved_by_jax, form, tmp_path):
     np.testing.assert_allclose(run_on(tmp_path, output, W, X), (X @ W).clip(0), atol=1e-5)
 
 
+def test_text_without_names_and_exports_for_several_platforms(tmp_path, capsys):
+    saved, output, function = tmp_path / "saved", tmp_path / "f.mlir", jax.jit(lambda x, w: x @ w)
+    exporter = jax.export.export(function, platforms=["tpu", "cpu"])
+    for data, names in [
+        (function.lower(X, W).as_text().encode(), ["arg0", "arg1"]),
+        (exporter(X, W).mlir_module_serialized, ["x", "w"]),
+    ]:
+        saved.write_bytes(data)
+        assert convert.main([str(saved), "-o", str(output)]) == 0
+        program = strew.compile(output)
+        assert program.argument_names == names
+        np.testing.assert_allclose(program(X, W), X @ W, atol=1e-5)
+
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 8"), X.dtype)
+    saved.write_bytes(exporter(rows, W).mlir_module_serialized)
+    assert convert.main([str(saved), "-o", str(output)]) == 1
+    assert "symbolic sizes" in capsys.readouterr().err
+
+
 def test_pt2(tmp_path):
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 8))
