@@ -1,21 +1,17 @@
 # shellcheck shell=bash
 # ./dev clients and ./dev test clients. Sourced by ./dev.
 
-# Its makers publish it on PyPI alone.
-TORCH_MLIR=torch-mlir==20261001
-
 # Runs a command with PyTorch, JAX and the package strew, installing and building them as needed.
 dev_clients() {
   (($#)) || die "clients needs a command, such as: python examples/gpt2.py"
   local packages=$STREW_ROOT/test/clients/environment.yml prefix
-  prefix=$STREW_CACHE/clients-$(cat "$packages" - <<<"$TORCH_MLIR" | sha256sum | cut -c1-12)
+  prefix=$STREW_CACHE/clients-$(sha256sum <"$packages" | cut -c1-12)
   (
     flock 9
     if [[ ! -e $prefix/.complete ]]; then
-      say "installing PyTorch, torch-mlir and JAX in $prefix (once)"
+      say "installing PyTorch and JAX in $prefix (once)"
       rm -rf "$prefix" # Left by an interrupted run.
       install_listed "$prefix" "$packages" </dev/null >&2
-      PIP_ROOT_USER_ACTION=ignore "$prefix/bin/python" -m pip install --quiet "$TORCH_MLIR" >&2
       touch "$prefix/.complete"
     fi
   ) 9>"$STREW_CACHE/clients.lock"

@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import _aten_ops, _aten_windows
+from . import _aten_ops, _aten_special, _aten_windows
 from ._aten_trace import Block, Call, Place, aten, depends_on_data, tensors
 
 # The names in the tables of transforms/import/aten. The first also take complex numbers.
@@ -33,7 +33,7 @@ _REAL = """
 _TAKES_COMPLEX = frozenset(_ANY_TYPE.split())
 LOWERED = _TAKES_COMPLEX | frozenset(_REAL.split())
 
-_OWN = _aten_ops.DECOMPOSITIONS | _aten_windows.DECOMPOSITIONS
+_OWN = _aten_ops.DECOMPOSITIONS | _aten_special.DECOMPOSITIONS | _aten_windows.DECOMPOSITIONS
 _FILLS = {
     **dict.fromkeys(("ones", "ones_like", "new_ones"), 1),
     **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros", "_efficientzerotensor"), 0),
@@ -99,8 +99,11 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 def _record(call: Call, decomposition: Callable[..., Any], used: Used) -> list[Call] | None:
     """The ops that `decomposition` calls, if it gives each result that is used its right type."""
+    args = [
+        list(each) if isinstance(each, list) else each for each in call.args
+    ]  # It may edit them.
     with _Recorder(call.place) as recorder:
-        made = decomposition(*call.args, **call.kwargs)
+        made = decomposition(*args, **call.kwargs)
     if made is NotImplemented:
         return None
     for ours, due in zip(_pytree.tree_leaves(made), _pytree.tree_leaves(call.result), strict=True):
@@ -126,8 +129,7 @@ def _attempt(call: Call, decomposition: Callable[..., Any], used: Used) -> list[
 def _for_each(name: str) -> Callable[..., Any]:
     def apply(*args: Any, **kwargs: Any) -> Any:
         if name in ("addcmul", "addcdiv") and len(args) == 4:
-            *operands, factors = args
-            return apply(*operands, value=list(factors) if tensors(factors) else factors)
+            return apply(*args[:3], value=args[3])
         count = next(len(each) for each in args if isinstance(each, list))
 
         def pick(each: Any, position: int) -> Any:
@@ -187,8 +189,7 @@ def _needed(calls: Sequence[Call], used: Used) -> Iterator[Call]:
     """From the last to the first, so that what is not used is never taken apart."""
     for call in reversed(calls):
         results = tensors(call.result)
-        draws = torch.Tag.nondeterministic_seeded in getattr(call.op, "tags", ())
-        is_used = draws or not results or any(id(each) in used for each in results)
+        is_used = not results or any(id(each) in used for each in results)
         if is_used and not call.name.startswith(_SETTLED):
             yield call
 

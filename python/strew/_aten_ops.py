@@ -148,6 +148,14 @@ def _as_strided_scatter(x: Any, new: Any, sizes: Any, strides: Any, offset: Any 
 # Scatters.
 
 
+@decomposes("diagonal_scatter")
+def _diagonal_scatter(x: Any, new: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    planes = x.movedim((dim1, dim2), (-2, -1))
+    steps = torch.arange(new.shape[-1])
+    at = [None] * (x.dim() - 2) + [steps + max(-offset, 0), steps + max(offset, 0)]
+    return aten.index_put(planes, at, new.to(x.dtype)).movedim((-2, -1), (dim1, dim2))
+
+
 @decomposes("masked_scatter")
 def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
     x, mask = torch.broadcast_tensors(x, mask)
@@ -228,6 +236,13 @@ def _histc(x: Any, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
     return torch.zeros(bins, dtype=torch.long).scatter_add(0, index, is_counted.long()).to(x.dtype)
 
 
+@decomposes("embedding_renorm")
+def _embedding_renorm(table: Any, ids: Any, most: float, p: float) -> Any:
+    norms = torch.linalg.vector_norm(table, p, dim=1, keepdim=True)
+    is_used = torch.zeros_like(norms, dtype=torch.bool).index_fill(0, ids.reshape(-1), True)
+    return torch.where(is_used & (norms > most), table * (most / (norms + 1e-7)), table)
+
+
 @decomposes("_embedding_bag", "_embedding_bag_forward_only")
 def _embedding_bag(
     table: Any,
@@ -286,6 +301,15 @@ def _repeat_interleave(counts: Any, *, output_size: Any = None) -> Any:
     )
     owners = torch.searchsorted(counts.cumsum(0), torch.arange(output_size), right=True)
     return owners.to(counts.dtype)
+
+
+@decomposes("nonzero_static")
+def _nonzero_static(x: Any, *, size: Any, fill_value: int = -1) -> Any:
+    at = torch.searchsorted((x != 0).reshape(-1).cumsum(0), torch.arange(size), right=True)[:, None]
+    if not x.dim() or not x.numel():
+        return at.new_full((size, x.dim()), fill_value)
+    digits = [at // math.prod(x.shape[dim + 1 :]) % x.shape[dim] for dim in range(x.dim())]
+    return torch.where(at < x.numel(), torch.cat(digits, 1), fill_value)
 
 
 @decomposes("topk")
@@ -402,6 +426,13 @@ def _angle(x: Any) -> Any:
         return torch.atan2(x.imag, x.real)
     x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
     return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+
+
+@decomposes("rrelu_with_noise_functional")
+def _rrelu(
+    x: Any, noise: Any, low: Any = 1 / 8, high: Any = 1 / 3, draws: bool = False, *_: Any
+) -> Any:
+    return NotImplemented if draws else (aten.leaky_relu(x, (low + high) / 2), noise)
 
 
 @decomposes("nextafter")

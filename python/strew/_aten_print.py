@@ -300,6 +300,7 @@ class Printer:
             raise NotImplementedError("changes a tensor that is no buffer or input")
         # An op that changes its operands comes wrapped in one that copies them first.
         name = str(call.args[0] if call.name.startswith("auto_functionalized") else call.op)
+        name = f"aten.{short_name(call)}.default" if call.name.startswith("strew::") else name
         key = next((each for each in (name, name.rpartition(".")[0]) if each in self._rules), "")
         self._unmet_rules.discard(key)
         rule = self._rules.get(key)

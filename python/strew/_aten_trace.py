@@ -119,6 +119,12 @@ def _takes_twin(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     )
 
 
+def _mend_lstm(result: Any, args: Sequence[Any]) -> Any:
+    """PyTorch's decomposition gives the last states a dimension too many."""
+    firsts = next(each for each in args if isinstance(each, list | tuple))
+    return result[0], *(x.reshape(first.shape) for x, first in zip(result[1:], firsts, strict=True))
+
+
 def _users_frame(frames: Iterable[tuple[str, int]]) -> tuple[str, int]:
     """The first that is outside of PyTorch, or else the first in one of its layers."""
     layer = "", 0
@@ -147,6 +153,8 @@ class _Locator(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs)
         twin = _TWIN_OF.get(function)
         result = (twin if twin and _takes_twin(args, kwargs) else function)(*args, **kwargs)
+        if function in (torch.lstm, aten.lstm.input, aten.lstm.data):
+            result = _mend_lstm(result, args)
         place = None
         for node in reversed(self._graph.nodes):
             if "place" in node.meta:
@@ -192,7 +200,8 @@ def faking() -> Iterator[Any]:
         shape_env=shapes, static_shapes=True, allow_non_fake_inputs=True
     )
     with _TRACING, torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # From within PyTorch.
+        # PyTorch says these of its own code.
+        warnings.filterwarnings("ignore", ".*LeafSpec|You are calling torch.compile inside")
         # oneDNN's layers have no decompositions.
         had_onednn = torch._C._get_mkldnn_enabled()
         torch._C._set_mkldnn_enabled(False)
@@ -215,8 +224,7 @@ def capture(function: Any, fakes: Sequence[Any], root: Any) -> tuple[Block, list
             given = [FunctionalTensor.to_functional(each) for each in inputs]
             # Models leave out their checks of data when they are told that they are exported.
             stack.enter_context(_compiling_state_context())
-            if any(symbolic_shapes.free_symbols(each) for each in inputs):
-                stack.enter_context(_NonStrictTorchFunctionHandler())
+            stack.enter_context(_NonStrictTorchFunctionHandler())
             locator = stack.enter_context(_Locator(root))
             is_graph = isinstance(function, torch.fx.GraphModule)
             results = (_Replay(function, locator).run if is_graph else function)(*given)

@@ -137,6 +137,8 @@ def compile(
     if not isinstance(mesh or {}, Mapping):
         raise TypeError(f"mesh must be like {{'dp': 2, 'tp': 4}}, not a {type(mesh).__name__}")
     source = _read(model, inputs, kwargs or {}, dynamic_shapes, rules or {})
+    if target.strip().lower().startswith("cuda"):
+        source.refuse_kernels("a program on GPUs")
     owner = source.convention.owner
     options = _native.CompileOptions(
         emit=_native.EMIT_SIGNATURE,

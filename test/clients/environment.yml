@@ -1,4 +1,4 @@
-# What `./dev clients` installs, with torch-mlir (scripts/clients.sh).
+# What `./dev clients` installs (scripts/clients.sh).
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12

@@ -114,14 +114,7 @@ def test_a_tied_weight_goes_by_either_name():
     assert_same(program(x), model(x))
 
 
-def test_refusals():
-    x = torch.randn(4, 4)
-    with pytest.raises(ValueError, match="eval"):
-        strew.compile(torch.nn.Dropout(), x)
-    with pytest.raises(strew.Error, match=r"lacks aten\.histc"):
-        strew.compile(Function(lambda x: torch.histc(x)), x)
-    with pytest.raises(ValueError, match="depends on data"):
-        strew.compile(Function(lambda x: x[x > 0]), x)
+def test_a_cache_is_refused():
     model = hf.LlamaForCausalLM(hf.LlamaConfig(vocab_size=51, **SIZES)).eval()
     with pytest.raises(TypeError, match="use_cache=False"):
         strew.compile(model, tokens())

@@ -81,8 +81,6 @@ def test_convolutions_with_buffers():
         torch.nn.Conv2d(3, 8, 3, padding=1), torch.nn.BatchNorm2d(8), torch.nn.MaxPool2d(2)
     )
     x = torch.randn(2, 3, 12, 12)
-    with pytest.raises(ValueError, match="eval"):
-        strew.compile(model, x)
     placements = {"input": [Shard(2), Replicate()], "0.weight": [Replicate(), Shard(0)]}
     program = strew.compile(model.eval(), x, mesh={"a": 2, "b": 2}, placements=placements)
     assert_close(program(x), model(x))

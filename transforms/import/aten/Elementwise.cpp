@@ -157,11 +157,13 @@ static Number power(const Operands &x) {
   if (!base.isFloat()) {
     // Where the result wraps, it does so alike in a wider type, in which no operand is negative.
     Type word = base.isUnsigned() ? x.node.getI64Type() : base.dtype;
-    return apply<math::IPowIOp>(base.to(word), x[1].to(word));
+    Number whole = apply<math::IPowIOp>(base.to(word), x[1].to(word));
+    return where((base == 0) & (x[1] < 0), 0, whole);
   }
-  if (known == 0.5)
+  // Roots differ from powers at -0 and -infinity, and PyTorch does not take them in f16.
+  if (known == 0.5 && !x.common.isF16())
     return apply<math::SqrtOp>(base);
-  if (known == -0.5)
+  if (known == -0.5 && !x.common.isF16())
     return apply<math::RsqrtOp>(base);
   if (known == -1)
     return 1 / base;

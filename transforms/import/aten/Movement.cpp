@@ -1,6 +1,7 @@
 // The ops that reshape, slice, join, pad or reorder elements.
 
 #include "dialect/Dialect.h"
+#include "dialect/rules/Sizes.h"
 #include "transforms/import/aten/Node.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -133,7 +134,7 @@ static Stretch selectStretch(Node &node, size_t first) {
 static Values lowerSlice(Node &node) {
   if (node.rank() == 0 || node.rank() != node[0].rank())
     return {};
-  if (node[0].value.getType() == node.type() && !node.type().isDynamicDim(node.dim(1)))
+  if (isSizeOf(node.sizes()[node.dim(1)], node[0].value, node.dim(1)))
     return {node[0].value};
   return {sliceStretch(node, 1, node.sizes()).extract(node)};
 }
@@ -146,7 +147,7 @@ static Values lowerSliceScatter(Node &node) {
   if (node[0].rank() == 0 || node[0].rank() != node[1].rank())
     return {};
   Value update = node.convert(node[1], node.dtype());
-  if (update.getType() == node.type() && !node.type().isDynamicDim(node.dim(2)))
+  if (haveSameSize(update, node.dim(2), node[0].value, node.dim(2)))
     return {update};
   return {sliceStretch(node, 2, node.sizesOf(update)).insert(node, update)};
 }
