@@ -28,13 +28,17 @@ static bool isUnit(int64_t size) { return size == 1; }
 
 llvm::SmallBitVector parallelLoops(GenericOp op) {
   llvm::SmallBitVector parallel(op.getNumLoops());
-  for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges())) {
+  for (unsigned loop : llvm::seq(op.getNumLoops())) {
     AffineExpr index = getAffineDimExpr(loop, op.getContext());
-    parallel[loop] =
-        isUnit(size) || llvm::all_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
-          return llvm::is_contained(op.getMatchingIndexingMap(&init).getResults(), index);
-        });
+    parallel[loop] = llvm::all_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
+      return llvm::is_contained(op.getMatchingIndexingMap(&init).getResults(), index);
+    });
   }
+  // The sizes are slow to find, and most ops have no other loops.
+  if (!parallel.all())
+    for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges()))
+      if (isUnit(size))
+        parallel.set(loop);
   return parallel;
 }
 
