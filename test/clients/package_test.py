@@ -112,7 +112,7 @@ def test_bad_calls(layer):
 )
 def test_bad_options(options, error, message):
     with pytest.raises(error, match=message):
-        strew.compile(LAYER, mesh=MESH, **options)
+        strew.compile(LAYER, **{"mesh": MESH} | options)
 
 
 def test_errors_name_their_place(tmp_path):
