@@ -36,6 +36,13 @@ def _quote(text: str) -> str:
     return f'"{"".join(plain)}"'
 
 
+def check_elements(arguments: Mapping[str, Any]) -> None:
+    """Refuses an argument of a type that strew lacks by its name, which the graph does not have."""
+    for name, tensor in arguments.items():
+        if isinstance(tensor, torch.Tensor) and tensor.dtype not in _ELEMENTS:
+            raise ValueError(f"{name} is a tensor of {tensor.dtype}, which strew lacks")
+
+
 def _type(tensor: Any) -> str:
     if tensor.dtype not in _ELEMENTS or tensor.layout != torch.strided:
         kind = tensor.dtype if tensor.layout == torch.strided else tensor.layout

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 
 from . import _aten
+from ._aten_print import check_elements
 from ._native import Error
 from ._program import Convention
 from ._source import Source
@@ -161,6 +162,7 @@ def export(
     slots = find_slots(module)
     while True:
         function = _Function(module, slots, args, kwargs)
+        check_elements({**function.state, **function.inputs.examples})
         examples = [*function.state.values(), *function.inputs.examples.values()]
         dynamic = [*({} for _ in function.state), *function.inputs.dimensions(dynamic_shapes)]
         graph = _aten.trace(function, examples, dynamic, rules=name_rules(rules), root=module)
