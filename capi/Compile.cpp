@@ -1,3 +1,4 @@
+#include "capi/Constants.h"
 #include "capi/strew_compiler.h"
 #include "dialect/Dialect.h"
 #include "driver/Driver.h"
@@ -75,6 +76,9 @@ static LogicalResult compile(StringRef source, const strew_compile_options &opti
                 diagnostics);
   if (failed(driver.load(
           llvm::MemoryBuffer::getMemBufferCopy(source, textOr(options.source_name, "<source>")))))
+    return failure();
+  int64_t constantCount = options.constants ? std::max<int64_t>(options.constant_count, 0) : 0;
+  if (failed(fixArguments(driver.firstEntry(), ArrayRef(options.constants, constantCount))))
     return failure();
   std::string &output = result.products[STREW_OUTPUT];
   if (options.emit == STREW_EMIT_SIGNATURE) {

@@ -35,6 +35,13 @@ typedef struct strew_strings {
   int64_t count;
 } strew_strings;
 
+/// The value of a tensor argument of the first entry: whole, dense and row-major.
+typedef struct strew_constant {
+  int64_t argument;
+  const void *data;
+  size_t size;
+} strew_constant;
+
 /// Most fields are flags of strew-compile, and NULL or 0 leaves one out.
 typedef struct strew_compile_options {
   size_t struct_size;
@@ -57,6 +64,9 @@ typedef struct strew_compile_options {
   int32_t auto_shard;
   int32_t widen_reductions;
   int32_t allow_tf32;
+  /// These arguments become constants of the program. The fields above still count them.
+  const strew_constant *constants;
+  int64_t constant_count;
 } strew_compile_options;
 
 typedef struct strew_compilation strew_compilation;

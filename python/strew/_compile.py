@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _files, _native
+from ._arrays import Array
 from ._native import Strings
 from ._placements import Flags, Placements, to_flags
 from ._program import Convention, Kernel, Program
@@ -88,14 +89,28 @@ class _Compilation:
             warnings.warn(diagnostics.rstrip(), stacklevel=3)
 
 
-def print_imported(source: Source) -> bytes:
+def _emit(
+    kind: int, source: Source, given: _native.CompileOptions, constants: Mapping[str, Array]
+) -> _Compilation:
+    """Compiles with these arguments made constants."""
+    options = _native.CompileOptions.from_buffer_copy(given)
+    listed = [
+        _native.Constant(source.argument_names.index(name), array.tobytes(), array.nbytes)
+        for name, array in constants.items()
+    ]
+    options.emit, options.constant_count = kind, len(listed)
+    options.constants = (_native.Constant * len(listed))(*listed)
+    options.original = given  # It keeps the strings alive, also after Ctrl-C.
+    return _Compilation(source, options)
+
+
+def print_imported(source: Source, constants: Mapping[str, Array]) -> bytes:
     """The program in strew's own ops, with its names."""
     options = _native.CompileOptions(
-        emit=_native.EMIT_IMPORTED,
         source_name=os.fsencode(source.name),
         argument_names=Strings(source.argument_names),
     )
-    compilation = _Compilation(source, options)
+    compilation = _emit(_native.EMIT_IMPORTED, source, options, constants)
     compilation.warn()
     return compilation.output()
 
@@ -170,11 +185,10 @@ def compile(
     code = _native.compiler().strew_compilation_take_code(compilation)
     handle = Handle("program", "adopt", *map(c.c_void_p, (code.library, code.release, code.owner)))
 
-    def build_library(path: Path) -> bytes:
+    def build_library(path: Path, constants: Mapping[str, Array]) -> bytes:
         source.refuse_kernels("a library")
         _files.check_output(path, ".so", [Path(model)] if isinstance(model, os.PathLike) else [])
-        options.emit = _native.EMIT_LIBRARY
-        return _Compilation(source, options).output()
+        return _emit(_native.EMIT_LIBRARY, source, options, constants).output()
 
     bound = {**source.kernels, **(kernels or {})}
     return Program(handle, entry, bound, source.convention, report, build_library)

@@ -126,6 +126,10 @@ class Strings(c.Structure):
         super().__init__((c.c_char_p * len(texts))(*map(str.encode, texts)), len(texts))
 
 
+class Constant(c.Structure):
+    _fields_ = _fields(argument=c.c_int64, data=c.c_char_p, size=c.c_size_t)
+
+
 class CompileOptions(_Sized):
     _fields_ = _fields(
         emit=c.c_int,
@@ -140,6 +144,9 @@ class CompileOptions(_Sized):
         memory_limit=c.c_char_p,
         auto_shard=c.c_int32,
         widen_reductions=c.c_int32,
+        allow_tf32=c.c_int32,
+        constants=c.POINTER(Constant),
+        constant_count=c.c_int64,
     )
 
 

@@ -51,6 +51,9 @@ class Owner(Protocol):
     def has_values(self) -> bool:
         """Whether it holds more than shapes."""
 
+    def find_constants(self, names: Collection[str]) -> dict[str, Any]:
+        """Those of `values` that a saved program keeps: no checkpoint has them, no call changes them."""
+
     def holds(self, values: Mapping[str, Any]) -> set[str]:
         """The names whose values are its own."""
 
@@ -117,7 +120,7 @@ class Program:
         kernels: Mapping[str, Kernel],
         convention: Convention,
         report: Report | None = None,
-        build_library: Callable[[Path], bytes] | None = None,
+        build_library: Callable[[Path, Mapping[str, Array]], bytes] | None = None,
     ) -> None:
         self._handle, self._convention, self._report = handle, convention, report
         self._owner, self._build_library = convention.owner, build_library
@@ -203,17 +206,20 @@ class Program:
     ) -> None:
         """Writes a library for `load` and strew-run, whose arguments keep their names.
 
-        It holds no weights. With `weights`, a module's and those that are placed go to that
-        .safetensors file.
+        Of a module's tensors it holds only those that a `state_dict` lacks. With `weights`, the
+        others and whatever is placed go to that .safetensors file.
         """
         if self._build_library is None:
             raise _native.Error("this program was loaded from a library: copy that file")
+        held = self._owner.find_constants(self._followed) if self._owner else {}
+        constants = {name: self._named[name].accept(value) for name, value in held.items()}
         files: dict[Path, _files.Contents] = {}
         if weights is not None:
             _files.check_output(Path(weights), ".safetensors", [Path(path)])
             with self._turns:
-                files[Path(weights)] = _files.as_safetensors(self._read_placed())
-        _files.write_all({Path(path): [self._build_library(Path(path))]} | files)
+                arrays = {n: each for n, each in self._read_placed().items() if n not in constants}
+            files[Path(weights)] = _files.as_safetensors(arrays)
+        _files.write_all({Path(path): [self._build_library(Path(path), constants)]} | files)
 
     def _read_placed(self) -> dict[str, Array]:
         self._follow()

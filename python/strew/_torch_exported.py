@@ -27,7 +27,13 @@ def _find_slots(exported: Any) -> dict[str, Slot]:
             name = spec.target
             holder = exported.state_dict if name in exported.state_dict else exported.constants
             if spec.kind is not InputKind.CONSTANT_TENSOR or holder[name].is_meta:
-                slots[name] = Slot(holder[name], holder, (name,))
+                slots[name] = Slot(
+                    holder[name],
+                    holder,
+                    (name,),
+                    is_registered=True,
+                    is_saved=holder is exported.state_dict,
+                )
     return slots
 
 

@@ -20,7 +20,9 @@ class Slot(NamedTuple):
     holder: Any
     keys: tuple[Any, ...]
     # Whether it is a parameter or a buffer, and no plain attribute.
-    is_registered: bool = True
+    is_registered: bool
+    # Whether a `state_dict` has it.
+    is_saved: bool
 
     def assign(self, tensor: Any) -> None:
         _replace(self.holder, self.keys, tensor)
@@ -64,14 +66,20 @@ def find_slots(root: Any) -> dict[str, Slot]:
     """The parameters, the buffers, and then the tensors in other attributes, by all their names."""
     modules = list(root.named_modules(remove_duplicate=False))
     registered = {
-        _name(path, key): Slot(value, getattr(module, kind), (key,))
+        _name(path, key): Slot(
+            value,
+            getattr(module, kind),
+            (key,),
+            is_registered=True,
+            is_saved=key not in module._non_persistent_buffers_set,
+        )
         for kind in ("_parameters", "_buffers")
         for path, module in modules
         for key, value in getattr(module, kind).items()
         if _is_dense(value)
     }
     return registered | {
-        _name(path, *keys): Slot(value, vars(module), keys, is_registered=False)
+        _name(path, *keys): Slot(value, vars(module), keys, is_registered=False, is_saved=False)
         for path, module in modules
         for keys, value in _walk(_attributes(module))
         if _is_dense(value)

@@ -109,6 +109,12 @@ class ModuleState:
         slots = self.find_slots()
         return not any(slots[name].tensor.is_meta for name in self.names)
 
+    def find_constants(self, names: Collection[str]) -> dict[str, Any]:
+        slots = self.find_slots()
+        saved = {self.aliases.get(name, name) for name, slot in slots.items() if slot.is_saved}
+        known = {name for name, slot in slots.items() if not slot.tensor.is_meta}
+        return self.values((known & set(names)) - saved - set(self.changed))
+
     def holds(self, values: Mapping[str, Any]) -> set[str]:
         slots = self.find_slots()
         return {

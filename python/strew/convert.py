@@ -7,12 +7,11 @@ FILE is StableHLO as text, as bytecode, as a portable artifact or as jax.export 
 import argparse
 import sys
 import warnings
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from . import _files
-from ._arrays import to_array
+from ._arrays import Array, to_array
 from ._compile import print_imported
 from ._native import Error
 from ._source import Source
@@ -25,18 +24,19 @@ def _read_stablehlo(data: bytes, path: Path) -> Source:
 
 
 def _read_pt2(path: Path) -> Source:
-    import torch
+    from . import _torch_saved
 
-    from . import _torch_exported
+    return _torch_saved.read(path)
 
-    try:
-        with path.open("rb") as file:
-            exported = torch.export.load(file)
-    except Exception as error:  # What it raises depends on which part of the archive is wrong.
-        raise Error(f"{path} is not what torch.export.save writes: {error}") from None
-    source = _torch_exported.export(exported, {})
-    source.refuse_kernels("the tools")
-    return source
+
+def _split_state(source: Source) -> tuple[dict[str, Array], dict[str, Array]]:
+    """What the program keeps as constants, and its weights."""
+    owner = source.convention.owner
+    if not owner:
+        return {}, {}
+    constants = {name: to_array(each) for name, each in owner.find_constants(owner.names).items()}
+    held = owner.values(owner.names) if owner.has_values() else {}
+    return constants, {name: to_array(each) for name, each in held.items() if name not in constants}
 
 
 def _convert(path: Path, output: Path) -> None:
@@ -47,22 +47,20 @@ def _convert(path: Path, output: Path) -> None:
         data = b"" if is_archive else start + file.read()
     if not start:
         raise Error(f"{path} is empty")
-    if is_archive and not zipfile.is_zipfile(path):
-        raise Error(f"{path} is a damaged archive")
     try:
         source = _read_pt2(path) if is_archive else _read_stablehlo(data, path)
     except ModuleNotFoundError as error:
         raise Error(f"reading {path} needs the package {error.name}") from None
 
+    constants, arrays = _split_state(source)
     files: dict[Path, _files.Contents] = {}
-    owner, weights = source.convention.owner, output.with_suffix(".weights.safetensors")
-    if owner and owner.names and owner.has_values():
+    weights = output.with_suffix(".weights.safetensors")
+    if arrays:
         if output.exists() and not output.is_file():
             raise Error(f"the weights go beside the output, so {output} must be a file")
         _files.check_output(weights, ".safetensors", [path, output])
-        arrays = {name: to_array(value) for name, value in owner.values(owner.names).items()}
         files[weights] = _files.as_safetensors(arrays)
-    _files.write_all(files | {output: [print_imported(source)]})
+    _files.write_all(files | {output: [print_imported(source, constants)]})
     if files:
         print(f"note: the weights are in {weights}", file=sys.stderr)
 

@@ -1,5 +1,6 @@
 """What JAX and PyTorch save is converted, and then runs without them."""
 
+import dataclasses
 import struct
 import subprocess
 import sys
@@ -105,6 +106,26 @@ def test_pt2(tmp_path):
     assert convert.main([str(tmp_path / "m.pt2"), "-o", str(tmp_path / "m.mlir")]) == 0
     y = run_on(tmp_path, "m.mlir", X, flags=["--mesh=tp=2", "--arg=0.weight=shard(0)"])
     np.testing.assert_allclose(y, model(x).detach(), atol=1e-5)
+
+
+def test_pt2_with_a_class_that_the_converter_lacks(tmp_path):
+    @dataclasses.dataclass
+    class Output:
+        y: torch.Tensor
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("w", torch.from_numpy(W), persistent=False)
+
+        def forward(self, x):
+            return Output(x @ self.w)
+
+    torch.export.register_dataclass(Output, serialized_type_name="convert_test.Output")
+    torch.export.save(torch.export.export(Model(), (torch.from_numpy(X),)), tmp_path / "m.pt2")
+    done = run(sys.executable, "-m", "strew.convert", "m.pt2", "-o", "m.mlir", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    np.testing.assert_allclose(run_on(tmp_path, "m.mlir", X), X @ W, atol=1e-5)
 
 
 def test_failures_leave_the_files_alone(saved_by_jax, tmp_path, capsys):

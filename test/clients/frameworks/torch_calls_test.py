@@ -292,6 +292,28 @@ def test_a_model_on_the_meta_device(tmp_path):
     assert_close(loaded(x), real(x))
 
 
+def test_a_library_needs_only_the_state_dict(tmp_path):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("table", torch.tensor([1, 200, 3, 4]).byte(), persistent=False)
+            self.register_buffer("calls", torch.zeros(()))
+            self.layers, self.mask, self.scale = Tied(), torch.arange(4) != 2, torch.tensor(0.5)
+
+        def forward(self, x):
+            self.calls += 1
+            return self.layers(x) * self.table * self.mask * self.scale + self.calls
+
+    model, x = Model(), torch.randn(3, 4)
+    strew.compile(model, x, mesh=MESH, placements={"x": "shard(1)"}).save(tmp_path / "model.so")
+    loaded = strew.load(tmp_path / "model.so")
+    loaded.place(copy.deepcopy(model).state_dict())
+    for _ in range(2):
+        y, calls = loaded(x)
+        assert_close(y, model(x))
+        assert_close(calls, model.calls)
+
+
 def test_a_rule_divides_a_custom_op(tmp_path):
     shapes = set()
 
