@@ -84,3 +84,35 @@ def test_convolutions_with_buffers():
     placements = {"input": [Shard(2), Replicate()], "0.weight": [Replicate(), Shard(0)]}
     program = strew.compile(model.eval(), x, mesh={"a": 2, "b": 2}, placements=placements)
     assert_close(program(x), model(x))
+
+
+class Quantized(torch.nn.Module):
+    def __init__(self, dtype):
+        super().__init__()
+        self.register_buffer("weight", torch.arange(64.0).reshape(8, 8).to(dtype))
+
+    def forward(self, x):
+        return (x * self.weight.float()).to(self.weight.dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_8_bit_weights_and_results(dtype):
+    model, x = Quantized(dtype), torch.linspace(-7, 7, 64).reshape(8, 8)
+    got = strew.compile(model, x, mesh={"tp": 3}, placements={"weight": "shard(1)"})(x)
+    np.testing.assert_array_equal(got.view(np.uint8), model(x).view(torch.uint8))
+
+
+def test_a_weight_of_another_narrow_float_is_named():
+    with pytest.raises(ValueError, match=r"weight is a tensor of torch\.float8_e4m3fnuz"):
+        strew.compile(Quantized(torch.float8_e4m3fnuz), torch.ones(8, 8))
+
+
+def test_the_report_and_errors_name_modules_and_parameters():
+    layers = torch.nn.Sequential(*(torch.nn.Linear(64, 64, bias=False) for _ in range(2)))
+    model, x = torch.nn.Sequential(layers, torch.nn.Tanh()), torch.ones(4, 64)
+    placements = {"0.0.weight": "shard(0)", "*.weight": "shard(1)", "input": "replicate"}
+    report = strew.compile(model, x, mesh={"tp": 2}, placements=placements).report
+    cause = report["collectives"][0]["cause"]
+    assert "'linear' in 0.1" in cause and ".weight' is annotated" in cause and "linalg" not in cause
+    with pytest.raises(strew.Error, match=r"placements\['\*\.weight'\] = .*, for 0\.0\.weight: "):
+        strew.compile(model, x, mesh={"tp": 2}, placements={"*.weight": "shard(2)"})
