@@ -132,7 +132,7 @@ strew_code strew_compile(const char *source, size_t size, const strew_compile_op
   };
   if (strew::runOnLargeStack(compile))
     return code;
-  (*compilation)->products[STREW_DIAGNOSTICS] = "error: there is no room for a thread\n";
+  (*compilation)->products[STREW_DIAGNOSTICS] = "error: there is no room for a stack\n";
   return STREW_OUT_OF_MEMORY;
 }
 

@@ -160,7 +160,6 @@ LogicalResult Driver::load(std::unique_ptr<llvm::MemoryBuffer> file) {
   if (failed(readTarget()) || failed(verifyNesting(sources, context)))
     return failure();
   module = parseProgram(sources, context);
-  PassManager importing(&context);
   importing.addPass(createImportPass());
   // Both passes verify what they make.
   importing.enableVerifier(false);
@@ -174,7 +173,6 @@ LogicalResult Driver::load(std::unique_ptr<llvm::MemoryBuffer> file) {
   }
   if (failed(nameArguments()))
     return failure();
-  PassManager annotating(&context);
   auto list = [](ArrayRef<std::string> all) { return SmallVector<std::string>(all); };
   const auto &[entries, mesh, arguments, results] = options.annotations;
   annotating.addPass(createAnnotatePass({list(entries), mesh, list(arguments), list(results)}));

@@ -80,6 +80,9 @@ private:
   llvm::SourceMgr sources;
   MLIRContext context{MLIRContext::Threading::DISABLED};
   SourceMgrDiagnosticHandler sourceHandler;
+  // Kept, since timers tell passes apart by their addresses.
+  PassManager importing{&context};
+  PassManager annotating{&context};
   OwningOpRef<ModuleOp> module;
   OwningOpRef<ModuleOp> unsharded;
   std::optional<Report> firstReport;

@@ -1,8 +1,8 @@
 #include "support/LargeStack.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,7 +13,7 @@ namespace strew {
 
 constexpr size_t kLeastStackBytes = size_t{8} << 20;
 
-static bool runOnStackOf(size_t bytes, std::function<void()> work) {
+static bool runOnStackOf(size_t bytes, const std::function<void()> &work) {
   // As a stack that grows down, it does not count against the limit on a process's data, and the
   // kernel leaves a gap below it.
   void *stack =
@@ -21,20 +21,17 @@ static bool runOnStackOf(size_t bytes, std::function<void()> work) {
            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK | MAP_GROWSDOWN, -1, 0);
   if (stack == MAP_FAILED)
     return false;
-  auto start = [](void *function) -> void * {
-    (*static_cast<std::function<void()> *>(function))();
-    return nullptr;
-  };
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstack(&attributes, stack, bytes);
-  pthread_t thread{};
-  const bool hasStarted = pthread_create(&thread, &attributes, start, &work) == 0;
-  if (hasStarted)
-    pthread_join(thread, nullptr);
-  pthread_attr_destroy(&attributes);
+  // A thread would do too, but malloc is slower in a process that has several.
+  static thread_local const std::function<void()> *next = nullptr;
+  next = &work;
+  ucontext_t caller{}, callee{};
+  getcontext(&callee);
+  callee.uc_stack = {.ss_sp = stack, .ss_size = bytes};
+  callee.uc_link = &caller;
+  makecontext(&callee, [] { (*next)(); }, 0);
+  swapcontext(&caller, &callee);
   munmap(stack, bytes);
-  return hasStarted;
+  return true;
 }
 
 bool runOnLargeStack(const std::function<void()> &work) {

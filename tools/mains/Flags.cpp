@@ -25,7 +25,7 @@ void printVersion(llvm::raw_ostream &stream) {
 int runTool(int (*tool)(int, char **), int argc, char **argv) {
   int status = 1;
   if (!::strew::runOnLargeStack([&] { status = tool(argc, argv); }))
-    llvm::errs() << "error: there is no room for a thread\n";
+    llvm::errs() << "error: there is no room for a stack\n";
   return status;
 }
 
