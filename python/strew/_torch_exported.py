@@ -1,8 +1,12 @@
-"""What `torch.export` has traced already, as a function of its tensors and its inputs."""
+"""What `torch.export` has traced already, or saved to a .pt2, as a function of its tensors and its inputs."""
 
 import inspect
+import json
 import operator
-from collections.abc import Mapping
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +20,7 @@ from ._torch import name_rules, to_source
 from ._torch_inputs import SYMBOLIC, Inputs, Outputs
 from ._torch_slots import Slot, first_names
 
+_PROGRAM = re.compile(r"(.*/)?(models/[^/]+|serialized_exported_program)\.json")
 _HELD = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
@@ -163,3 +168,56 @@ def export(exported: Any, rules: Mapping[Any, str]) -> Source:
     return to_source(
         "ExportedProgram", graph, lambda: _find_slots(exported), first, inputs, outputs
     )
+
+
+def _tree_types(tree: Any) -> Iterator[str]:
+    if tree["type"]:
+        yield tree["type"]
+    for child in tree["children_spec"]:
+        yield from _tree_types(child)
+
+
+def _find_containers(path: Path) -> Iterator[str]:
+    """The names of the classes that hold the programs' inputs and results."""
+    with zipfile.ZipFile(path) as archive:
+        programs = [
+            json.loads(archive.read(n)) for n in filter(_PROGRAM.fullmatch, archive.namelist())
+        ]
+    if not programs:
+        raise ValueError("it holds no program")
+    for program in programs:
+        for entry in program["graph_module"]["module_call_graph"]:
+            for field in ("in_spec", "out_spec") if entry.get("signature") else ():
+                yield from _tree_types(json.loads(entry["signature"][field])[1])
+
+
+def _register_stand_in(name: str) -> None:
+    """For a class such as a Hugging Face output. A converted program is flat, so any will do."""
+
+    class Container:
+        def __init__(self, children: Any, context: Any) -> None:
+            self.children, self.context = list(children), context
+
+    _pytree.register_pytree_node(
+        Container,
+        lambda each: (each.children, each.context),
+        Container,
+        serialized_type_name=name,
+        flatten_with_keys_fn=lambda each: (
+            [(_pytree.SequenceKey(index), child) for index, child in enumerate(each.children)],
+            each.context,
+        ),
+    )
+
+
+def read(path: Path) -> Source:
+    try:
+        for name in set(_find_containers(path)) - _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.keys():
+            _register_stand_in(name)
+        with path.open("rb") as file:
+            exported = torch.export.load(file)
+    except Exception as error:  # What is raised depends on which part of the archive is wrong.
+        raise Error(f"{path} is not a .pt2 that this PyTorch can read: {error}") from None
+    source = export(exported, {})
+    source.refuse_kernels("the tools")
+    return source

@@ -24,9 +24,9 @@ def _read_stablehlo(data: bytes, path: Path) -> Source:
 
 
 def _read_pt2(path: Path) -> Source:
-    from . import _torch_saved
+    from . import _torch_exported
 
-    return _torch_saved.read(path)
+    return _torch_exported.read(path)
 
 
 def _split_state(source: Source) -> tuple[dict[str, Array], dict[str, Array]]:
