@@ -82,13 +82,20 @@ static int64_t heldBytes(Operation *local, Target target) {
                                : cuda::footprintWithStaging(trial.entry());
 }
 
-void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options, Target target,
+void addShardingPasses(OpPassManager &manager, const SpmdOptions &options, Target target,
                        std::vector<Report> *reports) {
-  if (!reports && options.memoryLimit.empty())
-    return buildSpmdPipeline(manager, options);
-  addNormalizingPasses(manager, options);
-  manager.addPass(createFitTargetPass(
-      options, [=](Operation *local) { return heldBytes(local, target); }, reports));
+  if (reports || !options.memoryLimit.empty())
+    return manager.addPass(createFitTargetPass(
+        options, [=](Operation *local) { return heldBytes(local, target); }, reports));
+  addPlanningPass(manager, options);
+  if (options.partitions)
+    addPartitionPass(manager, options);
+}
+
+static void addToLocal(OpPassManager &passes, const SpmdPipelineOptions &given, Target target) {
+  const SpmdOptions options = given.start(passes);
+  addNormalizingPasses(passes, options);
+  addShardingPasses(passes, options, target);
 }
 
 static FailureOr<std::string> toGpuText(ModuleOp module, const BackendOptions &options,
@@ -163,14 +170,14 @@ void registerConversionPasses() {
   PassPipelineRegistration<SpmdPipelineOptions>(
       "strew-cpu-pipeline", "From an annotated or a local program to the LLVM dialect",
       [](OpPassManager &passes, const SpmdPipelineOptions &options) {
-        buildSpmdPipeline(passes, options.start(passes), Target::Cpu);
+        addToLocal(passes, options, Target::Cpu);
         addToTarget(passes, Target::Cpu);
         passes.addPass(createCpuToLlvm());
       });
   PassPipelineRegistration<GpuPipelineOptions>(
       "strew-gpu-pipeline", "From an annotated or a local program to cubins and PTX",
       [](OpPassManager &passes, const GpuPipelineOptions &options) {
-        buildSpmdPipeline(passes, options.start(passes), Target::Cuda);
+        addToLocal(passes, options, Target::Cuda);
         addToTarget(passes, Target::Cuda, options.allowsTf32);
         passes.addPass(createAssembleKernels({options.chip}));
       });

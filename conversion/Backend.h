@@ -37,9 +37,9 @@ FailureOr<std::string> compileToArtifact(ModuleOp module, const BackendOptions &
 /// Compiles into this process. The result outlives `module`, which is rewritten, and its context.
 FailureOr<LoadedLibrary> compileToMemory(ModuleOp module, const BackendOptions &options);
 
-/// `--strew-spmd` for a target: a memory limit, and the `peak_bytes` of the reports on each
-/// function, also cover what its back end holds beyond the program's tensors.
-void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options, Target target,
+/// What follows `addNormalizingPasses`, for a target: a memory limit, and the `peak_bytes` of the
+/// reports on each function, also cover what its back end holds beyond the program's tensors.
+void addShardingPasses(OpPassManager &manager, const SpmdOptions &options, Target target,
                        std::vector<Report> *reports = nullptr);
 
 /// The dialects and extensions that the functions above and the passes below need.

@@ -6,6 +6,7 @@
 #include "support/Text.h"
 #include "transforms/import/Import.h"
 
+#include "mlir/IR/Verifier.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/LineIterator.h"
@@ -206,9 +207,13 @@ func::FuncOp Driver::firstEntry() {
 LogicalResult Driver::shard() {
   StringRef entry = firstEntry().getName();
   std::vector<Report> reports;
-  PassManager manager(&context);
-  buildSpmdPipeline(manager, options.spmd, backend.target, options.reports ? &reports : nullptr);
-  if (failed(run(manager, *module)))
+  PassManager normalizing(&context), sharding(&context);
+  addNormalizingPasses(normalizing, options.spmd);
+  // Verifying takes longer than these passes do, so it is done once for all of them.
+  normalizing.enableVerifier(false);
+  addShardingPasses(sharding, options.spmd, backend.target, options.reports ? &reports : nullptr);
+  if (failed(run(normalizing, *module)) || failed(verify(*module)) ||
+      failed(run(sharding, *module)))
     return failure();
   for (Report &made : reports)
     if (made.entry == entry)

@@ -90,19 +90,9 @@ struct FoldViewMatmulPass : impl::FoldViewMatmulPassBase<FoldViewMatmulPass> {
 
 struct CheckBoundsPass : impl::CheckBoundsPassBase<CheckBoundsPass> {
   void runOnOperation() override {
-    const int64_t before = countOps();
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       if (isToBePartitioned(function))
         checkBounds(function);
-    // Most programs need no check, and then no verifier either.
-    if (countOps() == before)
-      markAllAnalysesPreserved();
-  }
-
-  int64_t countOps() {
-    int64_t count = 0;
-    getOperation().walk([&](Operation *) { ++count; });
-    return count;
   }
 };
 
