@@ -48,7 +48,8 @@ def Strew_AttentionOp : Strew_Op<"attention", [
     Scores, sums and `log_sum_exp` are f32, or f64 for f64. For 16-bit types, the exponentials are
     rounded to that type before they multiply the values.
 
-    Ranks may divide the batch, the rows and the keys.
+    Ranks may divide the batch and the rows. They may divide the keys if the region only hides,
+    scales or caps the score.
   }];
   let arguments = (ins Strew_AttentionTensor:$query, Strew_AttentionTensor:$key,
                        Strew_AttentionTensor:$value, Variadic<AnyRankedTensor>:$inputs,

@@ -1,4 +1,6 @@
-#include "dialect/rules/AttentionRule.h"
+#include "dialect/AttentionOp.h"
+#include "dialect/rules/Models.h"
+#include "dialect/rules/Rule.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"

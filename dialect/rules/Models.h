@@ -3,6 +3,7 @@
 #ifndef STREW_DIALECT_RULES_MODELS_H
 #define STREW_DIALECT_RULES_MODELS_H
 
+#include "dialect/AttentionOp.h"
 #include "dialect/Dialect.h"
 #include "dialect/rules/Rule.h"
 
@@ -14,6 +15,9 @@
 namespace mlir::strew {
 
 Rule getEinsumRule(EinsumOp op);
+
+/// Factor i is loop i.
+Rule getAttentionRule(AttentionOp op);
 
 /// Factor i is loop i. Further factors are the dimensions of tables that the body looks up.
 std::optional<Rule> getLinalgRule(linalg::LinalgOp op);

@@ -3,7 +3,6 @@
 #include "dialect/ExtensionOps.h"
 #include "dialect/Likely.h"
 #include "dialect/rules/ArgReduction.h"
-#include "dialect/rules/AttentionRule.h"
 #include "dialect/rules/Models.h"
 #include "dialect/rules/Regions.h"
 #include "dialect/rules/ViewGroups.h"

@@ -114,11 +114,12 @@ struct Linearity {
 };
 
 /// What ranks tell each other if they divide a factor whose steps depend on one another: for an
-/// argmax the best (value, position) pair of each piece, for a top-k the best k, and for a scan the
-/// piece's total. One gather takes them to all those ranks (`getSummaryGather` in Strategy.h).
+/// argmax the best (value, position) pair of each piece, for a top-k the best k, for a scan the
+/// piece's total, and for attention each row's log-sum-exp. One gather takes them to all those
+/// ranks (`getSummaryGather` in Strategy.h).
 struct Summary {
   int factor = 0;
-  /// Each pair or total travels as `words` integers of this type.
+  /// Each travels as `words` elements of this type.
   Type word;
   int64_t words = 2;
 
@@ -142,9 +143,6 @@ struct Rule {
   /// Within a `strew.local`, the axes that can take no role.
   AxisSet manualAxes;
   std::optional<Summary> summary;
-  /// For attention, the factor of the keys. Ranks that divide it gather their rows' log-sum-exps,
-  /// and by those weigh their terms of the result.
-  int softmaxFactor = DimRule::kNone;
 
   int tensorCount() const { return static_cast<int>(tensors.size()); }
   bool isResult(int tensor) const { return tensor >= operandCount; }
