@@ -1,7 +1,7 @@
 #ifndef STREW_DIALECT_ATTENTION_OP_TD
 #define STREW_DIALECT_ATTENTION_OP_TD
 
-include "dialect/Base.td"
+include "dialect/tablegen/Base.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Strew_AttentionTensor : RankedTensorOf<[F16, BF16, F32, F64]>;

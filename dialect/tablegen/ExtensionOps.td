@@ -1,7 +1,7 @@
 #ifndef STREW_DIALECT_EXTENSION_OPS_TD
 #define STREW_DIALECT_EXTENSION_OPS_TD
 
-include "dialect/Base.td"
+include "dialect/tablegen/Base.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 

@@ -1,7 +1,7 @@
 #ifndef STREW_DIALECT_ORDERED_OPS_TD
 #define STREW_DIALECT_ORDERED_OPS_TD
 
-include "dialect/Base.td"
+include "dialect/tablegen/Base.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 

@@ -1,7 +1,7 @@
 #ifndef STREW_DIALECT_OPS_TD
 #define STREW_DIALECT_OPS_TD
 
-include "dialect/LocalOps.td"
-include "dialect/TensorOps.td"
+include "dialect/tablegen/LocalOps.td"
+include "dialect/tablegen/TensorOps.td"
 
 #endif // STREW_DIALECT_OPS_TD
