@@ -84,6 +84,13 @@ def is_lowered(call: Call) -> bool:
     return True
 
 
+def _as_contiguous(tensor: Any) -> Any:
+    """Layouts mean nothing here, but questions about them would restrict the symbolic sizes."""
+    if all(type(each) is int for each in (*tensor.shape, *tensor.stride())):
+        return tensor
+    return torch.empty(tensor.shape, dtype=tensor.dtype)
+
+
 class _Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, place: Place) -> None:
         super().__init__()
@@ -91,7 +98,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._place = place
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **kwargs or {})
+        result = _pytree.tree_map_only(torch.Tensor, _as_contiguous, op(*args, **kwargs or {}))
         if result is None or tensors(result) or op is aten._local_scalar_dense.default:
             self.calls.append(Call(op, args, kwargs or {}, result, self._place))
         return result
@@ -99,10 +106,19 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 def _record(call: Call, decomposition: Callable[..., Any], used: Used) -> list[Call] | None:
     """The ops that `decomposition` calls, if it gives each result that is used its right type."""
-    args = [
-        list(each) if isinstance(each, list) else each for each in call.args
-    ]  # It may edit them.
-    with _Recorder(call.place) as recorder:
+    recorder = _Recorder(call.place)
+
+    def prepare(given: Any) -> Any:
+        if isinstance(given, list):  # The graph's own cannot be edited.
+            return list(map(prepare, given))
+        if not torch.is_tensor(given) or "as_strided" in call.name:
+            return given
+        if (plain := _as_contiguous(given)) is not given:
+            recorder.calls.append(Call(aten.alias.default, (given,), {}, plain, call.place))
+        return plain
+
+    args = list(map(prepare, call.args))
+    with recorder:
         made = decomposition(*args, **call.kwargs)
     if made is NotImplemented:
         return None

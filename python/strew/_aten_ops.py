@@ -56,6 +56,8 @@ decomposes("sort.stable")(lambda x, *, stable, dim=-1, descending=False: x.sort(
 decomposes("_index_put_impl")(
     lambda x, at, values, add=False, *_: aten.index_put(x, at, values, add)
 )
+decomposes("take")(lambda x, index: aten.index(x.reshape(-1), [index]))
+decomposes("bucketize")(lambda x, ordered, **options: aten.searchsorted(ordered, x, **options))
 decomposes("polar")(lambda length, angle: torch.complex(length * angle.cos(), length * angle.sin()))
 decomposes("hardshrink_backward", "softshrink_backward")(
     lambda grad, x, limit: torch.where(x.abs() <= limit, 0, grad)
@@ -128,12 +130,17 @@ def _addresses(sizes: Any, strides: Any, offset: Any) -> Any:
 def _as_strided(x: Any, sizes: Any, strides: Any, offset: Any = None) -> Any:
     if x.storage_offset() or not is_non_overlapping_and_dense(x):
         return NotImplemented
-    view = x.as_strided(sizes, strides, offset)
-    if view.numel() == x.numel() and is_non_overlapping_and_dense(view):
-        order = sorted(range(view.dim()), key=view.stride, reverse=True)
-        laid_out = _in_memory_order(x).reshape([sizes[dim] for dim in order])
-        return laid_out.permute([order.index(dim) for dim in range(view.dim())])
-    return _in_memory_order(x).reshape(-1)[_addresses(sizes, strides, offset)[None]][0]
+    # If it takes each element once, it is a reshape between two permutations.
+    order = sorted(range(len(sizes)), key=strides.__getitem__, reverse=True)
+    ordered = [sizes[dim] for dim in order]
+    is_dense = all(
+        sizes[dim] == 1 or strides[dim] == math.prod(ordered[place + 1 :])
+        for place, dim in enumerate(order)
+    )
+    if is_dense and math.prod(sizes) == x.numel():
+        laid_out = _in_memory_order(x).reshape(ordered)
+        return laid_out.permute([order.index(dim) for dim in range(len(sizes))])
+    return _in_memory_order(x).take(_addresses(sizes, strides, offset))
 
 
 @decomposes("as_strided_scatter")
@@ -162,7 +169,7 @@ def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
     if not source.numel():
         return x
     position = torch.where(mask, mask.reshape(-1).cumsum(0).reshape(x.shape) - 1, 0)
-    return torch.where(mask, source.reshape(-1)[position[None]][0], x)
+    return torch.where(mask, source.take(position), x)
 
 
 @decomposes("index_put")

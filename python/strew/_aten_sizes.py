@@ -1,5 +1,8 @@
 """Symbolic sizes: how inputs get them, and their expressions as MLIR."""
 
+import inspect
+import os
+import traceback
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
@@ -7,8 +10,21 @@ from typing import Any, NamedTuple
 import sympy
 import torch
 from torch._dynamo.source import ConstantSource
-from torch.fx.experimental.symbolic_shapes import DimDynamic
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._sympy.numbers import int_oo
+
+
+def _in_torch(*paths: str) -> tuple[str, ...]:
+    return tuple(os.path.join(os.path.dirname(torch.__file__), each) for each in paths)
+
+
+_GO_BETWEENS = (__file__, *_in_torch("fx/experimental/sym", "fx/experimental/rec", "__init__.py"))
+_OF_LAYOUTS = _in_torch("_prims_common/__init__.py")
+# Where sizes differ, these take a way that is right for equal ones too.
+_OF_SHAPES = (
+    *_in_torch("_meta_registrations", "_subclasses", "_refs/__init__", "_ops", "_export", "utils"),
+    os.path.join(os.path.dirname(__file__), "_aten"),
+)
 
 
 class Value(NamedTuple):
@@ -18,6 +34,27 @@ class Value(NamedTuple):
 
 def expression(number: Any) -> Any:
     return number.node.expr if hasattr(number, "node") else sympy.sympify(number)
+
+
+class Shapes(ShapeEnv):  # type: ignore[misc]
+    """Lets PyTorch ask about layouts without restricting the sizes that a call may have.
+
+    To lay out `x[:, :2]`, it asks whether the length is 2. The answer changes no value.
+    """
+
+    def evaluate_expr(self, expr: Any, hint: Any = None, *rest: Any, **named: Any) -> Any:
+        are_equal = isinstance(expr, sympy.Eq | sympy.Ne) and hint == isinstance(expr, sympy.Eq)
+        if isinstance(hint, bool) and isinstance(expr, sympy.Rel) and not are_equal:
+            files = (
+                frame.f_code.co_filename
+                for frame, _ in traceback.walk_stack(inspect.currentframe())
+            )
+            asker = next(file for file in files if not file.startswith(_GO_BETWEENS))
+            if asker.startswith(_OF_LAYOUTS) or (
+                isinstance(expr, sympy.Eq | sympy.Ne) and asker.startswith(_OF_SHAPES)
+            ):
+                return sympy.sympify(hint)
+        return super().evaluate_expr(expr, hint, *rest, **named)
 
 
 class Symbols:

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from types import EllipsisType, NoneType
 from typing import Any
 
 import torch
@@ -20,6 +21,8 @@ from torch._subclasses import fake_tensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.utils import _pytree
+
+from ._aten_sizes import Shapes
 
 aten = torch.ops.aten
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -119,6 +122,31 @@ def _takes_twin(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     )
 
 
+def _select_first(x: Any, index: Any) -> tuple[Any, Any]:
+    """Applies the integers in `x[index]` that only a call knows, which PyTorch would want now."""
+    items = list(index) if isinstance(index, tuple) else [index]
+
+    def is_mask(item: Any) -> bool:
+        return torch.is_tensor(item) and item.dtype in (torch.bool, torch.uint8)
+
+    def is_unknown(item: Any) -> bool:
+        is_number = torch.is_tensor(item) and not item.dim() and not item.is_floating_point()
+        return isinstance(item, torch.SymInt) or (is_number and not is_mask(item))
+
+    if not any(map(is_unknown, items)):
+        return x, index
+    widths = [
+        item.dim() if is_mask(item) else int(not isinstance(item, NoneType | EllipsisType | bool))
+        for item in items
+    ]
+    widths = [x.dim() - sum(widths) if i is ... else n for i, n in zip(items, widths, strict=True)]
+    for position in reversed(range(len(items))):
+        if is_unknown(items[position]):
+            item = items.pop(position)
+            x = x.select(sum(widths[:position]), item.item() if torch.is_tensor(item) else item)
+    return x, tuple(items)
+
+
 def _mend_lstm(result: Any, args: Sequence[Any]) -> Any:
     """PyTorch's decomposition gives the last states a dimension too many."""
     firsts = next(each for each in args if isinstance(each, list | tuple))
@@ -151,6 +179,8 @@ class _Locator(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return function(*args, **kwargs)
+        if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
+            args = *_select_first(*args[:2]), *args[2:]
         twin = _TWIN_OF.get(function)
         result = (twin if twin and _takes_twin(args, kwargs) else function)(*args, **kwargs)
         if function in (torch.lstm, aten.lstm.input, aten.lstm.data):
@@ -195,18 +225,18 @@ class _Replay(torch.fx.Interpreter):  # type: ignore[misc]
 @contextmanager
 def faking() -> Iterator[Any]:
     """Makes new tensors fake, and gives the environment of their symbolic sizes."""
-    shapes = symbolic_shapes.ShapeEnv()
+    shapes = Shapes()
     mode = fake_tensor.FakeTensorMode(
         shape_env=shapes, static_shapes=True, allow_non_fake_inputs=True
     )
     with _TRACING, torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
         # PyTorch says these of its own code.
         warnings.filterwarnings("ignore", ".*LeafSpec|You are calling torch.compile inside")
-        # oneDNN's layers have no decompositions.
+        # oneDNN's layers have no decompositions, and NNPACK would ask for the size of a batch.
         had_onednn = torch._C._get_mkldnn_enabled()
         torch._C._set_mkldnn_enabled(False)
         try:
-            with mode, enable_python_dispatcher():
+            with mode, enable_python_dispatcher(), torch.backends.nnpack.flags(enabled=False):
                 yield shapes
         finally:
             torch._C._set_mkldnn_enabled(had_onednn)

@@ -76,7 +76,7 @@ def test_binary(types):
     # With gaps in memory, PyTorch does not use its vector code, whose fmod overflows.
     x, y = (
         torch.stack([each] * 2, -1)[..., 0]
-        for each in torch.meshgrid(*map(edges, types), indexing="ij")
+        for each in torch.broadcast_tensors(edges(types[0])[:, None], edges(types[1]))
     )
     compare(that_pytorch_has(ops, x, y), x, y)
 

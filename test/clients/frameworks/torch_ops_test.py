@@ -79,9 +79,21 @@ def narrow_sums(x):
     return x.mean((1, 2)), x.var((1, 2)), x.norm(dim=(1, 2)), x.sum(dtype=torch.float32)
 
 
+def at_a_number(x):
+    i, y = x[0].argmax() % 4 - 2, x.clone()
+    y[i], y[..., i] = x[1], 3
+    y[1:, i] += 1
+    return x[i], x[None, :, i], x[torch.tensor([0, 2]), i], y, x * x.max().item()
+
+
 def empties(x):
     none = x[:, :0]
-    return none.reshape(4, 0, 3).sum((1, 2)), none.mean(1), none @ none.t(), torch.cat([none, x], 1)
+    return (
+        none.reshape(4, 0, 3).sum((1, 2)),
+        none.mean(1),
+        none @ none.t(),
+        torch.cat([none[1:].t().t(), x[1:]], 1),
+    )
 
 
 CASES = {
@@ -97,7 +109,7 @@ CASES = {
     "empty tensors": (empties, 4, 6),
     "strides": (lambda x: (x[1:].as_strided((2, 3), (1, 4), 2), x.t().as_strided([5], [2])), 4, 6),
     "complex numbers": (lambda x: torch.polar(x, x).conj() * torch.complex(x, -x) + 1j, 4, 6),
-    "numbers from data": (lambda x: x[(x[0] > 9).sum().item()] * x.max().item(), 4, 6),
+    "numbers from data": (at_a_number, 4, 6),
 }
 
 
@@ -223,6 +235,20 @@ def test_symbolic_sizes():
     for wrong in (8, 16), (30, 61):
         with pytest.raises((strew.Error, ValueError), match=r"2\*n \+ 1|20"):
             program(*(normal(4, each) for each in wrong))
+
+
+def test_only_the_users_branches_restrict_sizes():
+    layers = nn.Sequential(nn.Conv1d(2, 2, 3, padding=1), nn.MaxPool1d(2))
+
+    def function(x):
+        return layers(x), x[..., :2].contiguous() * (2 if x.shape[0] == 3 else 1)
+
+    dynamic = {"inputs": ({0: torch.export.Dim("batch"), 2: torch.export.Dim("length")},)}
+    program = compare(function, normal(4, 2, 8), dynamic_shapes=dynamic)
+    for x in normal(20, 2, 7), normal(1, 2, 2):
+        assert_same(program(x), function(x))
+    with pytest.raises(strew.Error, match="batch != 3"):
+        program(normal(3, 2, 8))
 
 
 def test_a_size_or_branch_that_depends_on_data_is_refused():

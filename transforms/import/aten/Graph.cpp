@@ -5,7 +5,7 @@
 #include "transforms/import/aten/Node.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <utility>
@@ -28,6 +28,11 @@ static bool hasRightResults(Operation *op) {
   return op->getNumResults() > 0 && isTensor(op->getResult(0)) != (name == "_local_scalar_dense");
 }
 
+/// PyTorch lets much pass if the result has no elements, such as a slice of an empty dimension.
+static bool isEmpty(const Node &node) {
+  return node.op->getNumResults() == 1 && llvm::any_of(node.sizes(), isZeroInteger);
+}
+
 /// Gives `made` the type that the graph has for it, or fails if they disagree.
 static Value toGraphType(Node &node, Value made, Type due) {
   auto type = dyn_cast<RankedTensorType>(due);
@@ -47,7 +52,8 @@ static LogicalResult lowerNode(Operation *op, const Lowering &lowering) {
   Values made;
   node.isMalformed = !hasRightResults(op) || failed(node.readArguments(lowering.signature));
   if (!node.isMalformed)
-    made = lowering.lower(node);
+    made = isEmpty(node) ? Values{node.create<tensor::EmptyOp>(node.sizes(), node.element())}
+                         : lowering.lower(node);
   if (node.isMalformed || made.size() != op->getNumResults())
     return op->emitOpError("has arguments or results that do not fit together");
   for (auto [value, result] : llvm::zip(made, op->getResults())) {

@@ -69,7 +69,7 @@ static Values lowerFlip(Node &node) {
 /// The windows of `unfold` lie along a new last dimension.
 static Values lowerUnfold(Node &node) {
   if (node[0].rank() == 0)
-    return {node.crop(node.atLeast1d(node[0].value), node.sizes())};
+    return {node.atLeast1d(node[0].value)};
   if (node.rank() != node[0].rank() + 1 || node[3].integer() < 1)
     return {};
   Indices at = node.loops(node.rank());
@@ -85,7 +85,7 @@ struct Stretch {
   Stretch(Node &node, int64_t dim, OpFoldResult start, OpFoldResult count, OpFoldResult step)
       : sizes(node.sizesOf(node.atLeast1d(node[0].value))),
         offsets(sizes.size(), node.getIndexAttr(0)), steps(sizes.size(), node.getIndexAttr(1)) {
-    offsets[dim] = isZeroInteger(count) ? count : start;
+    offsets[dim] = start;
     sizes[dim] = count;
     steps[dim] = step;
   }
@@ -146,6 +146,8 @@ static Values lowerSelect(Node &node) {
 static Values lowerSliceScatter(Node &node) {
   if (node[0].rank() == 0 || node[0].rank() != node[1].rank())
     return {};
+  if (llvm::is_contained(typeOf(node[1].value).getShape(), 0))
+    return {node[0].value};
   Value update = node.convert(node[1], node.dtype());
   if (haveSameSize(update, node.dim(2), node[0].value, node.dim(2)))
     return {update};
