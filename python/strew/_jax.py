@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
@@ -39,15 +40,24 @@ def _paths(tree: Any) -> list[str]:
     return [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
 
 
-def _convention(lowered: Any, argument_count: int) -> Convention:
-    expected = _paths(lowered.in_tree.unflatten(range(lowered.in_tree.num_leaves)))
-    used: Sequence[int] = range(len(expected))
-    if argument_count != len(expected):
+def _numbered(lowered: Any) -> Any:
+    """The function's `(args, kwargs)`, with a number for each array."""
+    return lowered.in_tree.unflatten(range(lowered.in_tree.num_leaves))
+
+
+def _find_used(lowered: Any, argument_count: int) -> Sequence[int]:
+    used: Sequence[int] = range(lowered.in_tree.num_leaves)
+    if argument_count != len(used):
         # No public interface says which arguments JAX left out.
         options = getattr(getattr(lowered, "_lowering", None), "compile_args", {})
         used = sorted(options.get("kept_var_idx", used))
     if argument_count != len(used):
         raise ValueError("JAX left out unused arguments: lower jax.jit(f, keep_unused=True)")
+    return used
+
+
+def _convention(lowered: Any, used: Sequence[int]) -> Convention:
+    expected = _paths(_numbered(lowered))
 
     def flatten(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         leaves = [_to_value(leaf) for leaf in jax.tree.leaves((args, kwargs))]
@@ -67,7 +77,12 @@ def from_module(module: Any, name: str) -> Source:
     symbols = ir.SymbolTable(module.operation)
     if "main" not in symbols or not symbols["main"].regions[0].blocks:
         raise Error(f"{name} defines no function @main")
-    names = [_name(argument) for argument in symbols["main"].regions[0].blocks[0].arguments]
+    arguments = symbols["main"].regions[0].blocks[0].arguments
+    names = [_name(argument) for argument in arguments]
+    if "jax.uses_shape_polymorphism" in module.operation.attributes:
+        for argument, named in zip(arguments, names, strict=True):
+            if isinstance(argument.type, ir.ShapedType) and not argument.type.has_static_shape:
+                raise Error(f"{name}: {named} has a symbolic shape: export it at fixed sizes")
     return Source(_stablehlo.lower(module).encode(), name, names)
 
 
@@ -76,12 +91,34 @@ def _call_as_flax(model: Any, call: Callable[..., Any]) -> Any:
     return dataclasses.replace(model, lowered=SimpleNamespace(compile=lambda *_: call)).compile()
 
 
+def _name_as_flax(lowered: Any, used: Sequence[int], names: Sequence[str]) -> list[str]:
+    """JAX sees a module as a list. This makes `model.up.kernel` of `model.states.0.1`."""
+    nnx = sys.modules["flax.nnx"]
+    modules = nnx.from_tree(
+        _numbered(lowered),
+        merge_fn=lambda context, _path, _prefix, each: context.unflatten(
+            each.graphdef, *each.states
+        ),
+    )
+    renamed = dict(zip(used, names, strict=True))
+    for path, node in nnx.iter_graph(modules):
+        numbers = jax.tree.leaves(node) if isinstance(node, nnx.Variable) else []
+        if len(numbers) == 1 and numbers[0] in renamed:
+            parameter = renamed[numbers[0]].partition(".")[0]
+            renamed[numbers[0]] = ".".join(map(str, [parameter, *path[2:]]))
+    return list(renamed.values())
+
+
 def export(model: Any) -> Source:
+    """Takes what JAX has lowered, or Flax's wrapper around that."""
     lowered = getattr(model, "lowered", model)
     with mlir.make_ir_context():
         # A copy, so that JAX can still compile its own.
         source = from_module(ir.Module.parse(lowered.as_text(debug_info=True)), "<jax>")
-    convention = _convention(lowered, len(source.argument_names))
+    names = source.argument_names
+    used = _find_used(lowered, len(names))
+    convention = _convention(lowered, used)
     if lowered is not model:
+        names = _name_as_flax(lowered, used, names)
         convention = dataclasses.replace(convention, adapt=partial(_call_as_flax, model))
-    return dataclasses.replace(source, convention=convention)
+    return dataclasses.replace(source, argument_names=names, convention=convention)

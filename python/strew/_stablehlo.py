@@ -10,7 +10,8 @@ from ._native import Error
 
 _TO_CORE_OPS = (
     "func.func(chlo-legalize-to-stablehlo,stablehlo-legalize-composite-to-call,"
-    "stablehlo-legalize-deprecated-ops{fail-on-unused=false}),symbol-dce,cse"
+    "stablehlo-complex-math-expander,stablehlo-legalize-deprecated-ops{fail-on-unused=false}),"
+    "symbol-dce,cse"
 )
 _TO_LINALG = "stablehlo-legalize-to-linalg{enable-primitive-ops=true}"
 # No pass knows an op whose name starts so. The conversion crashes on one that has no dialect.
@@ -21,6 +22,10 @@ def _is_integer(value: Any) -> bool:
     return isinstance(value.type.element_type, ir.IntegerType)
 
 
+def _has_calls(op: Any) -> bool:
+    return any(step.operation.name == "func.call" for step in op.regions[0].blocks[0])
+
+
 # When strew imports an op that jaxlib has a lowering for, and what is wrong with that.
 _TAKEN: dict[str, Callable[[Any], bool]] = {
     # It does not saturate.
@@ -28,8 +33,8 @@ _TAKEN: dict[str, Callable[[Any], bool]] = {
     # They extend unsigned numbers as signed ones.
     "stablehlo.dot_general": lambda op: any(map(_is_integer, op.operands)),
     "stablehlo.convolution": lambda _: True,
-    # It needs a dimension to reduce.
-    "stablehlo.reduce": lambda op: len(op.attributes["dimensions"]) == 0,
+    # It needs a dimension to reduce, and a body that calls nothing.
+    "stablehlo.reduce": lambda op: len(op.attributes["dimensions"]) == 0 or _has_calls(op),
     # A scan takes quadratic time.
     "stablehlo.reduce_window": lambda _: True,
     # It breaks ties otherwise, and needs windows that do not overlap.
@@ -93,7 +98,10 @@ def _mend(op: Any) -> None:
     given = op.result.type
     with ir.InsertionPoint(op), op.location:
         if op.name == "stablehlo.slice":
-            value = stablehlo.constant(ir.Attribute.parse(f"dense<> : {given}"))
+            # jaxlib's Python cannot make a constant of complex numbers.
+            real = ir.RankedTensorType.get(given.shape, ir.F32Type.get())
+            empty = stablehlo.constant(ir.Attribute.parse(f"dense<> : {real}"))
+            value = stablehlo.convert(given, empty)
         else:
             operands = [stablehlo.bitcast_convert(_to_signless(x.type), x) for x in op.operands]
             signless = ir.Operation.create(

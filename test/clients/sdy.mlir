@@ -40,6 +40,33 @@ func.func @main(
 
 // -----
 
+// CHECK-LABEL: @after_propagation
+// CHECK-NEXT:  %[[BITS:.*]] = arith.constant dense<-56> : tensor<8xi8>
+// CHECK-NEXT:  %[[ALL:.*]] = tensor.bitcast %[[BITS]] : tensor<8xi8> to tensor<8xui8>
+// CHECK-NEXT:  %[[CUT:.*]] = strew.redistribute %[[ALL]] to <@mesh, [shard(0)]>
+// CHECK-NEXT:  %[[WHOLE:.*]] = strew.redistribute %[[CUT]] to <@mesh, [replicate]>
+// CHECK-NEXT:  %[[GIVEN:.*]] = strew.redistribute %arg0 to <@mesh, [partial(sum)]>
+// CHECK-NEXT:  %[[SUM:.*]] = strew.redistribute %[[GIVEN]] to <@mesh, [replicate]>
+// CHECK-NEXT:  return %[[WHOLE]], %[[SUM]]
+"sdy.mesh"() <{mesh = #sdy.mesh<["a"=2]>, sym_name = "mesh"}> : () -> ()
+func.func @after_propagation(%x: tensor<8xf32>) -> (tensor<8xui8>, tensor<8xf32>) {
+  %all = "sdy.constant"() <{value = dense<200> : tensor<8xui8>}> : () -> tensor<8xui8>
+  %cut = "sdy.all_slice"(%all) <{out_sharding = #sdy.sharding<@mesh, [{"a"}]>,
+      slicing_axes = #sdy<list_of_axis_ref_lists[{"a"}]>}> : (tensor<8xui8>) -> tensor<8xui8>
+  %whole = "sdy.all_gather"(%cut) <{out_sharding = #sdy.sharding<@mesh, [{}]>,
+      gathering_axes = #sdy<list_of_axis_ref_lists[{"a"}]>}> : (tensor<8xui8>) -> tensor<8xui8>
+  %y = "sdy.named_computation"(%x) <{name = "sum",
+      in_shardings = #sdy.sharding_per_value<[<@mesh, [{}], unreduced={"a"}>]>}> ({
+  ^bb0(%terms: tensor<8xf32>):
+    %sum = "sdy.all_reduce"(%terms) <{out_sharding = #sdy.sharding<@mesh, [{}]>,
+        reduction_axes = #sdy<axis_ref_list{"a"}>}> : (tensor<8xf32>) -> tensor<8xf32>
+    "sdy.return"(%sum) : (tensor<8xf32>) -> ()
+  }) : (tensor<8xf32>) -> tensor<8xf32>
+  return %whole, %y : tensor<8xui8>, tensor<8xf32>
+}
+
+// -----
+
 // CHECK-LABEL: @newer_maps
 // CHECK: linalg.map { math.exp } ins(%arg0 : tensor<4xf32>) outs(%arg1
 // CHECK: linalg.map { arith.addf } ins(%{{.*}}, %arg1 : tensor<4xf32>, tensor<4xf32>) outs(%arg1

@@ -172,6 +172,27 @@ def test_a_replicated_slice_sends_only_itself():
     assert traffic(done) == [("exchange", 4, 3 * 2 * ROW)]
 
 
+@pytest.mark.parametrize(("steps", "declared"), [(64, 64), (61, 61), (64, "?"), (2, "?")])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_windows_of_a_weight_gradient_slide_with_its_sum(steps, declared, stride):
+    size = stride * (steps - 1) + 3
+    body = f"""%zeros = arith.constant dense<0.0> : !y
+    %y = linalg.generic {{iterator_types = ["parallel", "parallel", "reduction"],
+        indexing_maps = [affine_map<(tap, c, i) -> ({stride} * i + tap, c)>,
+                         affine_map<(tap, c, i) -> (i, c)>, affine_map<(tap, c, i) -> (tap, c)>]}}
+        ins(%x, %g : !x, !g) outs(%zeros : !y) {{
+    ^bb0(%a: f32, %b: f32, %sum: f32):
+      %term = arith.mulf %a, %b : f32
+      %next = arith.addf %sum, %term : f32
+      linalg.yield %next : f32
+    }} -> !y"""
+    arguments = [rows("x", "?" if declared == "?" else size), rows("g", declared)]
+    text = program("x = 4", arguments, [rows("y", 3, "replicate")], body)
+    x, g = draw(size, 3), draw(steps, 3)
+    wanted = np.einsum("ict,ic->tc", sliding_window_view(x, 3, 0)[::stride], g)
+    assert kinds(check_on(SLOW_LINKS, text, [x, g], wanted)) == ["exchange", "all_reduce"]
+
+
 class TestHalos:
     @staticmethod
     def pooled(size, prepare, wide):

@@ -3,7 +3,6 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/ExtensionOps.h"
-#include "layout/Ownership.h"
 #include "transforms/import/Devices.h"
 #include "transforms/import/Foreign.h"
 #include "transforms/import/Tilings.h"
@@ -11,7 +10,6 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/StringExtras.h"
 
 #include <cstdint>
 #include <optional>

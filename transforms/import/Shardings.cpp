@@ -310,7 +310,7 @@ private:
     if (op == module)
       return;
     rewriter.setInsertionPointAfter(op);
-    if (Attribute given = op->removeDiscardableAttr(kSdyAttr))
+    if (Attribute given = op->removeDiscardableAttr(kSdyAttr); given && op->getNumResults() > 0)
       importResults(op, given);
     if (op->getName().getDialectNamespace() != "sdy")
       return;

@@ -1,5 +1,8 @@
 """Lowered JAX functions, against JAX."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -162,6 +165,83 @@ def test_a_call_takes_what_the_function_takes():
         program({"b": state["a"], "c": 2.0}, draw(3), key=key)
 
 
+@pytest.mark.parametrize("sharding", [None, placed("dp")], ids=["alone", "sharded"])
+def test_a_placed_state_that_is_donated_trains(sharding):
+    def train(state, x):
+        value, slopes = jax.value_and_grad(lambda w: jnp.tanh(x @ w["a"] @ w["b"]).sum())(
+            state["w"]
+        )
+        weights = jax.tree.map(lambda w, g: w - g / 8, state["w"], slopes)
+        # JAX itself gives the state's memory to the first results that fit.
+        return value, slopes, {"w": weights, "sum": state["sum"] + value}
+
+    state, x = {"w": {"a": draw(8, 8), "b": draw(8, 8).T * 2}, "sum": np.float32(0)}, draw(4, 8)
+    options = {"in_shardings": ({"w": sharding, "sum": None}, None)} if sharding else {}
+    program = strew.compile(jax.jit(train, donate_argnums=0, **options).lower(state, x))
+    weights = {f"state.w.{name}": w for name, w in state["w"].items()}
+    program.place({"state.sum": state["sum"], **weights})
+    for _ in range(3):
+        *_, state = expected = train(state, x)
+        assert_close(program(x), expected)
+
+
+def test_a_donation_that_cannot_be_used_is_reported():
+    shardings = {"in_shardings": placed("dp"), "out_shardings": placed("tp")}
+    with pytest.warns(UserWarning, match="donated argument w is not updated"):
+        strew.compile(jax.jit(lambda w: w + 1, donate_argnums=0, **shardings).lower(draw(8)))
+
+
+@pytest.fixture
+def without_shardy():
+    jax.config.update("jax_use_shardy_partitioner", False)
+    yield
+    jax.config.update("jax_use_shardy_partitioner", True)
+
+
+@pytest.mark.usefixtures("without_shardy")
+@pytest.mark.parametrize("manual", [{"dp", "tp"}, {"tp"}], ids=["all", "some"])
+def test_the_shardings_from_before_shardy(manual):
+    specs = {"in_specs": PartitionSpec("tp"), "out_specs": PartitionSpec(), "axis_names": manual}
+    mapped = jax.shard_map(lambda y: lax.psum(y * y, "tp"), mesh=MESH, **specs)
+
+    def function(x, w):
+        return mapped(
+            lax.with_sharding_constraint(x @ w, placed(PartitionSpec.UNCONSTRAINED, "dp"))
+        )
+
+    x, w = draw(8, 16), draw(16, 4)
+    jitted = jax.jit(function, in_shardings=(placed(("tp", "dp")), placed("tp")))
+    program = strew.compile(jitted.lower(x, w))
+    assert [each["bytes"] for each in program.report["arguments"]] == [x.nbytes / 4, w.nbytes / 2]
+    assert_close(program(x, w), ((x @ w) ** 2).reshape(2, 4, 4).sum(0))
+
+
+@pytest.mark.parametrize("donated", [(), (0,)])
+def test_flax_modules_are_updated(donated):
+    nnx = pytest.importorskip("flax.nnx")
+
+    @nnx.jit(donate_argnums=donated)
+    def train(model, x):
+        value, slopes = nnx.value_and_grad(lambda model: (model(x) ** 2).sum())(model)
+        nnx.update(model, jax.tree.map(lambda p, g: p - g, nnx.state(model), slopes))
+        return value
+
+    ours, theirs = (nnx.Linear(8, 4, rngs=nnx.Rngs(0)) for _ in range(2))
+    x = draw(6, 8)
+    placements = {"x": "S(0)", "model.kernel": "S(1)"}
+    program = strew.compile(train.lower(ours, x), mesh={"dp": 2}, placements=placements)
+    for _ in range(3):
+        assert_close(program(ours, x), train(theirs, x))
+    assert_close(np.asarray(ours.kernel[...]), theirs.kernel[...])
+
+
+def test_symbolic_shapes_are_refused(tmp_path):
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    (tmp_path / "f").write_text(jax.export.export(jax.jit(jnp.cumsum))(shape).mlir_module())
+    command = [sys.executable, "-m", "strew.convert", tmp_path / "f", "-o", tmp_path / "f.mlir"]
+    assert "has a symbolic shape" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
 def test_what_cannot_be_imported_is_named():
-    with pytest.raises(strew.Error, match=r"cannot import 'stablehlo\.fft'"):
-        strew.compile(jax.jit(jnp.fft.fft).lower(draw(8)))
+    with pytest.raises(strew.Error, match=r"cannot import .*@lapack_ssyevd_ffi"):
+        strew.compile(jax.jit(jnp.linalg.eigh).lower(draw(8, 8)))
