@@ -79,10 +79,6 @@ def from_module(module: Any, name: str) -> Source:
         raise Error(f"{name} defines no function @main")
     arguments = symbols["main"].regions[0].blocks[0].arguments
     names = [_name(argument) for argument in arguments]
-    if "jax.uses_shape_polymorphism" in module.operation.attributes:
-        for argument, named in zip(arguments, names, strict=True):
-            if isinstance(argument.type, ir.ShapedType) and not argument.type.has_static_shape:
-                raise Error(f"{name}: {named} has a symbolic shape: export it at fixed sizes")
     return Source(_stablehlo.lower(module).encode(), name, names)
 
 

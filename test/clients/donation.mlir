@@ -29,6 +29,17 @@ func.func @by_update(%w: tensor<4x4xf32> {tf.aliasing_output = 0 : i32}, %x: ten
   return %w, %slope, %next : tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32>
 }
 
+// With a weight decay, the gradient too follows from the weight element by element.
+// CHECK-LABEL: @decayed
+// CHECK-SAME:  -> (tensor<4xf32>, tensor<4xf32> {strew.alias = 0 : i64})
+func.func @decayed(%w: tensor<4xf32> {tf.aliasing_output = 0 : i32}, %x: tensor<4xf32>)
+    -> (tensor<4xf32>, tensor<4xf32>) {
+  %twice = arith.addf %w, %w : tensor<4xf32>
+  %slope = arith.addf %twice, %x : tensor<4xf32>
+  %next = arith.subf %w, %slope : tensor<4xf32>
+  return %slope, %next : tensor<4xf32>, tensor<4xf32>
+}
+
 // -----
 
 // CHECK-LABEL: @resharded

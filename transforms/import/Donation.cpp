@@ -15,7 +15,6 @@
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/SetVector.h"
 
 #include <cstdint>
 #include <optional>
@@ -107,27 +106,31 @@ private:
   }
 
   /// The candidates to which ops that keep the donor's shape, and reduce nothing, lead from it. The
-  /// one that JAX chose comes first.
+  /// nearest come first, since a gradient with a weight decay is such a result too.
   SmallVector<unsigned> findUpdates(const Donor &donor, ArrayRef<unsigned> candidates) {
     ArrayRef<int64_t> shape = cast<RankedTensorType>(donor.argument.getType()).getShape();
-    llvm::SetVector<Value> reached;
-    reached.insert(donor.argument);
-    for (size_t next = 0; next < reached.size(); ++next) {
-      for (Operation *user : reached[next].getUsers()) {
+    llvm::MapVector<Value, int> distances;
+    distances[donor.argument] = 0;
+    for (size_t next = 0; next < distances.size(); ++next) {
+      const auto [value, distance] = distances.getArrayRef()[next];
+      for (Operation *user : value.getUsers()) {
         if (auto loops = dyn_cast<linalg::LinalgOp>(user); loops && loops.getNumReductionLoops())
           continue;
         for (Value result : user->getResults())
           if (auto type = dyn_cast<RankedTensorType>(result.getType());
               type && type.getShape() == shape)
-            reached.insert(result);
+            distances.try_emplace(result, distance + 1);
       }
     }
     ValueRange results = function.front().back().getOperands();
-    SmallVector<unsigned> updates;
-    for (unsigned index : candidates)
-      if (index < results.size() && results[index] != donor.argument &&
-          reached.contains(results[index]))
-        updates.insert(index == donor.proposed ? updates.begin() : updates.end(), index);
+    auto distanceOf = [&](unsigned index) {
+      return index < results.size() ? distances.lookup(results[index]) : 0;
+    };
+    SmallVector<unsigned> updates = llvm::filter_to_vector(candidates, distanceOf);
+    llvm::stable_sort(updates, [&](unsigned x, unsigned y) {
+      return std::pair(distanceOf(x), x != donor.proposed) <
+             std::pair(distanceOf(y), y != donor.proposed);
+    });
     return updates;
   }
 

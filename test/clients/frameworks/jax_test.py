@@ -1,8 +1,5 @@
 """Lowered JAX functions, against JAX."""
 
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -168,9 +165,9 @@ def test_a_call_takes_what_the_function_takes():
 @pytest.mark.parametrize("sharding", [None, placed("dp")], ids=["alone", "sharded"])
 def test_a_placed_state_that_is_donated_trains(sharding):
     def train(state, x):
-        value, slopes = jax.value_and_grad(lambda w: jnp.tanh(x @ w["a"] @ w["b"]).sum())(
-            state["w"]
-        )
+        value, slopes = jax.value_and_grad(
+            lambda w: jnp.tanh(x @ w["a"] @ w["b"]).sum() + (w["a"] ** 2).sum()
+        )(state["w"])
         weights = jax.tree.map(lambda w, g: w - g / 8, state["w"], slopes)
         # JAX itself gives the state's memory to the first results that fit.
         return value, slopes, {"w": weights, "sum": state["sum"] + value}
@@ -233,13 +230,6 @@ def test_flax_modules_are_updated(donated):
     for _ in range(3):
         assert_close(program(ours, x), train(theirs, x))
     assert_close(np.asarray(ours.kernel[...]), theirs.kernel[...])
-
-
-def test_symbolic_shapes_are_refused(tmp_path):
-    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
-    (tmp_path / "f").write_text(jax.export.export(jax.jit(jnp.cumsum))(shape).mlir_module())
-    command = [sys.executable, "-m", "strew.convert", tmp_path / "f", "-o", tmp_path / "f.mlir"]
-    assert "has a symbolic shape" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 def test_what_cannot_be_imported_is_named():
