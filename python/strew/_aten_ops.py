@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._prims_common import get_computation_dtype, is_non_overlapping_and_dense
 
 from ._aten_trace import aten
 
@@ -32,7 +31,7 @@ _assert = aten._assert_async.msg
 
 
 def widen(x: Any) -> Any:
-    return x.to(get_computation_dtype(x.dtype))
+    return x.float() if x.is_floating_point() and x.itemsize < 4 else x
 
 
 def _along(values: Any, dim: int, rank: int) -> Any:
@@ -114,8 +113,20 @@ def _crop(x: Any, amounts: Any, value: Any = 0) -> Any:
     return x
 
 
-def _in_memory_order(x: Any) -> Any:
-    return x.permute(sorted(range(x.dim()), key=x.stride, reverse=True))
+def _dense_order(sizes: Any, strides: Any) -> list[int] | None:
+    """The dimensions from the outermost in memory, if that has each element once and no gaps."""
+    order = sorted(range(len(sizes)), key=strides.__getitem__, reverse=True)
+    inner = 1
+    for dim in reversed(order):
+        if sizes[dim] != 1 and strides[dim] != inner and 0 not in sizes:
+            return None
+        inner *= sizes[dim]
+    return order
+
+
+def _memory(x: Any) -> Any:
+    order = _dense_order(x.shape, x.stride())
+    return None if order is None or x.storage_offset() else x.permute(order)
 
 
 def _addresses(sizes: Any, strides: Any, offset: Any) -> Any:
@@ -128,26 +139,20 @@ def _addresses(sizes: Any, strides: Any, offset: Any) -> Any:
 
 @decomposes("as_strided")
 def _as_strided(x: Any, sizes: Any, strides: Any, offset: Any = None) -> Any:
-    if x.storage_offset() or not is_non_overlapping_and_dense(x):
+    if (memory := _memory(x)) is None:
         return NotImplemented
-    # If it takes each element once, it is a reshape between two permutations.
-    order = sorted(range(len(sizes)), key=strides.__getitem__, reverse=True)
-    ordered = [sizes[dim] for dim in order]
-    is_dense = all(
-        sizes[dim] == 1 or strides[dim] == math.prod(ordered[place + 1 :])
-        for place, dim in enumerate(order)
-    )
-    if is_dense and math.prod(sizes) == x.numel():
-        laid_out = _in_memory_order(x).reshape(ordered)
+    order = _dense_order(sizes, strides)
+    if order is not None and math.prod(sizes) == x.numel():
+        laid_out = memory.reshape([sizes[dim] for dim in order])
         return laid_out.permute([order.index(dim) for dim in range(len(sizes))])
-    return _in_memory_order(x).take(_addresses(sizes, strides, offset))
+    return memory.take(_addresses(sizes, strides, offset))
 
 
 @decomposes("as_strided_scatter")
 def _as_strided_scatter(x: Any, new: Any, sizes: Any, strides: Any, offset: Any = None) -> Any:
-    if x.storage_offset() or not is_non_overlapping_and_dense(x):
+    if (memory := _memory(x)) is None:
         return NotImplemented
-    memory = _in_memory_order(x).reshape(-1)
+    memory = memory.reshape(-1)
     memory = memory.index_put([_addresses(sizes, strides, offset).reshape(-1)], new.reshape(-1))
     return _as_strided(memory, x.shape, x.stride())
 

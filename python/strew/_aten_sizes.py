@@ -5,6 +5,7 @@ import os
 import traceback
 from collections.abc import Callable, Mapping
 from functools import reduce
+from types import CodeType
 from typing import Any, NamedTuple
 
 import sympy
@@ -23,6 +24,7 @@ _OF_LAYOUTS = _in_torch("_prims_common/__init__.py")
 # Where sizes differ, these take a way that is right for equal ones too.
 _OF_SHAPES = (
     *_in_torch("_meta_registrations", "_subclasses", "_refs/__init__", "_ops", "_export", "utils"),
+    *_in_torch("_prims/", "nn/functional", "fx/experimental/proxy_tensor"),
     os.path.join(os.path.dirname(__file__), "_aten"),
 )
 
@@ -36,6 +38,16 @@ def expression(number: Any) -> Any:
     return number.node.expr if hasattr(number, "node") else sympy.sympify(number)
 
 
+def _is_harmless(question: Any, answer: bool, asker: CodeType) -> bool:
+    if not isinstance(question, sympy.Eq | sympy.Ne):
+        return asker.co_filename.startswith(_OF_LAYOUTS)
+    # Poolings ask whether a remainder is 0, which matters only for negative numbers.
+    if asker.co_name == "div_rtn":
+        return True
+    do_differ = answer == isinstance(question, sympy.Ne)
+    return do_differ and asker.co_filename.startswith(_OF_LAYOUTS + _OF_SHAPES)
+
+
 class Shapes(ShapeEnv):  # type: ignore[misc]
     """Lets PyTorch ask about layouts without restricting the sizes that a call may have.
 
@@ -43,16 +55,10 @@ class Shapes(ShapeEnv):  # type: ignore[misc]
     """
 
     def evaluate_expr(self, expr: Any, hint: Any = None, *rest: Any, **named: Any) -> Any:
-        are_equal = isinstance(expr, sympy.Eq | sympy.Ne) and hint == isinstance(expr, sympy.Eq)
-        if isinstance(hint, bool) and isinstance(expr, sympy.Rel) and not are_equal:
-            files = (
-                frame.f_code.co_filename
-                for frame, _ in traceback.walk_stack(inspect.currentframe())
-            )
-            asker = next(file for file in files if not file.startswith(_GO_BETWEENS))
-            if asker.startswith(_OF_LAYOUTS) or (
-                isinstance(expr, sympy.Eq | sympy.Ne) and asker.startswith(_OF_SHAPES)
-            ):
+        if isinstance(hint, bool) and isinstance(expr, sympy.Rel):
+            codes = (frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe()))
+            asker = next(code for code in codes if not code.co_filename.startswith(_GO_BETWEENS))
+            if _is_harmless(expr, hint, asker):
                 return sympy.sympify(hint)
         return super().evaluate_expr(expr, hint, *rest, **named)
 
@@ -94,9 +100,9 @@ class Symbols:
             symbol = self.shapes.create_symbol(size, source, DimDynamic.DYNAMIC)
             made = self._named[name] = self.shapes.create_symintnode(symbol, hint=size)
             self._words[symbol] = sympy.Symbol(name)
-            least, most = getattr(given, "min", None), getattr(given, "max", None)
+            least, most = getattr(given, "min", None), getattr(given, "max", None) or int_oo
             torch._check(made >= (least or 0))
-            if most not in (None, int_oo) and most >= size:
+            if size <= most < int_oo:
                 torch._check(made <= most)
             if hint != "AUTO":
                 self._must_vary[name] = made

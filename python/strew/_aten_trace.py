@@ -153,6 +153,20 @@ def _mend_lstm(result: Any, args: Sequence[Any]) -> Any:
     return result[0], *(x.reshape(first.shape) for x, first in zip(result[1:], firsts, strict=True))
 
 
+def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Calls one of PyTorch's functions, in the way that traces best."""
+    if function in _TWIN_OF and _takes_twin(args, kwargs):
+        return _TWIN_OF[function](*args, **kwargs)
+    if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
+        return function(*_select_first(*args[:2]), *args[2:])
+    if function in (torch.lstm, aten.lstm.input, aten.lstm.data):
+        return _mend_lstm(function(*args, **kwargs), args)
+    if function is torch.nn.functional.max_pool1d and not kwargs.get("return_indices"):
+        # Without them, it fixes the sizes.
+        return function(*args, **kwargs | {"return_indices": True})[0]
+    return function(*args, **kwargs)
+
+
 def _users_frame(frames: Iterable[tuple[str, int]]) -> tuple[str, int]:
     """The first that is outside of PyTorch, or else the first in one of its layers."""
     layer = "", 0
@@ -167,7 +181,7 @@ def _users_frame(frames: Iterable[tuple[str, int]]) -> tuple[str, int]:
 
 
 class _Locator(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Swaps the twins in, and gives each node the place of the call that made it."""
+    """Gives each node the place of the call that made it."""
 
     def __init__(self, root: Any) -> None:
         super().__init__()
@@ -179,12 +193,7 @@ class _Locator(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return function(*args, **kwargs)
-        if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
-            args = *_select_first(*args[:2]), *args[2:]
-        twin = _TWIN_OF.get(function)
-        result = (twin if twin and _takes_twin(args, kwargs) else function)(*args, **kwargs)
-        if function in (torch.lstm, aten.lstm.input, aten.lstm.data):
-            result = _mend_lstm(result, args)
+        result = _call(function, args, kwargs)
         place = None
         for node in reversed(self._graph.nodes):
             if "place" in node.meta:
@@ -280,7 +289,9 @@ def capture(function: Any, fakes: Sequence[Any], root: Any) -> tuple[Block, list
         raise place.refuse(
             "has a size or a branch that depends on data; use torch.where or torch.cond"
         ) from error
-    return _read_graph(module, Place()), mutated
+    block = _read_graph(module, Place())
+    del block.inputs[len(fakes) :]  # The tokens of ops with effects.
+    return block, mutated
 
 
 def _find_storage(node: Any) -> Any:
