@@ -155,27 +155,17 @@ struct PricedPass : Generated {
                            : success(static_cast<bool>(local));
   }
 
-  /// What the passes before it do, for one that is run alone.
-  LogicalResult prepare(ModuleOp module) const {
-    if (isInPipeline)
-      return success();
-    if (failed(normalize(module)))
-      return failure();
-    for (func::FuncOp function : module.getOps<func::FuncOp>())
-      if (isToBePartitioned(function))
-        checkBounds(function);
-    return success();
-  }
-
   PlanRequest request;
-  bool isInPipeline = false;
 };
 
-template <typename Planner, typename Options>
-std::unique_ptr<Pass> createInPipeline(Options options) {
-  auto pass = std::make_unique<Planner>(std::move(options));
-  pass->isInPipeline = true;
-  return pass;
+/// For a pass that is run alone, and for the views that `--strew-fold-view-matmul` has joined.
+LogicalResult prepare(ModuleOp module) {
+  if (failed(normalize(module)))
+    return failure();
+  for (func::FuncOp function : module.getOps<func::FuncOp>())
+    if (isToBePartitioned(function))
+      checkBounds(function);
+  return success();
 }
 
 struct PropagatePass : PricedPass<impl::PropagatePassBase<PropagatePass>> {
@@ -276,12 +266,12 @@ void addPlanningPass(OpPassManager &manager, const SpmdOptions &options,
   bool explains = options.explains && !options.partitions;
   manager.addPass(
       options.solves || !options.memoryLimit.empty()
-          ? createInPipeline<AutoShardPass>(AutoShardPassOptions{
-                options.hardware, options.widenReductions, options.noImplicitCollectives, explains,
-                options.explainsChoices, options.memoryLimit, llvm::to_vector(reserve)})
-          : createInPipeline<PropagatePass>(PropagatePassOptions{
-                options.hardware, options.widenReductions, options.noImplicitCollectives, explains,
-                options.explainsChoices, options.replicates}));
+          ? createAutoShardPass({options.hardware, options.widenReductions,
+                                 options.noImplicitCollectives, explains, options.explainsChoices,
+                                 options.memoryLimit, llvm::to_vector(reserve)})
+          : createPropagatePass({options.hardware, options.widenReductions,
+                                 options.noImplicitCollectives, explains, options.explainsChoices,
+                                 options.replicates}));
 }
 
 void addPartitionPass(OpPassManager &manager, const SpmdOptions &options) {
