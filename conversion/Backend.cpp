@@ -71,7 +71,7 @@ static LogicalResult lower(ModuleOp module, const BackendOptions &options, bool 
   return passes.run(module);
 }
 
-static int64_t heldBytes(Operation *local, Target target) {
+int64_t heldBytes(Operation *local, Target target) {
   PassManager passes(local->getContext());
   passes.enableVerifier(false);
   addToPlannedHost(passes, target);
@@ -85,8 +85,7 @@ static int64_t heldBytes(Operation *local, Target target) {
 void addShardingPasses(OpPassManager &manager, const SpmdOptions &options, Target target,
                        std::vector<Report> *reports) {
   if (reports || !options.memoryLimit.empty())
-    return manager.addPass(createFitTargetPass(
-        options, [=](Operation *local) { return heldBytes(local, target); }, reports));
+    return manager.addPass(createFitTarget(options, target, reports));
   addPlanningPass(manager, options);
   if (options.partitions)
     addPartitionPass(manager, options);

@@ -1,6 +1,6 @@
 #include "conversion/FitTarget.h"
 
-#include "conversion/Backend.h"
+#include "conversion/Passes.h"
 #include "dialect/Limits.h"
 #include "transforms/report/Report.h"
 
@@ -11,6 +11,10 @@
 #include <utility>
 
 namespace mlir::strew {
+
+#define GEN_PASS_DEF_FITTARGET
+#include "conversion/Passes.h.inc"
+
 namespace {
 
 struct Attempt {
@@ -32,15 +36,13 @@ struct KeepCopyPass : PassWrapper<KeepCopyPass, OperationPass<ModuleOp>> {
   OwningOpRef<ModuleOp> &copy;
 };
 
-class FitTargetPass : public PassWrapper<FitTargetPass, OperationPass<ModuleOp>> {
+class FitTargetPass : public impl::FitTargetBase<FitTargetPass> {
 public:
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FitTargetPass)
+  using Base::Base;
 
-  FitTargetPass(SpmdOptions options, std::function<int64_t(Operation *)> heldBytes,
-                std::vector<Report> *wanted)
-      : options(std::move(options)), heldBytes(std::move(heldBytes)), wanted(wanted) {}
-
-  StringRef getName() const override { return "FitTargetPass"; }
+  FitTargetPass(const SpmdOptions &given, Target target, std::vector<Report> *wanted)
+      : Base({target == Target::Cuda, given.hardware, given.memoryLimit}), options(given),
+        wanted(wanted) {}
 
   void getDependentDialects(DialectRegistry &registry) const override {
     registerSourceDialects(registry);
@@ -48,6 +50,8 @@ public:
   }
 
   void runOnOperation() override {
+    options.hardware = hardware;
+    options.memoryLimit = memoryLimit;
     if (failed(parseMemoryLimit(options.memoryLimit, getContext(), limit)))
       return signalPassFailure();
     Attempt last;
@@ -87,7 +91,8 @@ private:
       bool isSettled = true;
       for (auto [function, report, room] : llvm::zip(functions(), last.reports, reserve)) {
         int64_t tensors = report.peakBytes;
-        if (int64_t added = heldBytes(function) - tensors; added > 0) {
+        if (int64_t added = heldBytes(function, isCuda ? Target::Cuda : Target::Cpu) - tensors;
+            added > 0) {
           report.peakShares.push_back({"what the back end adds", added});
           report.peakBytes += added;
         }
@@ -117,17 +122,15 @@ private:
   }
 
   SpmdOptions options;
-  std::function<int64_t(Operation *)> heldBytes;
-  std::vector<Report> *wanted;
+  std::vector<Report> *wanted = nullptr;
   std::optional<int64_t> limit;
 };
 
 } // namespace
 
-std::unique_ptr<Pass> createFitTargetPass(SpmdOptions options,
-                                          std::function<int64_t(Operation *)> heldBytes,
-                                          std::vector<Report> *reports) {
-  return std::make_unique<FitTargetPass>(std::move(options), std::move(heldBytes), reports);
+std::unique_ptr<Pass> createFitTarget(const SpmdOptions &options, Target target,
+                                      std::vector<Report> *reports) {
+  return std::make_unique<FitTargetPass>(options, target, reports);
 }
 
 } // namespace mlir::strew

@@ -1,21 +1,20 @@
 #ifndef STREW_CONVERSION_FITTARGET_H
 #define STREW_CONVERSION_FITTARGET_H
 
-#include "transforms/Passes.h"
+#include "conversion/Backend.h"
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <vector>
 
 namespace mlir::strew {
 
-/// Plans, partitions and reports, and then asks `heldBytes` what a rank will really hold for each
-/// local function. The reports include that. If it breaks the memory limit, the planner runs again
-/// with less room, so the planner itself knows no back end.
-std::unique_ptr<Pass> createFitTargetPass(SpmdOptions options,
-                                          std::function<int64_t(Operation *)> heldBytes,
-                                          std::vector<Report> *reports);
+/// `--strew-fit-target` with all options of planning. It gives `reports`, if that is not null.
+std::unique_ptr<Pass> createFitTarget(const SpmdOptions &options, Target target,
+                                      std::vector<Report> *reports);
+
+/// What a rank will hold for a local function, by a trial of the back end's passes.
+int64_t heldBytes(Operation *local, Target target);
 
 } // namespace mlir::strew
 

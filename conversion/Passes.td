@@ -10,13 +10,33 @@ class Backend_Pass<string name> : Pass<name, "::mlir::ModuleOp">;
 defvar Backend_Cuda = Option<"isCuda", "cuda", "bool", "false", "Choose for a GPU, not for the CPU">;
 defvar Backend_Chip = Option<"chip", "chip", "std::string", "", "By default, sm_80 and sm_90">;
 
+def FitTarget : Backend_Pass<"strew-fit-target"> {
+  let summary = "Plans and partitions so that the back end's memory fits the limit too";
+  let description = [{
+    It runs `--strew-auto-shard` (or `--strew-propagate`, if there is no limit), `--strew-partition` and
+    `--strew-report`, and asks the back end what a rank will really hold. If that is over the limit, it
+    runs them again with less room. The tools use it whenever they have a limit or write a report.
+
+    ```mlir
+    func.func @main(%x: tensor<1024x256xf32>)
+    // with --strew-fit-target=memory-limit=1MiB, on four ranks, becomes
+    func.func @main(%x: tensor<256x256xf32>) attributes {strew.memory_limit = 1048576, strew.partitioned}
+    ```
+  }];
+  let options = [
+    Backend_Cuda,
+    Option<"hardware", "hardware", "std::string", [{"cpu"}], "As for --strew-auto-shard">,
+    Option<"memoryLimit", "memory-limit", "std::string", "", "As for --strew-auto-shard">,
+  ];
+}
+
 // On tensors
 
 def Generalize : Backend_Pass<"strew-generalize"> {
   let summary = "Leaves the local program few kinds of ops";
   let description = [{
-    All computing becomes `linalg.generic`, and all joining `tensor.insert_slice`. The flops of the
-    products are counted first.
+    All computing becomes `linalg.generic`, and all joining `tensor.insert_slice`. Attention, scans, sorts
+    and top-k are [expanded](../backends.md#attention). The flops of the products are counted first.
 
     ```mlir
     %y = strew.einsum "mk,kn->mn" %x, %w

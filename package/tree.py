@@ -13,9 +13,7 @@ LINKER = "bin/ld.lld"
 UNBUNDLED = re.compile(r"lib(cuda|cublas|nccl|nv|mpi)")
 VERSION_FILE = """\
 set(PACKAGE_VERSION {version})
-# Before 1.0, only releases of one minor version are compatible.
-if(PACKAGE_FIND_VERSION VERSION_LESS_EQUAL PACKAGE_VERSION
-   AND PACKAGE_FIND_VERSION VERSION_GREATER_EQUAL {minor})
+if(PACKAGE_FIND_VERSION VERSION_LESS_EQUAL PACKAGE_VERSION)
   set(PACKAGE_VERSION_COMPATIBLE TRUE)
 endif()
 if(PACKAGE_FIND_VERSION VERSION_EQUAL PACKAGE_VERSION)
@@ -69,6 +67,6 @@ def fill(root: Path, contents: Path) -> str:
     banner = subprocess.check_output([root / "bin/strew-compile", "--version"], text=True)
     version = banner.split()[1].rstrip(",")
     (root / "lib/cmake/strew/strewConfigVersion.cmake").write_text(
-        VERSION_FILE.format(version=version, minor=version.rpartition(".")[0])
+        VERSION_FILE.format(version=version)
     )
     return version

@@ -14,7 +14,8 @@
 
 namespace mlir::strew {
 
-/// What a dynamic size counts as. No result depends on it.
+/// What a dynamic size counts as in prices. No result depends on it, so choices that must suit any
+/// size do not use it: the order of an einsum, and the width of a sum.
 inline constexpr int64_t kAssumedSize = 1024;
 
 /// Works out a program's integers by folding the ops that make them. Told that `%rank` is 0 and

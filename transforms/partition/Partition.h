@@ -1,3 +1,6 @@
+// Builds the local program from a plan. If four ranks divide k in a product of 8x128 by 128x64, it
+// becomes a product of 8x32 by 32x64, and an all-reduce wherever the whole result is needed.
+
 #ifndef STREW_TRANSFORMS_PARTITION_PARTITION_H
 #define STREW_TRANSFORMS_PARTITION_PARTITION_H
 

@@ -1,4 +1,7 @@
 // The redistribution planner. Choosing strategies prices its routes, and partitioning emits them.
+//
+// From [partial(sum), shard(0)] to [shard(1), replicate], one route is a reduce-scatter
+// over the first axis, and then an all-gather over the second.
 
 #ifndef STREW_TRANSFORMS_PLAN_PLANNER_H
 #define STREW_TRANSFORMS_PLAN_PLANNER_H

@@ -1,5 +1,5 @@
 // Picks one choice for each variable so that the sum of the choices' own costs and of the costs of
-// pairs of choices is least (PBQP). It sees only numbers.
+// pairs of choices is least. It sees only numbers. Formulation.h has an example.
 //
 // Variables with at most two neighbours are eliminated exactly, which solves series-parallel
 // graphs, and so most forward passes, in linear time. What remains is labelled by sequential

@@ -1,4 +1,5 @@
 // RUN: strew-opt %s --strew-spmd --strew-gpu-pipeline | FileCheck %s
+// RUN: strew-opt %s --strew-spmd --strew-to-gpu --strew-assemble-kernels | FileCheck %s
 // RUN: strew-opt %s --strew-spmd --strew-gpu-pipeline=chip=sm_90 | FileCheck %s --check-prefix=HOPPER
 // RUN: strew-compile %s --target=cuda:sm_90 --emit=ptx -o - | FileCheck %s --check-prefix=PTX
 
