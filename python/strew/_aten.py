@@ -2,7 +2,7 @@
 
 _aten_trace     runs the function on fake tensors, and lists its ops with their source lines
 _aten_lowered   takes those apart into ops that C++ lowers, by PyTorch's decompositions and by
-                those of _aten_ops, _aten_special and _aten_windows; any other op stays whole
+                those of _aten_ops, _aten_special and _aten_layers; any other op stays whole
 _aten_print     prints them, with the arithmetic of sizes from _aten_sizes
 _aten_kernels   lets PyTorch run the ops that stayed whole
 """

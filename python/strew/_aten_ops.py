@@ -357,7 +357,7 @@ decomposes("median")(_median(lambda size, n: torch.where(n < size, n, (size - 1)
 decomposes("nanmedian")(_median(lambda size, n: (n - 1).clamp(min=0) // 2))
 
 
-# Sums and products.
+# Sums.
 
 
 @decomposes("var_mean")
@@ -379,34 +379,6 @@ def _var(x: Any, *args: Any, **kwargs: Any) -> Any:
     return _var_mean(x, *args, **kwargs)[0]
 
 
-def _added_product(multiply: Callable[[Any, Any], Any]) -> Decomposition:
-    def add(start: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
-        dtype = a.dtype
-        if not (dtype.is_floating_point or dtype.is_complex):
-            alpha, beta = int(alpha), int(beta)
-        # A product that is scaled may fit a narrow type only afterwards.
-        product = multiply(a, b) if alpha == 1 else multiply(widen(a), widen(b)) * alpha
-        return (product.add(start, alpha=beta) if beta != 0 else product).to(dtype)
-
-    return add
-
-
-decomposes("addmm")(_added_product(torch.mm))
-decomposes("addmv")(_added_product(torch.mv))
-decomposes("baddbmm")(_added_product(torch.bmm))
-decomposes("addbmm")(_added_product(lambda a, b: torch.bmm(widen(a), widen(b)).sum(0)))
-
-
-@decomposes("_trilinear")
-def _trilinear(a: Any, b: Any, c: Any, *lists: Any) -> Any:
-    factors = [widen(each) for each in (a, b, c)]
-    for position, dims in enumerate(lists[:3]):
-        for dim in sorted(dims):
-            factors[position] = factors[position].unsqueeze(dim)
-    product = factors[0] * factors[1] * factors[2]
-    return (product.sum(lists[3]) if lists[3] else product).to(a.dtype)
-
-
 @decomposes("_cdist_forward")
 def _cdist(a: Any, b: Any, p: float, _mode: Any) -> Any:
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, dim=-1)
@@ -416,41 +388,3 @@ def _cdist(a: Any, b: Any, p: float, _mode: Any) -> Any:
 def _pdist(x: Any, p: float = 2) -> Any:
     first, second = torch.triu_indices(x.shape[0], x.shape[0], 1)
     return torch.linalg.vector_norm(x[first] - x[second], p, dim=-1)
-
-
-@decomposes("_grouped_mm", "transformers::grouped_mm_fallback")
-def _grouped_mm(rows: Any, weights: Any, offs: Any = None, *rest: Any, **named: Any) -> Any:
-    """Every group multiplies every row, since which rows are its own is known only at run time."""
-    given = [each for each in (*rest, *named.values()) if each is not None]
-    if (rows.dim(), weights.dim()) != (2, 3) or offs is None or given:
-        return NotImplemented
-    group = (torch.arange(rows.shape[0]) >= offs[:, None]).sum(0)
-    is_own = group == torch.arange(weights.shape[0])[:, None]
-    return torch.where(is_own[..., None], torch.ops.strew.matmul(rows, weights), 0).sum(0)
-
-
-# Elements.
-
-
-@decomposes("angle")
-def _angle(x: Any) -> Any:
-    if x.is_complex():
-        return torch.atan2(x.imag, x.real)
-    x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
-    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
-
-
-@decomposes("rrelu_with_noise_functional")
-def _rrelu(
-    x: Any, noise: Any, low: Any = 1 / 8, high: Any = 1 / 3, draws: bool = False, *_: Any
-) -> Any:
-    return NotImplemented if draws else (aten.leaky_relu(x, (low + high) / 2), noise)
-
-
-@decomposes("nextafter")
-def _nextafter(x: Any, goal: Any) -> Any:
-    x, goal = (each.to(torch.result_type(x, goal)) for each in (x, goal))
-    bits = x.view(getattr(torch, f"int{8 * x.itemsize}"))
-    moved = torch.where((x < goal) == (x > 0), bits + 1, bits - 1).view(x.dtype)
-    moved = torch.where(x == 0, torch.ones_like(bits).view(x.dtype).copysign(goal), moved)
-    return torch.where(x.isnan() | goal.isnan(), math.nan, torch.where(x == goal, goal, moved))

@@ -1,4 +1,4 @@
-"""Special functions that MLIR lacks, from series in f64."""
+"""Elementwise functions that MLIR lacks. The special ones come from series in f64."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ._aten_ops import Decomposition, Table
+from ._aten_trace import aten
 
 DECOMPOSITIONS = decomposes = Table()
 
@@ -109,3 +110,27 @@ _in_f64(
     "special_spherical_bessel_j0",
     lambda x: torch.where(x == 0, 1, torch.where(x.isinf(), 0, x.sin() / x)),
 )
+
+
+@decomposes("angle")
+def _angle(x: Any) -> Any:
+    if x.is_complex():
+        return torch.atan2(x.imag, x.real)
+    x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
+    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+
+
+@decomposes("rrelu_with_noise_functional")
+def _rrelu(
+    x: Any, noise: Any, low: Any = 1 / 8, high: Any = 1 / 3, draws: bool = False, *_: Any
+) -> Any:
+    return NotImplemented if draws else (aten.leaky_relu(x, (low + high) / 2), noise)
+
+
+@decomposes("nextafter")
+def _nextafter(x: Any, goal: Any) -> Any:
+    x, goal = (each.to(torch.result_type(x, goal)) for each in (x, goal))
+    bits = x.view(getattr(torch, f"int{8 * x.itemsize}"))
+    moved = torch.where((x < goal) == (x > 0), bits + 1, bits - 1).view(x.dtype)
+    moved = torch.where(x == 0, torch.ones_like(bits).view(x.dtype).copysign(goal), moved)
+    return torch.where(x.isnan() | goal.isnan(), math.nan, torch.where(x == goal, goal, moved))

@@ -104,6 +104,7 @@ CASES = {
     "a GRU's state": (nn.GRU(6, 3, 2), 2, 4, 6),
     "transposed edge": (nn.ConvTranspose1d(2, 4, 2, 3, 2, output_padding=2, groups=2), 4, 2, 6),
     "a Transformer's layer": (nn.TransformerEncoderLayer(8, 2, 16), 3, 4, 8),
+    "a batch norm twice": (nn.Sequential(*[nn.BatchNorm1d(6)] * 2), 4, 6),
     "assignments": (assigned, 4, 6),
     "scatters": (scatters, 4, 6),
     "empty tensors": (empties, 4, 6),

@@ -1,4 +1,4 @@
-"""Decompositions of poolings, convolutions and attention, and of their gradients."""
+"""Decompositions of layers, such as poolings and convolutions, and of their gradients."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -140,7 +140,7 @@ def _gradients(forward: Decomposition, grad: Any, *inputs: Any) -> Any:
     """Differentiates a decomposition."""
     with torch.enable_grad():
         leaves = [each.detach().requires_grad_() for each in inputs]
-        return torch.autograd.grad(forward(*leaves), leaves, grad)
+        return torch.autograd.grad(forward(*leaves), leaves, grad, materialize_grads=True)
 
 
 def _backward(forward: Decomposition) -> Decomposition:
@@ -180,6 +180,13 @@ for _n, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
 def _grid_sampler_backward(grad: Any, x: Any, grid: Any, *options: Any) -> Any:
     sample = decomposition_table[aten.grid_sampler_2d.default]
     return _gradients(lambda x, grid: sample(x, grid, *options[:-1]), grad, x, grid)
+
+
+@decomposes("_native_batch_norm_legit_no_training")
+def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> Any:
+    """PyTorch's own goes by way of an op that is said to change the statistics."""
+    normalize = decomposition_table[aten._native_batch_norm_legit.default]
+    return normalize(x, weight, bias, mean, variance, False, *rest)
 
 
 def _swap_channels(x: Any, groups: int) -> Any:
@@ -241,6 +248,45 @@ def _convolution_backward(
     options = dilation, padding, stride, False, [0], groups
     of_weight = aten.convolution(image, kernel.transpose(0, 1), None, *options).transpose(0, 1)
     return of_input, crop(of_weight, weight), grad.sum([0, *range(2, grad.dim())])
+
+
+def _added_product(multiply: Callable[[Any, Any], Any]) -> Decomposition:
+    def add(start: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+        dtype = a.dtype
+        if not (dtype.is_floating_point or dtype.is_complex):
+            alpha, beta = int(alpha), int(beta)
+        # A product that is scaled may fit a narrow type only afterwards.
+        product = multiply(a, b) if alpha == 1 else multiply(widen(a), widen(b)) * alpha
+        return (product.add(start, alpha=beta) if beta != 0 else product).to(dtype)
+
+    return add
+
+
+decomposes("addmm")(_added_product(torch.mm))
+decomposes("addmv")(_added_product(torch.mv))
+decomposes("baddbmm")(_added_product(torch.bmm))
+decomposes("addbmm")(_added_product(lambda a, b: torch.bmm(widen(a), widen(b)).sum(0)))
+
+
+@decomposes("_trilinear")
+def _trilinear(a: Any, b: Any, c: Any, *lists: Any) -> Any:
+    factors = [widen(each) for each in (a, b, c)]
+    for position, dims in enumerate(lists[:3]):
+        for dim in sorted(dims):
+            factors[position] = factors[position].unsqueeze(dim)
+    product = factors[0] * factors[1] * factors[2]
+    return (product.sum(lists[3]) if lists[3] else product).to(a.dtype)
+
+
+@decomposes("_grouped_mm", "transformers::grouped_mm_fallback")
+def _grouped_mm(rows: Any, weights: Any, offs: Any = None, *rest: Any, **named: Any) -> Any:
+    """Every group multiplies every row, since which rows are its own is known only at run time."""
+    given = [each for each in (*rest, *named.values()) if each is not None]
+    if (rows.dim(), weights.dim()) != (2, 3) or offs is None or given:
+        return NotImplemented
+    group = (torch.arange(rows.shape[0]) >= offs[:, None]).sum(0)
+    is_own = group == torch.arange(weights.shape[0])[:, None]
+    return torch.where(is_own[..., None], torch.ops.strew.matmul(rows, weights), 0).sum(0)
 
 
 def _written_out(q: Any, k: Any, v: Any, causal: bool, mask: Any, scale: Any) -> Any:
