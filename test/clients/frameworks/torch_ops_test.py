@@ -1,9 +1,6 @@
 """PyTorch's ops mean what they do there, and move no data that they need not."""
 
 import math
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 import strew
@@ -260,7 +257,7 @@ def test_a_size_or_branch_that_depends_on_data_is_refused():
 
 
 def test_cpp_lowers_each_op_that_python_keeps():
-    text = "// -----\n".join(f'"aten.{name}"() : () -> ()\n' for name in LOWERED)
-    tool = Path(os.environ.get("STREW_BIN", "bazel-bin/tools"), "strew-opt")
-    said = subprocess.run([tool, "--split-input-file"], input=text, capture_output=True, text=True)
-    assert said.stderr.count("do not fit together") == len(LOWERED)
+    for name in LOWERED:
+        # An op without a lowering gets another error.
+        with pytest.raises(strew.Error, match="do not fit together"):
+            strew.compile(f'func.func @main() {{ "aten.{name}"() : () -> () return }}')
