@@ -13,7 +13,7 @@ strew.mesh @mesh [dp = 4]
 // A whole weight saves all communication, but takes 4 MiB.
 // FREE: %arg1: tensor<1024x1024xf32> {strew.sharding = #strew.sharding<@mesh, [replicate]>}
 // TIGHT: %arg1: tensor<1024x1024xf32> {strew.sharding = #strew.sharding<@mesh, [shard({{[01]}})]>}
-// NONE: error: no plan fits in 1 bytes a rank; the least that one needs is
+// NONE: error: no plan fits in 1 bytes a rank, the memory limit; the least that one needs is
 // TRIED: remark: plan 1 takes {{.*}} and 4.{{[0-9]}} MiB
 // TRIED: remark: plan 2 takes
 func.func @main(%x: tensor<256x1024xf32> {strew.sharding = #rows}, %w: tensor<1024x1024xf32>)

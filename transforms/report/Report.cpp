@@ -187,8 +187,9 @@ LogicalResult verifyFits(const Report &report, int64_t limit, Location loc) {
     return emitError(loc) << "this local program needs " << report.peakBytes
                           << " bytes a rank, more than the limit of " << limit;
   InFlightDiagnostic error = emitError(loc);
-  error << "no plan fits in " << limit << " bytes a rank; the least that one needs is "
-        << report.peakBytes << " bytes (" << formatBytes(report.peakBytes) << "):";
+  error << "no plan fits in " << limit
+        << " bytes a rank, the memory limit; the least that one needs is " << report.peakBytes
+        << " bytes (" << formatBytes(report.peakBytes) << "):";
   for (const Report::Share &share : report.peakShares)
     error << "\n  " << formatBytes(share.bytes) << "  " << share.what;
   return error;
