@@ -37,18 +37,42 @@ static MeshOp findMesh(Operation *op) {
   return nullptr;
 }
 
-static std::optional<Combiner> readCombiner(Operation *op) {
+namespace {
+
+struct RankCombiner {
+  std::optional<Combiner> combiner;
+  /// Whether it orders unsigned numbers, which no combiner does.
+  bool isUnsigned = false;
+};
+
+} // namespace
+
+static RankCombiner readCombiner(Operation *op) {
   Type element = getElementTypeOrSelf(op->getOperand(0));
   Type scalar = RankedTensorType::get({}, element);
   if (op->getNumRegions() != 1 || !hasSignature(op->getRegion(0), {scalar, scalar}, scalar))
-    return std::nullopt;
+    return {};
   Block copy;
   Operation *step = traceResult(op->getRegion(0), copy);
   if (!step || step->getNumOperands() != 2 || !llvm::all_of(copy.getArguments(), [&](Value term) {
         return llvm::is_contained(step->getOperands(), term);
       }))
-    return std::nullopt;
-  return getCombiner(step);
+    return {};
+  if (isa<arith::MaxUIOp, arith::MinUIOp>(step) && !element.isInteger(1))
+    return {isa<arith::MaxUIOp>(step) ? Combiner::Max : Combiner::Min, /*isUnsigned=*/true};
+  return {getCombiner(step)};
+}
+
+/// Turns the order of unsigned numbers into that of signed ones, and back.
+static Value flipSignBits(OpBuilder &b, Location loc, Value tensor) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  Type element = type.getElementType();
+  auto flip = [&](ValueRange elements, ValueRange) -> Value {
+    auto bit = b.getIntegerAttr(element, APInt::getSignMask(type.getElementTypeBitWidth()));
+    return b.create<arith::XOrIOp>(loc, elements[0], b.create<arith::ConstantOp>(loc, bit));
+  };
+  return generate(b, loc, getAsIndexOpFoldResult(b.getContext(), type.getShape()), element, tensor,
+                  flip);
 }
 
 static ShardingAttr toAttr(MeshOp mesh, const Sharding &sharding) {
@@ -258,16 +282,21 @@ LogicalResult importCollective(RewriterBase &rewriter, Operation *op) {
     return pairs.empty() ? piece : permute(rewriter, op->getLoc(), mesh, pairs, piece);
   };
   bool reduces = op->getName().stripDialect().contains("reduce");
-  std::optional<Combiner> combiner = reduces ? readCombiner(op) : std::nullopt;
+  const auto [combiner, isUnsigned] = reduces ? readCombiner(op) : RankCombiner();
   if (reduces && !combiner)
-    return op->emitOpError("can be imported only as a sum, a product, or a signed max or min");
+    return op->emitOpError("can be imported only as a sum, a product, a max or a min");
+  auto reorder = [&](Value piece) {
+    return isUnsigned ? flipSignBits(rewriter, op->getLoc(), piece) : piece;
+  };
   SmallVector<Value> results = castToSignless(rewriter, op->getLoc(), op->getOperands());
   for (auto [value, type] : llvm::zip(results, op->getResultTypes())) {
     std::optional<Transfer> transfer =
         describe(op, axes, combiner, cast<RankedTensorType>(value.getType()).getShape().vec());
+    if (isUnsigned && !getElementTypeOrSelf(value).isInteger())
+      return reportMalformed(op);
     if (transfer && !axes.empty())
-      value = send(
-          back, createCollective(rewriter, op->getLoc(), mesh, *transfer, send(standIns, value)));
+      value = reorder(send(back, createCollective(rewriter, op->getLoc(), mesh, *transfer,
+                                                  send(standIns, reorder(value)))));
     if (!transfer || value.getType() != toSignless(type))
       return reportMalformed(op);
   }

@@ -102,7 +102,7 @@ public:
       return replaceIfTypesFit(b, op, createFilled(b, loc, shape, createZero(b, loc, element)));
     SmallVector<int64_t> moving;
     for (auto [component, dim] : llvm::enumerate(addressed)) {
-      if (sizes[dim] == table[dim])
+      if (sizes[dim] == table[dim] || mapAsBatch(static_cast<int64_t>(component), dim))
         continue;
       if (vectorDim < std::ssize(indices))
         atIndices[vectorDim] = b.getAffineConstantExpr(static_cast<int64_t>(component));
@@ -164,6 +164,16 @@ private:
         return false;
       atTable[dim] = atIndices[ofIndices];
     }
+    return true;
+  }
+
+  /// A component that counts through all of `dim` makes a batch of it, which ranks can divide.
+  bool mapAsBatch(int64_t component, int64_t dim) {
+    std::optional<int64_t> counted = findCountedDim(op->getOperand(1), vectorDim, component);
+    if (!counted || sizes[dim] != 1 || indices[*counted] != table[dim] ||
+        llvm::is_contained(atTable, atIndices[*counted]))
+      return false;
+    atTable[dim] = atIndices[*counted];
     return true;
   }
 

@@ -95,6 +95,10 @@ Value tabulate(OpBuilder &builder, Location loc, ArrayRef<int64_t> shape, Type e
 
 ArrayRef<int64_t> getTensorShape(Value tensor);
 
+/// The dimension of a gather's or a scatter's `indices` along which one component counts 0, 1, 2...
+/// whatever the other coordinates are. The components lie along `vectorDim`, if there is one.
+std::optional<int64_t> findCountedDim(Value indices, int64_t vectorDim, int64_t component);
+
 } // namespace mlir::strew
 
 #endif // STREW_TRANSFORMS_IMPORT_NESTS_H

@@ -2,6 +2,7 @@
 // dimensions, and then, as reductions, those of the updates that pair with none of them.
 
 #include "transforms/import/Foreign.h"
+#include "transforms/import/Nests.h"
 #include "transforms/import/Scalars.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -36,13 +37,13 @@ public:
     auto map = [&](ArrayRef<AffineExpr> exprs) {
       return AffineMap::get(loops, 0, exprs, b.getContext());
     };
-    SmallVector<Value> inputs(addressed.size(), operands[count]);
+    SmallVector<Value> inputs(components.size(), operands[count]);
     llvm::append_range(inputs, ArrayRef(operands).take_back(count));
     ValueRange tables = ValueRange(operands).take_front(count);
     SmallVector<AffineMap> maps;
-    for (size_t component : llvm::seq(addressed.size())) {
+    for (int64_t component : components) {
       if (vectorDim < indices.getRank())
-        indexExprs[vectorDim] = b.getAffineConstantExpr(static_cast<int64_t>(component));
+        indexExprs[vectorDim] = b.getAffineConstantExpr(component);
       maps.push_back(map(indexExprs));
     }
     maps.append(count, map(updateExprs));
@@ -93,14 +94,17 @@ private:
   /// The other dimensions of the updates pair with those of the indices, in order.
   bool mapIndices() {
     vectorDim = dims("index_vector_dim").empty() ? 0 : dims("index_vector_dim").front();
-    ArrayRef<int64_t> batches = dims("scatter_indices_batching_dims");
-    ArrayRef<int64_t> tableBatches = dims("input_batching_dims");
+    batches = llvm::to_vector(dims("scatter_indices_batching_dims"));
+    tableBatches = llvm::to_vector(dims("input_batching_dims"));
     auto isTableDim = [&](int64_t dim) { return dim >= 0 && dim < table.getRank(); };
     if (vectorDim < 0 || vectorDim > indices.getRank() || batches.size() != tableBatches.size() ||
-        !llvm::all_of(llvm::concat<const int64_t>(addressed, tableBatches), isTableDim) ||
+        !llvm::all_of(addressed, isTableDim) || !llvm::all_of(tableBatches, isTableDim) ||
         std::ssize(addressed) !=
             (vectorDim < indices.getRank() ? indices.getDimSize(vectorDim) : 1))
       return false;
+    for (int64_t component : llvm::seq(std::ssize(addressed)))
+      if (!mapAsBatch(component, addressed[component]))
+        components.push_back(component);
     indexExprs.resize(indices.getRank());
     for (int64_t dim : llvm::seq(indices.getRank())) {
       if (dim == vectorDim)
@@ -113,6 +117,19 @@ private:
           batch == batches.end() ? loops++ : tableBatches[batch - batches.begin()]);
     }
     return !llvm::is_contained(updateExprs, AffineExpr());
+  }
+
+  /// A component that counts through all of `dim` makes a batch of it, which ranks can divide.
+  bool mapAsBatch(int64_t component, int64_t dim) {
+    std::optional<int64_t> counted = findCountedDim(operands[count], vectorDim, component);
+    if (!counted || windowSizes[dim] != 1 || !llvm::is_contained(located, dim) ||
+        indices.getDimSize(*counted) != table.getDimSize(dim) ||
+        llvm::is_contained(batches, *counted))
+      return false;
+    batches.push_back(*counted);
+    tableBatches.push_back(dim);
+    llvm::erase(located, dim);
+    return true;
   }
 
   Value constant(int64_t number) { return b.create<arith::ConstantIndexOp>(loc, number); }
@@ -141,11 +158,12 @@ private:
   }
 
   /// Whether this update goes to this element. As in XLA, a window that sticks out is dropped.
-  Value buildHit(ValueRange components) {
+  Value buildHit(ValueRange elements) {
     SmallVector<Value> starts(table.getRank());
     Value fits;
-    for (auto [dim, component] : llvm::zip(addressed, components)) {
-      starts[dim] = toStart(component, dim);
+    for (auto [component, element] : llvm::zip(components, elements)) {
+      const int64_t dim = addressed[component];
+      starts[dim] = toStart(element, dim);
       if (windowSizes[dim] != 1 || !llvm::is_contained(located, dim))
         fits =
             both(fits, b.create<arith::CmpIOp>(loc, arith::CmpIPredicate::ule, starts[dim],
@@ -166,10 +184,10 @@ private:
     Block &combiner = op->getRegion(0).front();
     ValueRange olds = elements.take_back(count);
     IRMapping scalars;
-    ValueRange news = elements.slice(addressed.size(), count);
+    ValueRange news = elements.slice(components.size(), count);
     scalars.map(combiner.getArguments().take_front(count), isTorch ? news : olds);
     scalars.map(combiner.getArguments().take_back(count), isTorch ? olds : news);
-    Value hit = buildHit(elements.take_front(addressed.size()));
+    Value hit = buildHit(elements.take_front(components.size()));
     if (failed(scalarize(b, combiner, scalars)))
       return failure();
     SmallVector<Value> results;
@@ -193,6 +211,11 @@ private:
   RankedTensorType updates;
   /// The table's dimension for each component of an index.
   ArrayRef<int64_t> addressed;
+  /// Those that are read.
+  SmallVector<int64_t> components;
+  /// Dimensions of the indices, and those of the table that they pair with.
+  SmallVector<int64_t> batches;
+  SmallVector<int64_t> tableBatches;
   int64_t loops;
   int64_t vectorDim = 0;
   /// The table's dimensions that an update covers only in part.
