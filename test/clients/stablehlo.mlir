@@ -232,3 +232,28 @@ func.func @names_its_target(%x: tensor<4xf32>) -> tensor<4xf32> {
   %y = "stablehlo.custom_call"(%x) <{call_target_name = "mine"}> : (tensor<4xf32>) -> tensor<4xf32>
   return %y : tensor<4xf32>
 }
+
+// -----
+
+// The first component counts the rows, so only the second is read.
+// CHECK-LABEL: @counted_rows
+// CHECK:       linalg.generic {{.*}} ins(%{{[^,]*}} : tensor<4x2xi32>)
+// CHECK:       %[[ROW:.*]] = linalg.index 0
+// CHECK:       tensor.extract %{{.*}}[%[[ROW]], %{{.*}}]
+// CHECK:       linalg.generic {{.*}} iterator_types = ["parallel", "parallel"]
+// CHECK-SAME:  ins(%{{[^,]*}}, %{{[^,]*}} : tensor<4x2xi32>, tensor<4xf32>)
+func.func @counted_rows(%x: tensor<4x6xf32>, %labels: tensor<4x1xi32>) -> tensor<4x6xf32> {
+  %rows = arith.constant dense<[[0], [1], [2], [3]]> : tensor<4x1xi32>
+  %at = tensor.concat dim(1) %rows, %labels : (tensor<4x1xi32>, tensor<4x1xi32>) -> tensor<4x2xi32>
+  %picked = "stablehlo.gather"(%x, %at) <{
+    dimension_numbers = #stablehlo.gather<collapsed_slice_dims = [0, 1], start_index_map = [0, 1], index_vector_dim = 1>,
+    slice_sizes = array<i64: 1, 1>
+  }> : (tensor<4x6xf32>, tensor<4x2xi32>) -> tensor<4xf32>
+  %y = "stablehlo.scatter"(%x, %at, %picked) <{
+    scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0, 1], scatter_dims_to_operand_dims = [0, 1], index_vector_dim = 1>
+  }> ({
+  ^bb0(%old: tensor<f32>, %new: tensor<f32>):
+    "stablehlo.return"(%new) : (tensor<f32>) -> ()
+  }) : (tensor<4x6xf32>, tensor<4x2xi32>, tensor<4xf32>) -> tensor<4x6xf32>
+  return %y : tensor<4x6xf32>
+}

@@ -260,3 +260,55 @@ TRAFFIC = {
 def test_no_needless_traffic(name):
     function, inputs, result, enough = TRAFFIC[name]
     assert check(function, *inputs, ranks=4, results={0: result}) <= enough
+
+
+def cross_entropy(h, labels):
+    return -jax.nn.log_softmax(h)[jnp.arange(len(h)), labels[:, 0]]
+
+
+def cross_entropy_slopes(loss):
+    return jax.grad(lambda h, labels: loss(h, labels).sum())
+
+
+# Some count from the end, and some are out of range.
+LABELS = np.int32([[0, 5], [-1, 2], [3, 3], [7, 1], [2, -6], [4, 0], [-9, 1], [5, 4]])
+COUNTING = {
+    "lookup": lambda x, i: x[..., None].repeat(3, 2)[jnp.arange(8), i[:, 0]],
+    "constant rows": lambda x, i: x[np.arange(8)[:, None], i],
+    "unsigned rows": lambda x, i: x[jnp.arange(8, dtype="u4"), abs(i[:, 0]).astype("u4")],
+    "filled": lambda x, i: x.at[jnp.arange(8), i[:, 0]].get(mode="fill"),
+    "rows alone": lambda x, _: x.at[jnp.arange(8)].multiply(x[jnp.arange(8)]),
+    "second index": lambda x, i: x.T[i[:, 0], jnp.arange(8)],
+    "add": lambda x, i: x.at[jnp.arange(8)[:, None], i].add(x[:, :2]),
+    "clipped": lambda x, i: x.at[jnp.arange(8), i[:, 0]].set(1, mode="clip"),
+    "put": lambda x, i: jnp.put_along_axis(x, i, 1.0, 1, inplace=False),
+    "cross entropy": cross_entropy,
+    "gradient": cross_entropy_slopes(cross_entropy),
+    "gradient of a call": cross_entropy_slopes(jax.jit(cross_entropy)),
+}
+
+
+@pytest.mark.parametrize("name", COUNTING)
+def test_an_index_that_counts_is_a_batch(name):
+    assert check(COUNTING[name], (draw(8, 6), 0), (LABELS, 0), ranks=4, results={0: "S(0)"}) == 0
+
+
+def test_indices_that_nearly_count():
+    @jax.jit
+    def pick(x, rows, i):
+        return x[rows, i], x.at[rows, i].add(1)
+
+    def function(x, i):
+        rows, i = jnp.arange(8), i[:, 0]
+        near = [rows + 1, rows + -1, rows[::-1], jnp.minimum(rows, 6), np.r_[0:7, 0]]
+        wide = jnp.arange(300).astype("i1").astype("i4")
+        return (
+            [pick.__wrapped__(x, each, i) for each in near],
+            [pick(x, each, i) for each in (rows, rows + 1)],
+            pick(x, rows[:4], i[:4]),
+            pick.__wrapped__(x, jnp.arange(4), i[:4]),
+            pick.__wrapped__(x[:6], jnp.arange(6), jnp.arange(6)),
+            jnp.tile(x, (38, 1))[:300][wide, 0],
+        )
+
+    check(function, (draw(8, 6), 0), (LABELS, 0))
