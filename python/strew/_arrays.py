@@ -56,6 +56,14 @@ def is_same_memory(first: Array, second: Array) -> bool:
     return bool(first.__array_interface__ == second.__array_interface__)
 
 
+def has_same_bits(first: Array, second: Array) -> bool:
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    # Most large arrays that differ do so at once.
+    starts_alike = first.flat[:64].tobytes() == second.flat[:64].tobytes()
+    return starts_alike and (is_same_memory(first, second) or first.tobytes() == second.tobytes())
+
+
 def combining_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """As in the runtime, partial integers count as signed, and narrow floats are added in f32."""
     if dtype.kind in "iu":

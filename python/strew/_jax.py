@@ -19,12 +19,15 @@ from ._program import Convention
 from ._source import Source
 
 
-def _name(argument: Any) -> str:
+def _to_dotted(path: str) -> str:
     """`params['layers'][0]` becomes `params.layers.0`."""
+    return re.sub(r"\['?(.*?)'?\]", r".\1", path)
+
+
+def _name(argument: Any) -> str:
     # A colon would follow the name of a file.
     quoted = re.match(r'loc\("([^"]+)"(?!:)', str(argument.location))
-    name = quoted[1] if quoted else f"arg{argument.arg_number}"
-    return re.sub(r"\['?(.*?)'?\]", r".\1", name)
+    return _to_dotted(quoted[1]) if quoted else f"arg{argument.arg_number}"
 
 
 def _to_value(leaf: Any) -> Any:
@@ -45,18 +48,28 @@ def _numbered(lowered: Any) -> Any:
     return lowered.in_tree.unflatten(range(lowered.in_tree.num_leaves))
 
 
+def _compile_args(lowered: Any) -> Mapping[str, Any]:
+    """No public interface says which arguments JAX left out, or what it called them."""
+    return getattr(getattr(lowered, "_lowering", None), "compile_args", {})
+
+
 def _find_used(lowered: Any, argument_count: int) -> Sequence[int]:
     used: Sequence[int] = range(lowered.in_tree.num_leaves)
     if argument_count != len(used):
-        # No public interface says which arguments JAX left out.
-        options = getattr(getattr(lowered, "_lowering", None), "compile_args", {})
-        used = sorted(options.get("kept_var_idx", used))
+        used = sorted(_compile_args(lowered).get("kept_var_idx", used))
     if argument_count != len(used):
         raise ValueError("JAX left out unused arguments: lower jax.jit(f, keep_unused=True)")
     return used
 
 
-def _convention(lowered: Any, used: Sequence[int]) -> Convention:
+def _name_leaves(lowered: Any, used: Mapping[int, str]) -> list[str]:
+    """Adds the names of those that JAX left out."""
+    info = getattr(_compile_args(lowered).get("all_args_info"), "debug_info", None)
+    names = dict(enumerate(map(_to_dotted, getattr(info, "arg_names", None) or ()))) | dict(used)
+    return [names.get(index, "") for index in range(lowered.in_tree.num_leaves)]
+
+
+def _convention(lowered: Any, used: Sequence[int], names: Sequence[str]) -> Convention:
     expected = _paths(_numbered(lowered))
 
     def flatten(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Sequence[Any]:
@@ -67,9 +80,10 @@ def _convention(lowered: Any, used: Sequence[int]) -> Convention:
         for path, wanted in zip(_paths((args, kwargs)), expected, strict=True):
             if path != wanted and not is_flat:
                 raise TypeError(f"the function was lowered for (args, kwargs){wanted}, not {path}")
-        return [leaves[index] for index in used]
+        return leaves
 
-    return Convention(flatten, lowered.out_tree.unflatten)
+    unused = {index: names[index] for index in set(range(len(names))).difference(used)}
+    return Convention(flatten, lowered.out_tree.unflatten, unused=unused)
 
 
 def from_module(module: Any, name: str) -> Source:
@@ -87,7 +101,7 @@ def _call_as_flax(model: Any, call: Callable[..., Any]) -> Any:
     return dataclasses.replace(model, lowered=SimpleNamespace(compile=lambda *_: call)).compile()
 
 
-def _name_as_flax(lowered: Any, used: Sequence[int], names: Sequence[str]) -> list[str]:
+def _name_as_flax(lowered: Any, names: Sequence[str]) -> list[str]:
     """JAX sees a module as a list. This makes `model.up.kernel` of `model.states.0.1`."""
     nnx = sys.modules["flax.nnx"]
     modules = nnx.from_tree(
@@ -96,7 +110,7 @@ def _name_as_flax(lowered: Any, used: Sequence[int], names: Sequence[str]) -> li
             each.graphdef, *each.states
         ),
     )
-    renamed = dict(zip(used, names, strict=True))
+    renamed = dict(enumerate(names))
     for path, node in nnx.iter_graph(modules):
         numbers = jax.tree.leaves(node) if isinstance(node, nnx.Variable) else []
         if len(numbers) == 1 and numbers[0] in renamed:
@@ -111,10 +125,11 @@ def export(model: Any) -> Source:
     with mlir.make_ir_context():
         # A copy, so that JAX can still compile its own.
         source = from_module(ir.Module.parse(lowered.as_text(debug_info=True)), "<jax>")
-    names = source.argument_names
-    used = _find_used(lowered, len(names))
-    convention = _convention(lowered, used)
+    used = _find_used(lowered, len(source.argument_names))
+    leaves = _name_leaves(lowered, dict(zip(used, source.argument_names, strict=True)))
     if lowered is not model:
-        names = _name_as_flax(lowered, used, names)
+        leaves = _name_as_flax(lowered, leaves)
+    names, convention = [leaves[index] for index in used], _convention(lowered, used, leaves)
+    if lowered is not model:
         convention = dataclasses.replace(convention, adapt=partial(_call_as_flax, model))
     return dataclasses.replace(source, argument_names=names, convention=convention)

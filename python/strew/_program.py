@@ -3,7 +3,7 @@
 import ctypes as c
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -82,6 +82,8 @@ class Convention:
     owner: Owner | None = None
     # Makes the user's call of one that takes what `flatten` does.
     adapt: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda call: call
+    # What `flatten` gives but the entry lacks, since the function ignores it: names by position.
+    unused: Mapping[int, str] = field(default_factory=dict)
 
 
 def _to_piece(buffer: _native.Buffer, *, writable: bool) -> Piece:
@@ -149,6 +151,7 @@ class Program:
         self._waiting: dict[Tensor, Array] = {}
         self._placed: dict[Tensor, Pieces] = {}
         self._placed_sizes: dict[Tensor, list[int]] = {}
+        self._placed_unused: set[str] = set()
         # The owner's arguments, unless `place` has given them other values.
         self._followed = set(self._owner.names if self._owner else ())
 
@@ -170,10 +173,14 @@ class Program:
         that a result aliases is updated there by each call. A module's own tensor is copied again,
         and then followed as before.
         """
-        weights = self._untie(weights)
+        unused = (weights.keys() - self._named.keys()).intersection(
+            self._convention.unused.values()
+        )
+        weights = self._untie({name: weights[name] for name in weights if name not in unused})
         arrays = {self._named[n]: self._named[n].accept(value) for n, value in weights.items()}
         with self._turns:
             self._wait(arrays)
+            self._placed_unused |= unused
             if self._owner:
                 self._followed = self._followed - weights.keys() | self._owner.holds(weights)
                 for name in weights:
@@ -188,12 +195,14 @@ class Program:
                 continue
             if first := aliases.get(name):
                 one, other = map(self._named[first].accept, (known.setdefault(first, value), value))
-                if not _arrays.is_same_memory(one, other) and one.tobytes() != other.tobytes():
+                if not _arrays.has_same_bits(one, other):
                     raise ValueError(f"{name} is tied to {first}, but their values differ")
                 continue
-            # A library does not know the other names.
+            # A library does not know the other names, and a checkpoint has a copy under each.
+            knows_names = self._owner or self._convention.flatten
+            is_tied = _arrays.is_same_memory if knows_names else _arrays.has_same_bits
             array, others = _arrays.to_array(value), map(_arrays.to_array, known.values())
-            if not any(_arrays.is_same_memory(array, other) for other in others):
+            if not any(is_tied(array, other) for other in others):
                 raise ValueError(f"no argument is named {name!r}{suggest(name, self._named)}")
         return known
 
@@ -251,7 +260,7 @@ class Program:
             return {self._named[name]: value for name, value in bound.items()}
         free = [tensor for tensor in self._arguments if tensor not in self._placed_sizes]
         if self._convention.flatten:
-            values = self._convention.flatten(inputs, named)
+            values = self._drop_unused(self._convention.flatten(inputs, named))
         else:
             rest = [tensor.name for tensor in free[len(inputs) :]]
             for name in named.keys() - set(rest):
@@ -261,6 +270,17 @@ class Program:
             names = ", ".join(tensor.name for tensor in free)
             raise TypeError(f"expected {len(free)} arrays ({names}), but got {len(values)}")
         return dict(zip(free, values, strict=True))
+
+    def _drop_unused(self, values: Sequence[Any]) -> Sequence[Any]:
+        """A call may give all that is not placed, or only what the entry takes."""
+        leaves: list[Tensor | str] = [*self._arguments]
+        for position, name in sorted(self._convention.unused.items()):
+            leaves.insert(position, name)
+        placed = {*self._placed_sizes, *self._placed_unused}
+        left = [leaf for leaf in leaves if leaf not in placed]
+        if len(values) != len(left):
+            return values
+        return [value for leaf, value in zip(left, values, strict=True) if isinstance(leaf, Tensor)]
 
     def _follow(self) -> dict[str, Any]:
         """The module's tensors. Those that have changed now wait to be copied."""

@@ -112,6 +112,11 @@ def test_functions(name):
 
 BODIES = {
     "reductions": lambda x: (lax.psum(x, "tp"), lax.pmax(x, ("dp", "tp")), lax.pmean(x, "dp")),
+    "unsigned extremes": lambda x: [
+        reduce((x * 1e3).astype(jnp.int32).astype(dtype), "dp") >> shift
+        for reduce in (lax.pmax, lax.pmin)
+        for dtype, shift in [(jnp.uint8, 0), (jnp.uint32, 20)]
+    ],
     "gathers": lambda x: lax.all_gather(x, ("tp", "dp"), tiled=True),
     "scatters": lambda x: lax.psum_scatter(x, ("tp", "dp"), tiled=True),
     "all_to_all": lambda x: (
@@ -180,6 +185,23 @@ def test_a_placed_state_that_is_donated_trains(sharding):
     for _ in range(3):
         *_, state = expected = train(state, x)
         assert_close(program(x), expected)
+
+
+def test_a_placed_state_may_have_leaves_that_jax_left_out():
+    def add(state, unused, x):
+        return {"sum": state["sum"] + x, "last": 7 * x}
+
+    state, x = {"sum": draw(8), "last": draw(8) * 2}, draw(8)
+    program = strew.compile(jax.jit(add, donate_argnums=0).lower(state, x, x))
+    assert program.argument_names == ["state.sum", "x"]
+    with pytest.raises(ValueError, match=r"no argument is named 'state\.lost'"):
+        program.place({"state.sum": x, "state.lost": x.copy()})
+    program.place({f"state.{name}": value for name, value in state.items()})
+    for _ in range(2):
+        state = add(state, None, x)
+        assert_close(program(-x, x), state)
+    with pytest.raises(TypeError, match="expected 1 arrays"):
+        program(state, x, x)
 
 
 def test_a_donation_that_cannot_be_used_is_reported():

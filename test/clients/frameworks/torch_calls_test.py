@@ -313,6 +313,15 @@ def test_a_library_needs_only_the_state_dict(tmp_path):
         assert_close(y, model(x))
         assert_close(calls, model.calls)
 
+    # As from a file, where a tied weight is a copy under each name.
+    copies = {name: value.clone() for name, value in model.state_dict().items()}
+    (tied,) = [name for name in copies if name not in loaded.argument_names]
+    loaded.place(copies)
+    assert_close(loaded(x)[0], model(x))
+    copies[tied][-1, -1] += 1
+    with pytest.raises(ValueError, match=f"no argument is named '{tied}'"):
+        loaded.place(copies)
+
 
 def test_a_rule_divides_a_custom_op(tmp_path):
     shapes = set()
