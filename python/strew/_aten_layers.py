@@ -32,8 +32,8 @@ def _sliding(kernel: int, stride: int, padding: int, dilation: int, ceil_mode: b
         size, span, high = x.shape[dim], dilation * (kernel - 1) + 1, padding
         if ceil_mode:  # The last window may stick out, but must start in the input.
             last = -(-(size + 2 * padding - span) // stride) * stride
-            last -= stride if last >= size + padding else 0
-            high = max(padding, last + span - size - padding)
+            last = torch.sym_min(last, (size + padding - 1) // stride * stride)
+            high = torch.sym_max(padding, last + span - size - padding)
         return _pad(x, dim, padding, high, outside).unfold(dim, span, stride)[..., ::dilation]
 
     return take
@@ -132,7 +132,10 @@ def _avg_pool(
 def _adaptive_avg_pool(x: Any, sizes: Any) -> Any:
     windows = list(map(_adaptive, sizes))
     sums = _pool(widen(x), windows, 0, torch.sum)
-    counts = _pool(sums.new_ones(x.shape[-len(sizes) :]), windows, 0, torch.sum)
+    counts = torch.ones((), dtype=torch.long)
+    for size, count in zip(x.shape[-len(sizes) :], sizes, strict=True):
+        starts = torch.arange(count) * size
+        counts = counts[..., None] * ((starts + size + count - 1) // count - starts // count)
     return _divide(sums, counts, x.dtype)
 
 
@@ -168,12 +171,49 @@ for _n in 2, 3:
     decomposes(f"_adaptive_avg_pool{_n}d_backward")(partial(_adaptive_avg_pool_backward, _n))
 
 for _n, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    _padding = getattr(aten, f"replication_pad{_n}d").default
-    decomposes(f"replication_pad{_n}d_backward")(_backward(decomposition_table[_padding]))
+    for _kind in f"reflection_pad{_n}d", f"replication_pad{_n}d":
+        decomposes(f"{_kind}_backward")(
+            _backward(decomposition_table[getattr(aten, _kind).default])
+        )
     _kinds = ["upsample_nearest", "_upsample_nearest_exact", f"upsample_{_linear}"]
     for _kind in _kinds + ["upsample_bicubic"] * (_n == 2):
         _resize = getattr(aten, f"{_kind}{_n}d").default
         decomposes(f"{_kind}{_n}d_backward")(partial(_upsample_backward, _resize))
+
+
+@decomposes("max_unpool2d", "max_unpool3d")
+def _max_unpool(x: Any, positions: Any, sizes: Any, *_: Any) -> Any:
+    count = len(sizes)
+    planes = x.new_zeros([*x.shape[:-count], math.prod(sizes)])
+    return planes.scatter(-1, positions.flatten(-count), x.flatten(-count)).unflatten(-1, sizes)
+
+
+def _antialias(radius: int, x: Any, sizes: Any, aligns: bool, *factors: Any) -> Any:
+    """A tent or a cubic filter, which widens as the image shrinks."""
+    if not x.is_floating_point() or not all(type(n) is int for n in (*x.shape[2:], *sizes)):
+        return NotImplemented
+    y = widen(x)
+    for dim, count, factor in zip((2, 3), sizes, (*factors, None, None), strict=False):
+        if (size := x.shape[dim]) == count:
+            continue
+        scale = 1 / factor if factor else size / count
+        if aligns:
+            scale = (size - 1) / (count - 1) if count > 1 else 0
+        width = max(scale, 1)
+        centers = (torch.arange(count, dtype=y.dtype)[:, None] + 0.5) * scale
+        first = (centers - radius * width + 0.5).long().clamp(min=0)
+        at = first + torch.arange(2 * math.ceil(radius * width) + 1)
+        is_inside = at < (centers + radius * width + 0.5).long().clamp(max=size)
+        t = ((at - centers + 0.5) / width).abs().clamp(max=radius)
+        cubic = torch.where(t < 1, (1.5 * t - 2.5) * t * t + 1, 2 - ((t - 5) * t + 8) * t / 2)
+        weights = torch.where(is_inside, 1 - t if radius == 1 else cubic, 0)
+        taken = y.movedim(dim, -1)[..., torch.where(is_inside, at, first).clamp(max=size - 1)]
+        y = (taken * (weights / weights.sum(1, keepdim=True))).sum(-1).movedim(-1, dim)
+    return y.to(x.dtype)
+
+
+decomposes("_upsample_bilinear2d_aa")(partial(_antialias, 1))
+decomposes("_upsample_bicubic2d_aa")(partial(_antialias, 2))
 
 
 @decomposes("grid_sampler_2d_backward")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ._aten_trace import aten
 
@@ -104,12 +105,12 @@ def _roll(x: Any, shifts: Any, dims: Any = ()) -> Any:
 @decomposes("constant_pad_nd")
 def _crop(x: Any, amounts: Any, value: Any = 0) -> Any:
     """A negative amount crops."""
-    if all(each >= 0 for each in amounts):
+    if all(statically_known_true(each >= 0) for each in amounts):
         return NotImplemented
-    x = aten.constant_pad_nd(x, [max(each, 0) for each in amounts], value)
+    x = aten.constant_pad_nd(x, [torch.sym_max(each, 0) for each in amounts], value)
     for back in range(len(amounts) // 2):
-        low, high = (max(-each, 0) for each in amounts[2 * back : 2 * back + 2])
-        x = x.narrow(-1 - back, low, x.shape[-1 - back] - low - high)
+        low, high = (torch.sym_max(-each, 0) for each in amounts[2 * back : 2 * back + 2])
+        x = aten.slice(x, -1 - back, low, x.shape[-1 - back] - high)
     return x
 
 
@@ -137,6 +138,19 @@ def _addresses(sizes: Any, strides: Any, offset: Any) -> Any:
     return sum(steps, torch.full((), offset or 0)).expand(sizes)
 
 
+def _within_rows(memory: Any, sizes: Any, strides: Any, offset: Any) -> tuple[Any, list[Any]]:
+    """A table and its indices. The leading dimensions that a view leaves alone stay apart."""
+    kept = 0
+    while kept < min(len(sizes), memory.dim()) and sizes[kept] == memory.shape[kept]:
+        row = math.prod(memory.shape[kept + 1 :])
+        rest = zip(sizes[kept + 1 :], strides[kept + 1 :], strict=True)
+        if strides[kept] != row or (offset or 0) + sum((n - 1) * step for n, step in rest) >= row:
+            break
+        kept += 1
+    table = memory.reshape([*memory.shape[:kept], math.prod(memory.shape[kept:])])
+    return table, [*[None] * kept, _addresses(sizes[kept:], strides[kept:], offset)]
+
+
 @decomposes("as_strided")
 def _as_strided(x: Any, sizes: Any, strides: Any, offset: Any = None) -> Any:
     if (memory := _memory(x)) is None:
@@ -145,15 +159,14 @@ def _as_strided(x: Any, sizes: Any, strides: Any, offset: Any = None) -> Any:
     if order is not None and math.prod(sizes) == x.numel():
         laid_out = memory.reshape([sizes[dim] for dim in order])
         return laid_out.permute([order.index(dim) for dim in range(len(sizes))])
-    return memory.take(_addresses(sizes, strides, offset))
+    return aten.index(*_within_rows(memory, sizes, strides, offset))
 
 
 @decomposes("as_strided_scatter")
 def _as_strided_scatter(x: Any, new: Any, sizes: Any, strides: Any, offset: Any = None) -> Any:
     if (memory := _memory(x)) is None:
         return NotImplemented
-    memory = memory.reshape(-1)
-    memory = memory.index_put([_addresses(sizes, strides, offset).reshape(-1)], new.reshape(-1))
+    memory = aten.index_put(*_within_rows(memory, sizes, strides, offset), new).contiguous()
     return _as_strided(memory, x.shape, x.stride())
 
 

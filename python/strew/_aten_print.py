@@ -238,8 +238,17 @@ class Printer:
             f'"aten.{name}"({_names(operands)}) {{{attributes}}} : {signature}', *types
         )
 
+    def _require_kept(self, x: Any, dims: Any = None) -> None:
+        """A squeeze would drop a dynamic dimension that turns out to have size 1."""
+        for dim in range(x.dim()) if dims is None or not x.dim() else _pytree.tree_leaves(dims):
+            if (size := expression(x.shape[dim])).free_symbols:
+                words = f"{self._symbols.describe(size)} != 1, since it squeezes that dimension"
+                self._assert(sympy.Ne(size, 1, evaluate=False), words)
+
     def _lowered(self, call: Call) -> None:
         name, results = short_name(call), tensors(call.result)
+        if name == "squeeze":
+            self._require_kept(*call.arguments())
         if name == "_local_scalar_dense":
             for symbol in expression(call.result).free_symbols - self._scalars.known.keys():
                 kind = "index" if symbol.is_integer else "f64"

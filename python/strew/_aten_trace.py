@@ -153,6 +153,42 @@ def _mend_lstm(result: Any, args: Sequence[Any]) -> Any:
     return result[0], *(x.reshape(first.shape) for x, first in zip(result[1:], firsts, strict=True))
 
 
+# On integers, PyTorch's decompositions round otherwise than its kernels. This op has none.
+_EAGER = torch.library.Library("strew_eager", "DEF")
+_EAGER.define(
+    "interpolate(Tensor x, SymInt[]? size, float[]? scale_factor, str mode, bool? align_corners, "
+    "bool? recompute_scale_factor, bool antialias) -> Tensor"
+)
+_EAGER.impl("interpolate", torch.nn.functional.interpolate, "CompositeExplicitAutograd")
+torch.library.register_fake("strew_eager::interpolate", torch.nn.functional.interpolate, lib=_EAGER)
+
+
+def _interpolate(x: Any, *, size: Any, scale_factor: Any, mode: str, **options: Any) -> Any:
+    """Where a size comes out the same or doubled, some kernels round the factor to 1 or 2."""
+    size, factors = (
+        each if each is None or isinstance(each, Sequence) else [each] * (x.dim() - 2)
+        for each in (size, scale_factor)
+    )
+    if mode in ("bilinear", "bicubic") and x.dtype == torch.uint8:
+        return torch.ops.strew_eager.interpolate(x, size, factors, mode, **options)
+    if factors and len(factors) == x.dim() - 2 and not options["antialias"]:
+        made = [torch.sym_int(n * factor) for n, factor in zip(x.shape[2:], factors, strict=True)]
+        most = 1 if mode.endswith("linear") else 2 if mode == "nearest" else 0
+        factors = list(factors)
+        for dim, factor in enumerate(factors):
+            whole = int(factor)
+            rounds = 1 <= whole <= most and whole < factor and made[dim] <= whole * x.shape[2 + dim]
+            if rounds and (mode != "nearest" or _takes_small_kernel(x, made)):
+                factors[dim] = float(whole)
+    return torch.nn.functional.interpolate(x, size, factors, mode, **options)
+
+
+def _takes_small_kernel(x: Any, sizes: Sequence[Any]) -> bool:
+    """Whether the CPU resizes `x` with its kernel for small images and for channels last."""
+    is_last = x.dim() > 3 and x.shape[1] > 3 and x.movedim(1, -1).is_contiguous()
+    return bool(is_last or (x.dim() == 4 and sum(sizes) <= 128))
+
+
 def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Calls one of PyTorch's functions, in the way that traces best."""
     if function in _TWIN_OF and _takes_twin(args, kwargs):
@@ -161,6 +197,8 @@ def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return function(*_select_first(*args[:2]), *args[2:])
     if function in (torch.lstm, aten.lstm.input, aten.lstm.data):
         return _mend_lstm(function(*args, **kwargs), args)
+    if function is torch.nn.functional.interpolate:
+        return _interpolate(*args, **kwargs)
     if function is torch.nn.functional.max_pool1d and not kwargs.get("return_indices"):
         # Without them, it fixes the sizes.
         return function(*args, **kwargs | {"return_indices": True})[0]
@@ -193,6 +231,10 @@ class _Locator(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return function(*args, **kwargs)
+        if function in (torch.Tensor.backward, torch.autograd.backward):
+            raise self._locate(function).refuse(
+                "sets .grad, which a program lacks; use torch.autograd.grad or torch.func.grad"
+            )
         result = _call(function, args, kwargs)
         place = None
         for node in reversed(self._graph.nodes):

@@ -138,13 +138,14 @@ def to_source(
     inputs: Inputs,
     outputs: Outputs,
     rebound: Collection[str] = (),
+    modules: Mapping[str, Any] | None = None,
 ) -> Source:
     """For a graph that takes the state, under its `first` names, and then the inputs."""
     state = list(dict.fromkeys(first.values()))
     names = [*state, *inputs.examples]
     aliases = {name: primary for name, primary in first.items() if name != primary}
     changed = [names[position] for position in graph.mutated]
-    owner = ModuleState(read_slots, inputs, state, aliases, changed, rebound)
+    owner = ModuleState(read_slots, inputs, state, aliases, changed, rebound, modules or {})
     convention = Convention(unflatten=outputs.fill, owner=owner)
     return Source(graph.text.encode(), f"<{title}>", names, convention, graph.kernels)
 
@@ -184,4 +185,5 @@ def export(
         function.inputs,
         function.outputs,
         function.rebound,
+        dict(module.named_modules()),
     )

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,11 @@ class ModuleState:
     changed: Sequence[str]
     # Those of `changed` that `forward` assigns, and does not write to.
     rebound: Collection[str] = ()
+    # The module and its submodules, by their paths.
+    modules: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self._were_training = {path: each.training for path, each in self.modules.items()}
         self._stamps: dict[str, _Stamp] = {}
         self._parameters = self._find_parameters(self.find_slots())
 
@@ -81,6 +84,10 @@ class ModuleState:
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], placed: Collection[str]
     ) -> Mapping[str, Any]:
+        for path, module in self.modules.items():
+            if module.training != self._were_training[path]:
+                mode = "train()" if self._were_training[path] else "eval()"
+                raise Error(f"{path or 'the module'} was compiled in {mode} mode; compile it again")
         return self.inputs.bind(args, kwargs, placed)
 
     def values(self, names: Collection[str]) -> dict[str, Any]:

@@ -75,6 +75,14 @@ def test_all_ranks_get_the_numbers_that_pytorch_would_draw():
     assert_same(actual, [function(x) for _ in range(3)])
 
 
+def test_bytes_are_resized_to_the_bit():
+    def function(x):
+        return torch.nn.functional.interpolate(x, 13, mode="bilinear")
+
+    x = torch.randint(256, (2, 3, 8, 8), dtype=torch.uint8)
+    assert_same(divided(function, x)(x), function(x))
+
+
 def test_pytorchs_error_fails_the_call():
     program = divided(torch.linalg.inv, torch.eye(4))
     with pytest.raises(strew.Error) as caught:

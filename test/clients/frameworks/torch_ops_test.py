@@ -249,6 +249,48 @@ def test_only_the_users_branches_restrict_sizes():
         program(normal(3, 2, 8))
 
 
+def test_a_factor_is_rounded_where_pytorch_rounds_it():
+    def function(x):
+        modes = "nearest", "bilinear"
+        planes = [F.interpolate(x, scale_factor=(1.1, 2.1), mode=mode) for mode in modes]
+        return planes, F.interpolate(x[0], scale_factor=2.1)
+
+    compare(function, normal(2, 1, 9, 9))
+
+
+def test_gradients_and_filters_keep_images_apart():
+    def function(x):
+        padded = lambda x: (F.pad(F.pad(x, (1, 2), "reflect"), (1, 1), "circular") ** 2).sum()  # noqa: E731
+        return (
+            torch.func.grad(padded)(x[:, 0]),
+            [F.interpolate(x, (4, 7), mode=m, antialias=True) for m in ("bilinear", "bicubic")],
+            F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
+            x.as_strided((4, 3, 4), (72, 2, 1)),
+        )
+
+    program = compare(function, normal(4, 2, 6, 6), results=dict.fromkeys(range(5), "shard(0)"))
+    assert program.report["collectives"] == []
+
+
+def test_a_dynamic_size_of_1_is_not_squeezed_in_silence():
+    dynamic = {"inputs": ({1: torch.export.Dim("n")},)}
+    with pytest.raises(strew.Error, match="n != 1"):
+        compare(lambda x: x.squeeze(1), normal(4, 6), dynamic_shapes=dynamic)(normal(4, 1))
+
+
+def test_a_change_of_mode_is_refused():
+    model, x = nn.BatchNorm1d(6), normal(4, 6)
+    program = strew.compile(model, x)
+    model.eval()
+    with pytest.raises(strew.Error, match=r"compiled in train\(\) mode"):
+        program(x)
+
+
+def test_backward_is_refused():
+    with pytest.raises(ValueError, match=r"torch_ops_test\.py:\d+: .*torch\.func\.grad"):
+        divided(lambda x: x.sum().backward(), normal(4))
+
+
 def test_a_size_or_branch_that_depends_on_data_is_refused():
     for function in lambda x: x[x > 0] + 1, lambda x: x if x.sum() > 0 else -x:
         line = function.__code__.co_firstlineno
