@@ -71,7 +71,7 @@ ConstantIntRanges IntegerRanges::ofArgument(BlockArgument argument) {
   auto loop = dyn_cast<scf::ForOp>(op);
   if (!loop || argument != loop.getInductionVar())
     return anything(argument);
-  const ConstantIntRanges lower = of(loop.getLowerBound());
+  ConstantIntRanges lower = of(loop.getLowerBound());
   const APInt end = of(loop.getUpperBound()).smax();
   if (end.sle(lower.smin()))
     return lower;

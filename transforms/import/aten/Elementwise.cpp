@@ -98,6 +98,10 @@ static Values lowerElementwise(Node &node, Formula formula, size_t count) {
   return {reads[same.getArgNumber()].tensor};
 }
 
+static Number isNan(const Number &x) {
+  return x != x; // NOLINT(misc-redundant-expression): only NaN differs from itself.
+}
+
 static Number magnitude(const Number &x) {
   if (x.isComplex())
     return {*x.builder, x.builder->create<complex::AbsOp>(x.value),
@@ -305,8 +309,8 @@ void addElementwise(Lowerings &table) {
   define("clamp", "tx?x?", clampBetween);
   define("maximum", "xx", [](X x) { return maximum(x[0], x[1]); });
   define("minimum", "xx", [](X x) { return minimum(x[0], x[1]); });
-  define("fmax", "xx", [](X x) { return where((x[0] < x[1]) | (x[0] != x[0]), x[1], x[0]); });
-  define("fmin", "xx", [](X x) { return where((x[0] > x[1]) | (x[0] != x[0]), x[1], x[0]); });
+  define("fmax", "xx", [](X x) { return where((x[0] < x[1]) | isNan(x[0]), x[1], x[0]); });
+  define("fmin", "xx", [](X x) { return where((x[0] > x[1]) | isNan(x[0]), x[1], x[0]); });
   define("where", "txx", [](X x) { return where(x.as(0, x.node.getI1Type()), x[1], x[2]); });
 
   define("eq", "xx", [](X x) { return x[0] == x[1]; });
@@ -315,7 +319,7 @@ void addElementwise(Lowerings &table) {
   define("le", "xx", [](X x) { return x[0] <= x[1]; });
   define("gt", "xx", [](X x) { return x[0] > x[1]; });
   define("ge", "xx", [](X x) { return x[0] >= x[1]; });
-  define("isnan", "t", [](X x) { return x[0] != x[0]; });
+  define("isnan", "t", [](X x) { return isNan(x[0]); });
   define("signbit", "t", signBit);
 
   define("logical_and", "tt", [](X x) { return x[0] & x[1]; });
