@@ -19,18 +19,22 @@ _BYTES_COMPARED_WHOLE = 1 << 18
 
 
 @functools.lru_cache(maxsize=256)
-def _sample_indices(shape: tuple[int, ...]) -> tuple[Array, ...]:
-    """Scattered elements, at least one at each index of each dimension."""
+def _sample_offsets(shape: tuple[int, ...]) -> Array:
+    """Scattered elements, at least one at each index of each dimension, in row-major order."""
     random = np.random.default_rng(0)
-    return tuple(random.permutation(max(*shape, 1024)) % size for size in shape)
+    indices = tuple(random.permutation(max(*shape, 1024)) % size for size in shape)
+    return np.sort(np.ravel_multi_index(indices, shape))
 
 
 def _sample(tensor: Any) -> bytes:
     if tensor.nbytes <= _BYTES_COMPARED_WHOLE or tensor.numel() == max(tensor.shape):
         return to_array(tensor).tobytes()
-    indices = _sample_indices(tuple(tensor.shape))
+    offsets = _sample_offsets(tuple(tensor.shape))
+    if not tensor.is_cpu:
+        return to_array(tensor[np.unravel_index(offsets, tensor.shape)]).tobytes()
     # PyTorch's own threads would hang in a forked process.
-    return (to_array(tensor)[indices] if tensor.is_cpu else to_array(tensor[indices])).tobytes()
+    array = to_array(tensor)
+    return (array.ravel() if array.flags.c_contiguous else array.flat)[offsets].tobytes()
 
 
 class _Stamp:
