@@ -119,6 +119,14 @@ public:
 
 private:
   LogicalResult emit(llvm::Module &part, llvm::CodeGenOptLevel level, Objects &emitted) {
+    // The JIT may map the other object more than 2 GiB away, beyond the reach of a direct
+    // reference.
+    for (llvm::GlobalValue &global : part.global_values()) {
+      if (global.isDeclaration()) {
+        global.setVisibility(llvm::GlobalValue::DefaultVisibility);
+        global.setDSOLocal(false);
+      }
+    }
     SmallString<0> bytes;
     llvm::raw_svector_ostream stream(bytes);
     llvm::legacy::PassManager passes;
