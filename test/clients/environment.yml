@@ -9,3 +9,5 @@ dependencies:
   - transformers=5.17
   - jax=0.10.2
   - jaxlib=0.10.2=cpu*
+  - optax=0.2
+  - peft=0.18
