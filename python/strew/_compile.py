@@ -30,22 +30,22 @@ def _read(
     # A model of a framework means that the framework is imported already.
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
     if torch and isinstance(model, torch.nn.Module):
-        from . import _torch
+        from ._torch import modules
 
-        return _torch.export(model, inputs, kwargs, dynamic_shapes, rules)
+        return modules.export(model, inputs, kwargs, dynamic_shapes, rules)
     if inputs or kwargs or dynamic_shapes is not None:
         raise TypeError("only a torch.nn.Module takes example inputs and dynamic_shapes")
     if torch and isinstance(model, torch.export.ExportedProgram):
-        from . import _torch_exported
+        from ._torch import exported
 
-        return _torch_exported.export(model, rules)
+        return exported.export(model, rules)
     if rules:
         raise TypeError("rules are for PyTorch's ops; in MLIR, give the function a strew.rule")
     # What Flax's nnx.jit lowers holds one of JAX's.
     if jax and isinstance(getattr(model, "lowered", model), jax.stages.Lowered):
-        from . import _jax
+        from ._jax import lowered
 
-        return _jax.export(model)
+        return lowered.export(model)
     if isinstance(model, os.PathLike):
         return Source(Path(model).read_bytes(), os.fspath(model))
     if isinstance(model, str | bytes | bytearray):

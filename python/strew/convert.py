@@ -18,15 +18,15 @@ from ._source import Source
 
 
 def _read_stablehlo(data: bytes, path: Path) -> Source:
-    from . import _jax_saved
+    from ._jax import saved
 
-    return _jax_saved.read(data, path)
+    return saved.read(data, path)
 
 
 def _read_pt2(path: Path) -> Source:
-    from . import _torch_exported
+    from ._torch import exported
 
-    return _torch_exported.read(path)
+    return exported.read(path)
 
 
 def _split_state(source: Source) -> tuple[dict[str, Array], dict[str, Array]]:

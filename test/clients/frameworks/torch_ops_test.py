@@ -7,7 +7,7 @@ import strew
 import torch
 import torch.nn.functional as F
 import transformers as hf
-from strew._aten_lowered import LOWERED
+from strew._aten.lowered import LOWERED
 from torch import nn
 from torch_compare import assert_same, compare, divided
 

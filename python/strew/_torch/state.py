@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ._arrays import Array, to_array
-from ._native import Error
-from ._torch_inputs import Inputs
-from ._torch_slots import Slot, extent
+from .._arrays import Array, to_array
+from .._native import Error
+from .inputs import Inputs
+from .slots import Slot, extent
 
 # Up to this size, comparing a tensor with a copy takes microseconds.
 _BYTES_COMPARED_WHOLE = 1 << 18

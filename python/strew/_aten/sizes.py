@@ -25,7 +25,7 @@ _OF_LAYOUTS = _in_torch("_prims_common/__init__.py")
 _OF_SHAPES = (
     *_in_torch("_meta_registrations", "_subclasses", "_refs/__init__", "_ops", "_export", "utils"),
     *_in_torch("_prims/", "nn/functional", "fx/experimental/proxy_tensor"),
-    os.path.join(os.path.dirname(__file__), "_aten"),
+    os.path.dirname(__file__),
 )
 
 

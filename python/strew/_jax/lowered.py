@@ -13,10 +13,10 @@ import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from . import _stablehlo
-from ._native import Error
-from ._program import Convention
-from ._source import Source
+from .._native import Error
+from .._program import Convention
+from .._source import Source
+from . import stablehlo
 
 
 def _to_dotted(path: str) -> str:
@@ -93,7 +93,7 @@ def from_module(module: Any, name: str) -> Source:
         raise Error(f"{name} defines no function @main")
     arguments = symbols["main"].regions[0].blocks[0].arguments
     names = [_name(argument) for argument in arguments]
-    return Source(_stablehlo.lower(module).encode(), name, names)
+    return Source(stablehlo.lower(module).encode(), name, names)
 
 
 def _call_as_flax(model: Any, call: Callable[..., Any]) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from ._aten_ops import Decomposition, Table, widen
-from ._aten_trace import aten
+from .ops import Decomposition, Table, widen
+from .trace import aten
 
 DECOMPOSITIONS = decomposes = Table()
 

@@ -10,14 +10,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 
-from . import _aten
-from ._aten_print import check_elements
-from ._native import Error
-from ._program import Convention
-from ._source import Source
-from ._torch_inputs import Inputs, Outputs
-from ._torch_slots import Slot, find_slots, first_names, restored
-from ._torch_state import ModuleState
+from .. import _aten
+from .._aten.printer import check_elements
+from .._native import Error
+from .._program import Convention
+from .._source import Source
+from .inputs import Inputs, Outputs
+from .slots import Slot, find_slots, first_names, restored
+from .state import ModuleState
 
 _GET_DATA, _SET_DATA = torch.Tensor.data.__get__, torch.Tensor.data.__set__
 

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import EllipsisType, NoneType
 from typing import Any
 
@@ -22,11 +23,13 @@ from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTens
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.utils import _pytree
 
-from ._aten_sizes import Shapes
+from .sizes import Shapes
 
 aten = torch.ops.aten
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_TORCH, _STREW = (os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+_TORCH, _STREW = (
+    f"{each}{os.sep}" for each in (Path(torch.__file__).parent, Path(__file__).parents[1])
+)
 # While it traces, PyTorch changes flags and classes for the whole process.
 _TRACING = threading.RLock()
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ._aten_ops import Decomposition, Table
-from ._aten_trace import aten
+from .ops import Decomposition, Table
+from .trace import aten
 
 DECOMPOSITIONS = decomposes = Table()
 

@@ -10,8 +10,8 @@ from torch._decomp import decomposition_table
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import _aten_layers, _aten_ops, _aten_special
-from ._aten_trace import Block, Call, Place, aten, depends_on_data, tensors
+from . import layers, ops, special
+from .trace import Block, Call, Place, aten, depends_on_data, tensors
 
 # The names in the tables of transforms/import/aten. The first also take complex numbers.
 _ANY_TYPE = """
@@ -33,7 +33,7 @@ _REAL = """
 _TAKES_COMPLEX = frozenset(_ANY_TYPE.split())
 LOWERED = _TAKES_COMPLEX | frozenset(_REAL.split())
 
-_OWN = _aten_ops.DECOMPOSITIONS | _aten_special.DECOMPOSITIONS | _aten_layers.DECOMPOSITIONS
+_OWN = ops.DECOMPOSITIONS | special.DECOMPOSITIONS | layers.DECOMPOSITIONS
 _FILLS = {
     **dict.fromkeys(("ones", "ones_like", "new_ones"), 1),
     **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros", "_efficientzerotensor"), 0),

@@ -8,9 +8,9 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from . import _jax
-from ._native import Error
-from ._source import Source
+from .._native import Error
+from .._source import Source
+from . import lowered
 
 _BYTECODE = b"ML\xefR"
 # Where the table of jax.export's flatbuffer lists the field `mlir_module_serialized`.
@@ -79,4 +79,4 @@ def read(data: bytes, path: Path) -> Source:
                 raise Error(f"{path} has symbolic sizes: export it at fixed shapes")
             _fix_platform(symbols["main"])
         # Under the file's own name, errors would quote lines of the lowered text.
-        return _jax.from_module(module, f"<{path.name}>")
+        return lowered.from_module(module, f"<{path.name}>")

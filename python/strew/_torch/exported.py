@@ -13,12 +13,12 @@ import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree
 
-from . import _aten
-from ._native import Error
-from ._source import Source
-from ._torch import name_rules, to_source
-from ._torch_inputs import SYMBOLIC, Inputs, Outputs
-from ._torch_slots import Slot, first_names
+from .. import _aten
+from .._native import Error
+from .._source import Source
+from .inputs import SYMBOLIC, Inputs, Outputs
+from .modules import name_rules, to_source
+from .slots import Slot, first_names
 
 _PROGRAM = re.compile(r"(.*/)?(models/[^/]+|serialized_exported_program)\.json")
 _HELD = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)

@@ -12,10 +12,10 @@ from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.utils import _pytree
 from torch.utils._sympy.functions import FloorDiv
 
-from ._aten_kernels import FrameworkOp, as_bytes
-from ._aten_lowered import short_name
-from ._aten_sizes import Scalars, Symbols, Value, expression, spell_float
-from ._aten_trace import SYMBOLIC, Block, Call, Place, tensors
+from .kernels import FrameworkOp, as_bytes
+from .lowered import short_name
+from .sizes import Scalars, Symbols, Value, expression, spell_float
+from .trace import SYMBOLIC, Block, Call, Place, tensors
 
 _ELEMENTS = {
     torch.bool: "i1",

@@ -1,20 +1,20 @@
 """A function of tensors, as the functional ATen graph that `--strew-import` reads.
 
-_aten_trace     runs the function on fake tensors, and lists its ops with their source lines
-_aten_lowered   takes those apart into ops that C++ lowers, by PyTorch's decompositions and by
-                those of _aten_ops, _aten_special and _aten_layers; any other op stays whole
-_aten_print     prints them, with the arithmetic of sizes from _aten_sizes
-_aten_kernels   lets PyTorch run the ops that stayed whole
+trace     runs the function on fake tensors, and lists its ops with their source lines
+lowered   takes those apart into ops that C++ lowers, by PyTorch's decompositions and by those
+          of ops, special and layers; any other op stays whole
+printer   prints them, with the arithmetic of sizes from sizes
+kernels   lets PyTorch run the ops that stayed whole
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ._aten_lowered import decompose
-from ._aten_print import Printer
-from ._aten_sizes import Symbols
-from ._aten_trace import capture, faking
+from .lowered import decompose
+from .printer import Printer
+from .sizes import Symbols
+from .trace import capture, faking
 
 
 @dataclass(frozen=True)

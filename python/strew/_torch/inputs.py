@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from ._arrays import Array
-from ._placements import suggest
+from .._arrays import Array
+from .._placements import suggest
 
 # The keys that lead to a value from the parameters of `forward`: ("pair", "a") for `pair["a"]`.
 type Path = tuple[str, ...]
@@ -216,7 +216,7 @@ class Inputs:
             warnings.warn(
                 f"the call leaves out {name}, which stays {self._bound.arguments[name]!r} as it was "
                 "compiled, and does not take its default",
-                skip_file_prefixes=(os.path.dirname(__file__),),
+                skip_file_prefixes=(os.path.dirname(os.path.dirname(__file__)),),
             )
 
 

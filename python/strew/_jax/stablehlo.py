@@ -6,7 +6,7 @@ from typing import Any
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
-from ._native import Error
+from .._native import Error
 
 _TO_CORE_OPS = (
     "func.func(chlo-legalize-to-stablehlo,stablehlo-legalize-composite-to-call,"

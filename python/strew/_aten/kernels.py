@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ._arrays import Array
-from ._aten_trace import SYMBOLIC, Call, tensors
+from .._arrays import Array
+from .trace import SYMBOLIC, Call, tensors
 
 
 def as_bytes(tensor: Any) -> Array:

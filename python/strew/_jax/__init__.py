@@ -1,0 +1,1 @@
+"""JAX's lowered functions and saved programs, as sources for the compiler."""

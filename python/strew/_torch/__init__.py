@@ -1,0 +1,1 @@
+"""PyTorch's modules and exported programs, as sources for the compiler."""
