@@ -5,6 +5,7 @@
 #include "layout/Ownership.h"
 #include "layout/Refine.h"
 #include "layout/SourceNumbers.h"
+#include "transforms/cost/Times.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -86,13 +87,7 @@ Type CostModel::localElement(Type element, const Sharding &sharding) const {
 }
 
 double CostModel::wireSeconds(CollectiveKind kind, const Axes &axes, double bytes) const {
-  double share = 1 - 1 / static_cast<double>(groupSize(axes));
-  if (kind == CollectiveKind::AllReduce)
-    share *= 2;
-  else if (kind == CollectiveKind::Exchange)
-    share = 1;
-  Link link = hardware.linkOver(mesh, axes);
-  return link.latency + share * bytes / link.bandwidth;
+  return collectiveSeconds(hardware, kind, bytes, Group::of(hardware, mesh, axes));
 }
 
 /// The busiest rank's traffic in closed form, where all cuts are digits that nest.
@@ -226,6 +221,36 @@ double CostModel::shiftSeconds(const Rule &rule, const Strategy &strategy, int t
   return 2 * kStepSeconds + wireSeconds(shift->kind, shift->axes, size * elements);
 }
 
+/// Sorts the loops of a product or an attention by the tensors that follow them.
+static double multiplyingSeconds(const CostModel &model, const Rule &rule,
+                                 const Strategy &strategy) {
+  auto follows = [&](int tensor, int factor) {
+    return llvm::is_contained(
+        llvm::map_range(rule.tensors[tensor].dims, [](const DimRule &dim) { return dim.factor; }),
+        factor);
+  };
+  // Attention has one loop that stands for the features of all its products, which none follows.
+  int last = rule.productLoops - 1;
+  bool isAttention = llvm::none_of(llvm::seq(rule.tensorCount()),
+                                   [&](int tensor) { return follows(tensor, last); }) &&
+                     rule.factors[last].kind == Factor::Kind::Whole;
+  ProductSizes sizes;
+  for (int factor : llvm::seq(rule.productLoops)) {
+    Split split = Split::of(strategy.roles, factor, rule.factors[factor].size);
+    double size = workElements(model, Sharding{split.cuts}, split.size);
+    bool isLeft = follows(0, factor), isRight = follows(1, factor);
+    if (isAttention ? factor == last : !follows(rule.operandCount, factor))
+      sizes.k *= size;
+    else
+      (isLeft && isRight ? sizes.batch : (isRight ? sizes.n : sizes.m)) *= size;
+  }
+  Type element = rule.tensors.front().type.getElementType();
+  if (!isAttention)
+    return productSeconds(model.hardware, sizes, element);
+  return attentionSeconds(model.hardware,
+                          {sizes.batch, 1, sizes.m, sizes.n, sizes.k / 2, sizes.k / 2}, element);
+}
+
 double CostModel::opSeconds(const Rule &rule, const Strategy &strategy) const {
   double bytes = 0;
   double seconds = 0;
@@ -240,14 +265,8 @@ double CostModel::opSeconds(const Rule &rule, const Strategy &strategy) const {
   }
   if (std::optional<Transfer> summaries = getSummaryGather(rule, strategy))
     seconds += transferSeconds(*summaries, rule.summary->word);
-  double compute = 0;
-  if (rule.productLoops > 0) {
-    auto loops = llvm::map_to_vector(ArrayRef(rule.factors).take_front(rule.productLoops),
-                                     [](const Factor &factor) { return factor.size; });
-    compute = 2 * workElements(*this, strategy.roles, loops) /
-              hardware.flopsFor(rule.tensors.front().type.getElementType());
-  }
-  return seconds + std::max(compute, bytes / hardware.memoryBandwidth);
+  double compute = rule.productLoops > 0 ? multiplyingSeconds(*this, rule, strategy) : 0;
+  return seconds + std::max(compute, kernelSeconds(hardware, bytes));
 }
 
 } // namespace mlir::strew

@@ -5,7 +5,7 @@
 #include "dialect/analysis/AssumedSizes.h"
 #include "dialect/rules/Rule.h"
 #include "dialect/rules/Strategy.h"
-#include "transforms/plan/Hardware.h"
+#include "transforms/cost/Hardware.h"
 
 #include <cstdint>
 #include <vector>
@@ -27,7 +27,7 @@ struct Split {
   bool operator==(const Split &) const = default;
 };
 
-/// Models the seconds that the busiest rank takes: compute by roofline, collectives as rings.
+/// Models the seconds that the busiest rank takes, as a sum of the times in cost/Times.h.
 struct CostModel {
   Mesh mesh;
   Hardware hardware;

@@ -4,7 +4,7 @@
 #define STREW_TRANSFORMS_REPORT_REPORT_H
 
 #include "dialect/Dialect.h"
-#include "transforms/plan/Hardware.h"
+#include "transforms/cost/Hardware.h"
 #include "transforms/report/Causes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"

@@ -1,7 +1,7 @@
 // The machine that the cost model prices plans for. All figures are per rank, in SI units.
 
-#ifndef STREW_TRANSFORMS_PLAN_HARDWARE_H
-#define STREW_TRANSFORMS_PLAN_HARDWARE_H
+#ifndef STREW_TRANSFORMS_COST_HARDWARE_H
+#define STREW_TRANSFORMS_COST_HARDWARE_H
 
 #include "layout/Mesh.h"
 
@@ -28,6 +28,14 @@ struct Hardware {
   llvm::StringMap<Link> axisLinks;
   /// By the name of the operands' element type.
   llvm::StringMap<double> elementFlops;
+  /// A GPU runs collectives beside its kernels, and a CPU rank one after the other.
+  bool isGpu = false;
+  /// What the least kernel takes.
+  double launchLatency = 0;
+  /// Simple steps of arithmetic on single elements a second, in kernels. 0 is no limit.
+  double kernelRate = 0;
+  /// What a rank has, in bytes. 0 is unknown.
+  double memory = 0;
 
   /// `cpu`, `h100`, `a100`, or the path of a JSON profile.
   static llvm::Expected<Hardware> load(StringRef name);
@@ -39,4 +47,4 @@ struct Hardware {
 
 } // namespace mlir::strew
 
-#endif // STREW_TRANSFORMS_PLAN_HARDWARE_H
+#endif // STREW_TRANSFORMS_COST_HARDWARE_H

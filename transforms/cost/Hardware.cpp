@@ -1,4 +1,4 @@
-#include "transforms/plan/Hardware.h"
+#include "transforms/cost/Hardware.h"
 
 #include "dialect/Elements.h"
 #include "support/Text.h"
@@ -25,10 +25,12 @@ static std::optional<Hardware> getBuiltIn(StringRef name) {
     return Hardware{8e10, 2e10, {8e9, 2e-6}};
   if (name == "h100")
     return Hardware{
-        67e12, 3.35e12, {370e9, 1e-5}, 8, {50e9, 3e-5}, {}, {{"f16", 989e12}, {"bf16", 989e12}}};
+        67e12, 3.35e12, {370e9, 1e-5}, 8, {50e9, 3e-5}, {}, {{"f16", 989e12}, {"bf16", 989e12}},
+        true};
   if (name == "a100")
     return Hardware{
-        19.5e12, 2.04e12, {200e9, 1e-5}, 8, {25e9, 3e-5}, {}, {{"f16", 312e12}, {"bf16", 312e12}}};
+        19.5e12, 2.04e12, {200e9, 1e-5}, 8, {25e9, 3e-5}, {}, {{"f16", 312e12}, {"bf16", 312e12}},
+        true};
   return std::nullopt;
 }
 
