@@ -2,6 +2,7 @@
 
 #include "dialect/AttentionOp.h"
 #include "dialect/ExtensionOps.h"
+#include "dialect/IndexedOps.h"
 #include "dialect/OrderedOps.h"
 #include "dialect/Verifiers.h"
 
@@ -68,6 +69,7 @@ void StrewDialect::initialize() {
       >();
   registerAttentionOps(*this);
   registerExtensionOps(*this);
+  registerIndexedOps(*this);
   registerOrderedOps(*this);
   addInterfaces<StrewInlinerInterface, StrewBytecodeInterface>();
 }

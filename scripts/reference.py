@@ -42,7 +42,9 @@ def assemble(generated: Path) -> dict[str, str]:
 
     ops, attributes = read("dialect/Ops.md").split("\n## Attributes\n")
     attention = read("dialect/AttentionOp.md")
-    extensions = "\n".join(read(f"dialect/{name}Ops.md") for name in ("Ordered", "Extension"))
+    extensions = "\n".join(
+        read(f"dialect/{name}Ops.md") for name in ("Ordered", "Indexed", "Extension")
+    )
     passes = [
         PASSES_INTRODUCTION,
         "## Sharding\n",
