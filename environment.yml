@@ -21,9 +21,13 @@ dependencies:
   - cuda-driver-dev
   - cuda-nvcc-tools
   - cuda-nvvm-impl
+  - cuda-nvrtc-dev
   - libcublas-dev
+  - libcudnn-dev=9.20
   - nccl=2.29.3.1
+  - dlpack
   - python=3.12
+  - pip
   - numpy
   - ml_dtypes
   - ruff=0.16

@@ -109,6 +109,7 @@ cc_toolchain_config(
     abi_version = "local",
     compile_flags = [
         "-isystem%s/include/highs" % PREFIX,
+        "-isystem%s/lib/python3.12/site-packages/include" % PREFIX,  # cuDNN's front end.
         "-isystem%s/include" % CUDA,
         "-Wall",
         "-Wextra",

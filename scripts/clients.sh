@@ -5,15 +5,13 @@
 dev_clients() {
   (($#)) || die "clients needs a command, such as: python examples/gpt2.py"
   local lists=$STREW_ROOT/test/clients prefix
-  prefix=$STREW_CACHE/clients-$(cat "$lists"/{environment.yml,requirements.txt} | sha256sum | cut -c1-12)
+  prefix=$STREW_CACHE/clients-$(lists_digest "$lists")
   (
     flock 9
     if [[ ! -e $prefix/.complete ]]; then
       say "installing PyTorch and JAX in $prefix (once)"
       rm -rf "$prefix" # Left by an interrupted run.
-      install_listed "$prefix" "$lists/environment.yml" </dev/null >&2
-      "$prefix/bin/python" -m pip install --quiet --no-deps --root-user-action=ignore \
-        --requirement "$lists/requirements.txt" >&2
+      install_listed "$prefix" "$lists" </dev/null >&2
       touch "$prefix/.complete"
     fi
   ) 9>"$STREW_CACHE/clients.lock"

@@ -36,13 +36,18 @@ install_packages() {
   install_with_rattler "$@"
 }
 
-# install_listed PREFIX FILE: the same for the packages of an environment.yml.
+# What names an environment: the digest of FOLDER's two lists of packages.
+lists_digest() { cat "$1"/{environment.yml,requirements.txt} | sha256sum | cut -c1-12; }
+
+# install_listed PREFIX FOLDER: the packages of FOLDER's environment.yml and requirements.txt.
 install_listed() {
   # The file is one flat list. It is not handed to `env create`, whose flags and reading of
   # `nodefaults` differ between clients.
   local specs
-  mapfile -t specs < <(sed -n 's/^ *- *\([^ #]*\).*/\1/p' "$2")
+  mapfile -t specs < <(sed -n 's/^ *- *\([^ #]*\).*/\1/p' "$2/environment.yml")
   install_packages "$1" "${specs[@]}"
+  "$1/bin/python" -m pip install --quiet --no-deps --root-user-action=ignore \
+    --requirement "$2/requirements.txt"
 }
 
 # The loader keeps one library of each name in a process, and JAX needs another build of oneDNN under
@@ -59,7 +64,7 @@ ensure_environment() {
   STREW_CACHE=${STREW_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/strew}
   mkdir -p "$STREW_CACHE"
   STREW_CACHE=$(cd "$STREW_CACHE" && pwd -P)
-  STREW_PREFIX=$STREW_CACHE/env-$(sha256sum <"$STREW_ROOT/environment.yml" | cut -c1-12)
+  STREW_PREFIX=$STREW_CACHE/env-$(lists_digest "$STREW_ROOT")
   export STREW_CACHE STREW_PREFIX
 
   local stamp=$STREW_PREFIX/.complete onednn=$STREW_PREFIX/lib/strewdnnl.so
@@ -72,8 +77,8 @@ ensure_environment() {
     fi
     if [[ ! -e $stamp ]]; then
       rm -rf "$STREW_PREFIX" # Left by an interrupted run.
-      say "installing the toolchain in $STREW_PREFIX (once; about 5 GB)"
-      install_listed "$STREW_PREFIX" "$STREW_ROOT/environment.yml" </dev/null >&2
+      say "installing the toolchain in $STREW_PREFIX (once; about 6 GB)"
+      install_listed "$STREW_PREFIX" "$STREW_ROOT" </dev/null >&2
       echo "common --disk_cache='$STREW_CACHE/disk'" >"$STREW_PREFIX/cache.bazelrc"
       touch "$stamp"
     fi
