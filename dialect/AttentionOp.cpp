@@ -1,10 +1,8 @@
 #include "dialect/AttentionOp.h"
 
-#include "dialect/Elements.h"
 #include "dialect/Limits.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Builders.h"
@@ -22,7 +20,26 @@ namespace mlir::strew {
 
 void registerAttentionOps(Dialect &dialect) {
   RegisteredOperationName::insert<AttentionOp>(dialect);
+  RegisteredOperationName::insert<AttentionGradOp>(dialect);
   RegisteredOperationName::insert<ScoreOp>(dialect);
+}
+
+ParseResult ScoreOp::parse(OpAsmParser &parser, OperationState &state) {
+  SmallVector<OpAsmParser::UnresolvedOperand> operands(1);
+  Type type;
+  return failure(parser.parseOperand(operands.front()) ||
+                 (succeeded(parser.parseOptionalKeyword("times")) &&
+                  parser.parseOperand(operands.emplace_back())) ||
+                 parser.parseOptionalAttrDict(state.attributes) || parser.parseColonType(type) ||
+                 parser.resolveOperands(operands, type, state.operands));
+}
+
+void ScoreOp::print(OpAsmPrinter &printer) {
+  printer << ' ' << getScore();
+  if (getFactor())
+    printer << " times " << getFactor();
+  printer.printOptionalAttrDict((*this)->getAttrs());
+  printer << " : " << getScore().getType();
 }
 
 static Type scoreTypeFor(Type element) {
@@ -48,23 +65,64 @@ void AttentionOp::build(OpBuilder &builder, OperationState &state, Value query, 
       state.location, changeScore ? changeScore(given, body->getArguments().drop_front()) : given);
 }
 
-SmallVector<AffineMap> AttentionOp::getIndexingMaps() {
+void AttentionGradOp::build(OpBuilder &builder, OperationState &state, AttentionOp forward,
+                            Value output, Value logSumExp, Value outputGrad,
+                            size_t inputGradCount) {
+  build(builder, state, forward.getQuery().getType(), forward.getKey().getType(),
+        forward.getValue().getType(), forward.getInputs().take_front(inputGradCount).getTypes(),
+        forward.getQuery(), forward.getKey(), forward.getValue(), output, logSumExp, outputGrad,
+        forward.getInputs(), forward.getScaleAttr(), forward.getInputMaps());
+  IRMapping mapping;
+  forward.getScoreRegion().cloneInto(state.regions.front().get(), mapping);
+}
+
+MutableOperandRange AnyAttentionOp::getInputsMutable() {
+  return isGradient() ? cast<AttentionGradOp>(getOperation()).getInputsMutable()
+                      : cast<AttentionOp>(getOperation()).getInputsMutable();
+}
+
+SmallVector<AffineMap> AnyAttentionOp::getInputMaps() {
+  ArrayAttr maps = isGradient() ? cast<AttentionGradOp>(getOperation()).getInputMaps()
+                                : cast<AttentionOp>(getOperation()).getInputMaps();
+  return llvm::to_vector(maps.getAsValueRange<AffineMapAttr>());
+}
+
+void AnyAttentionOp::setInputMaps(ArrayRef<AffineMap> maps) {
+  (*this)->setAttr("input_maps", Builder(getContext()).getAffineMapArrayAttr(maps));
+}
+
+double AnyAttentionOp::getScale() {
+  return (*this)->getAttrOfType<FloatAttr>("scale").getValueAsDouble();
+}
+
+FloatType AnyAttentionOp::getScoreType() {
+  return cast<FloatType>(scoreTypeFor(getQuery().getType().getElementType()));
+}
+
+SmallVector<AffineMap> AnyAttentionOp::getIndexingMaps() {
   unsigned loops = getLoopCount(), features = loops, valueFeatures = loops + 1;
   auto map = [&](unsigned leading, ArrayRef<unsigned> others) {
     auto dims = llvm::to_vector(llvm::seq(leading));
     llvm::append_range(dims, others);
     return AffineMap::getMultiDimMapWithTargets(loops + 2, dims, getContext());
   };
-  SmallVector<AffineMap> maps{map(getKeyLoop(), features),
-                              map(getBatchRank(), {getKeyLoop(), features}),
-                              map(getBatchRank(), {getKeyLoop(), valueFeatures})};
-  for (AffineMap input : getInputMaps().getAsValueRange<AffineMapAttr>())
-    maps.push_back(AffineMap::get(loops + 2, 0, input.getResults(), getContext()));
-  maps.append({map(getKeyLoop(), valueFeatures), map(getKeyLoop(), {})});
+  SmallVector<AffineMap> operands{map(getKeyLoop(), features),
+                                  map(getBatchRank(), {getKeyLoop(), features}),
+                                  map(getBatchRank(), {getKeyLoop(), valueFeatures})};
+  for (AffineMap input : getInputMaps())
+    operands.push_back(AffineMap::get(loops + 2, 0, input.getResults(), getContext()));
+  AffineMap output = map(getKeyLoop(), valueFeatures), rows = map(getKeyLoop(), {});
+  SmallVector<AffineMap> maps = operands;
+  if (isGradient()) {
+    maps.insert(maps.begin() + 3, {output, rows, output});
+    llvm::append_range(maps, ArrayRef(operands).take_front((*this)->getNumResults()));
+  } else {
+    maps.append({output, rows});
+  }
   return maps;
 }
 
-SmallVector<OpFoldResult> AttentionOp::createLoopSizes(OpBuilder &builder) {
+SmallVector<OpFoldResult> AnyAttentionOp::createLoopSizes(OpBuilder &builder) {
   auto sizes = llvm::map_to_vector(llvm::seq(getKeyLoop()), [&](unsigned loop) {
     return tensor::getMixedSize(builder, getLoc(), getQuery(), loop);
   });
@@ -72,13 +130,53 @@ SmallVector<OpFoldResult> AttentionOp::createLoopSizes(OpBuilder &builder) {
   return sizes;
 }
 
-static LogicalResult verifyAttentionShapes(AttentionOp op) {
+SmallVector<AffineMap> AttentionOp::getIndexingMaps() {
+  return AnyAttentionOp(getOperation()).getIndexingMaps();
+}
+
+SmallVector<AffineMap> AttentionGradOp::getIndexingMaps() {
+  return AnyAttentionOp(getOperation()).getIndexingMaps();
+}
+
+SmallVector<OpFoldResult> AttentionOp::createLoopSizes(OpBuilder &builder) {
+  return AnyAttentionOp(getOperation()).createLoopSizes(builder);
+}
+
+SmallVector<OpFoldResult> AttentionGradOp::createLoopSizes(OpBuilder &builder) {
+  return AnyAttentionOp(getOperation()).createLoopSizes(builder);
+}
+
+DenseSet<Value> findDependents(ValueRange arguments) {
+  DenseSet<Value> dependents(arguments.begin(), arguments.end());
+  for (Operation &step : *arguments.front().getParentBlock())
+    step.walk([&](Operation *inner) {
+      if (llvm::any_of(inner->getOperands(), [&](Value each) { return dependents.contains(each); }))
+        dependents.insert_range(step.getResults());
+    });
+  return dependents;
+}
+
+Operation *findStepWithoutSlope(ValueRange arguments) {
+  DenseSet<Value> dependents = findDependents(arguments);
+  for (Operation &step : *arguments.front().getParentBlock())
+    if (llvm::any_of(step.getResults(),
+                     [&](Value each) {
+                       return isa<FloatType>(each.getType()) && dependents.contains(each);
+                     }) &&
+        !isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, arith::NegFOp,
+             arith::SelectOp, arith::ExtFOp, arith::TruncFOp, math::TanhOp, math::ExpOp,
+             math::LogOp>(step))
+      return &step;
+  return nullptr;
+}
+
+static LogicalResult verifyAttentionShapes(AnyAttentionOp op) {
   int64_t keyRank = op.getKey().getType().getRank();
   if (keyRank < 2 || op.getQuery().getType().getRank() < keyRank)
     return op.emitOpError("needs keys of rank 2 or more, and queries of no lower rank");
   if (op.getInputMaps().size() != op.getInputs().size())
     return op.emitOpError() << "needs a map for each of its " << op.getInputs().size() << " inputs";
-  for (AffineMap map : op.getInputMaps().getAsValueRange<AffineMapAttr>())
+  for (AffineMap map : op.getInputMaps())
     if (map.getNumDims() != op.getLoopCount() || map.getNumSymbols() > 0 ||
         !map.isProjectedPermutation(/*allowZeroInResults=*/true))
       return op.emitOpError() << "needs maps from its " << op.getLoopCount()
@@ -106,21 +204,24 @@ static LogicalResult verifyAttentionShapes(AttentionOp op) {
   return success();
 }
 
-LogicalResult AttentionOp::verifyRegions() {
-  if (failed(verifyTensorLimits(*this)) || failed(verifyAttentionShapes(*this)))
+static LogicalResult verifyAttention(AnyAttentionOp op, Type ofLogSumExp) {
+  if (failed(verifyTensorLimits(op)) || failed(verifyAttentionShapes(op)))
     return failure();
-  Type score = scoreTypeFor(getQuery().getType().getElementType());
-  if (getScoreType() != score)
-    return emitOpError() << "gives log-sum-exps of " << score << ", not " << getScoreType();
+  Type score = op.getScoreType();
+  if (ofLogSumExp != score)
+    return op.emitOpError() << "has log-sum-exps of " << score << ", not " << ofLogSumExp;
   SmallVector<Type> arguments{score};
-  for (Value input : getInputs())
+  for (Value input : op.getInputs())
     arguments.push_back(getElementTypeOrSelf(input));
-  if (!llvm::equal(getBody()->getArgumentTypes(), arguments))
-    return emitOpError() << "needs a region with the arguments (" << arguments << ")";
-  auto last = dyn_cast<ScoreOp>(getBody()->back());
+  if (!llvm::equal(op.getBody()->getArgumentTypes(), arguments))
+    return op.emitOpError() << "needs a region with the arguments (" << arguments << ")";
+  auto last = dyn_cast<ScoreOp>(op.getBody()->back());
   if (!last || last.getScore().getType() != score)
-    return emitOpError() << "needs a region that ends in a strew.score of " << score;
-  WalkResult scalars = getBody()->walk([](Operation *step) {
+    return op.emitOpError() << "needs a region that ends in a strew.score of " << score;
+  if (last.getFactor() && findDependents(op.getDifferentiated()).contains(last.getFactor()))
+    return last.emitOpError(
+        "has a factor that depends on the score, or on an input with a gradient");
+  WalkResult scalars = op.getBody()->walk([](Operation *step) {
     if (isMemoryEffectFree(step) &&
         llvm::none_of(step->getOperandTypes(), llvm::IsaPred<ShapedType>) &&
         llvm::none_of(step->getResultTypes(), llvm::IsaPred<ShapedType>))
@@ -131,133 +232,22 @@ LogicalResult AttentionOp::verifyRegions() {
   return failure(scalars.wasInterrupted());
 }
 
-namespace {
-
-/// Builds linalg ops on the loops of an attention.
-class ScoreLoops {
-public:
-  ScoreLoops(OpBuilder &builder, AttentionOp op)
-      : sizes(op.createLoopSizes(builder)), all(builder.getMultiDimIdentityMap(sizes.size())),
-        rows(all.dropResult(op.getKeyLoop())), b(builder), loc(op.getLoc()),
-        element(op.getScoreType()) {}
-
-  /// A tensor with an element for each score, or with `start`, a reduction of those for each row.
-  Value create(ValueRange inputs, SmallVector<AffineMap> maps, Value start,
-               function_ref<Value(ValueRange)> body) {
-    Value init = b.create<tensor::EmptyOp>(loc, ArrayRef(sizes).drop_back(start ? 1 : 0), element);
-    SmallVector<utils::IteratorType> iterators(sizes.size(), utils::IteratorType::parallel);
-    if (start) {
-      init = b.create<linalg::FillOp>(loc, start, init).getResult(0);
-      iterators.back() = utils::IteratorType::reduction;
-    }
-    maps.push_back(start ? rows : all);
-    auto yield = [&](OpBuilder &, Location, ValueRange elements) {
-      b.create<linalg::YieldOp>(loc, body(elements));
-    };
-    return b.create<linalg::GenericOp>(loc, init.getType(), inputs, init, maps, iterators, yield)
-        .getResult(0);
-  }
-
-  template <typename Combine>
-  Value reduce(Value scores, const APFloat &start) {
-    return create(
-        scores, {all}, b.create<arith::ConstantOp>(loc, b.getFloatAttr(element, start)),
-        [&](ValueRange elements) { return b.create<Combine>(loc, elements[1], elements[0]); });
-  }
-
-  SmallVector<OpFoldResult> sizes;
-  AffineMap all;
-  AffineMap rows;
-
-private:
-  OpBuilder &b;
-  Location loc;
-  Type element;
-};
-
-} // namespace
-
-/// Scales the dot product that `elements` starts with, and runs the region of `op` on it.
-static Value computeScore(OpBuilder &b, AttentionOp op, ValueRange elements) {
-  Value score = elements.front();
-  if (double scale = op.getScale().convertToDouble(); scale != 1)
-    score = b.create<arith::MulFOp>(
-        op.getLoc(), score,
-        b.create<arith::ConstantOp>(op.getLoc(), b.getFloatAttr(score.getType(), scale)));
-  IRMapping mapping;
-  mapping.map(op.getBody()->getArguments(), elements);
-  mapping.map(op.getBody()->getArgument(0), score);
-  for (Operation &step : op.getBody()->without_terminator())
-    b.clone(step, mapping);
-  return mapping.lookupOrDefault(op.getBody()->back().getOperand(0));
+LogicalResult AttentionOp::verifyRegions() {
+  return verifyAttention(AnyAttentionOp(getOperation()), getScoreType());
 }
 
-/// Divides each row of `terms` by its sum, and gives 0 where that is 0.
-static Value divideRows(OpBuilder &b, Location loc, Value terms, Value sums, Type element) {
-  SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(b, loc, terms);
-  Value empty = b.create<tensor::EmptyOp>(loc, sizes, element);
-  AffineMap all = b.getMultiDimIdentityMap(sizes.size());
-  SmallVector<AffineMap> maps{all, all.getMajorSubMap(sizes.size() - 1), all};
-  SmallVector<utils::IteratorType> iterators(sizes.size(), utils::IteratorType::parallel);
-  auto divide = [&](OpBuilder &, Location, ValueRange elements) {
-    Value zero = createZero(b, loc, elements[1].getType());
-    Value isEmpty = b.create<arith::CmpFOp>(loc, arith::CmpFPredicate::OEQ, elements[1], zero);
-    Value mean = b.create<arith::SelectOp>(loc, isEmpty, zero,
-                                           b.create<arith::DivFOp>(loc, elements[0], elements[1]));
-    if (mean.getType() != element)
-      mean = b.create<arith::TruncFOp>(loc, element, mean);
-    b.create<linalg::YieldOp>(loc, mean);
-  };
-  return b
-      .create<linalg::GenericOp>(loc, empty.getType(), ValueRange{terms, sums}, empty, maps,
-                                 iterators, divide)
-      .getResult(0);
-}
-
-void writeOutAttention(RewriterBase &rewriter, AttentionOp op) {
-  OpBuilder::InsertionGuard guard(rewriter);
-  rewriter.setInsertionPoint(op);
-  Location loc = op.getLoc();
-  FloatType wide = op.getScoreType();
-  Type element = op.getQuery().getType().getElementType();
-  ScoreLoops loops(rewriter, op);
-  SmallVector<AffineMap> maps = op.getIndexingMaps();
-  AffineMap ofScores =
-      maps.front()
-          .dropResult(op.getKeyLoop())
-          .insertResult(rewriter.getAffineDimExpr(op.getKeyLoop()), op.getKeyLoop());
-
-  SmallVector<Value> inputs{rewriter.create<EinsumOp>(
-      loc, RankedTensorType::get(decomposeMixedValues(loops.sizes).first, wide),
-      ValueRange{op.getQuery(), op.getKey()}, ArrayRef<AffineMap>{maps[0], maps[1], ofScores})};
-  llvm::append_range(inputs, op.getInputs());
-  SmallVector<AffineMap> inputMaps{loops.all};
-  llvm::append_range(inputMaps, op.getInputMaps().getAsValueRange<AffineMapAttr>());
-  Value scores = loops.create(inputs, inputMaps, nullptr, [&](ValueRange elements) {
-    return computeScore(rewriter, op, elements);
-  });
-
-  // A finite start keeps a row of -infinity from giving NaN. A score of NaN reaches the sum.
-  const llvm::fltSemantics &semantics = wide.getFloatSemantics();
-  Value largest = loops.reduce<arith::MaxNumFOp>(scores, APFloat::getLargest(semantics, true));
-  Value weights =
-      loops.create({scores, largest}, {loops.all, loops.rows}, nullptr, [&](ValueRange elements) {
-        return rewriter.create<math::ExpOp>(
-            loc, rewriter.create<arith::SubFOp>(loc, elements[0], elements[1]));
-      });
-  Value sums = loops.reduce<arith::AddFOp>(weights, APFloat::getZero(semantics));
-  Value terms = rewriter.create<EinsumOp>(
-      loc, op.getResult().getType().clone(wide),
-      ValueRange{convertFloats(rewriter, loc, weights, element), op.getValue()},
-      ArrayRef<AffineMap>{ofScores, maps[2], maps.end()[-2]});
-
-  Value result = divideRows(rewriter, loc, terms, sums, element);
-  Value logSumExp = generate(rewriter, loc, ArrayRef(loops.sizes).drop_back(), wide,
-                             {largest, sums}, [&](ValueRange row, ValueRange) {
-                               return rewriter.create<arith::AddFOp>(
-                                   loc, row[0], rewriter.create<math::LogOp>(loc, row[1]));
-                             });
-  rewriter.replaceOp(op, {result, castTensor(rewriter, loc, logSumExp, op.getType(1))});
+LogicalResult AttentionGradOp::verifyRegions() {
+  if (getInputGrads().size() > getInputs().size())
+    return emitOpError("gives more gradients than it has inputs");
+  for (auto [input, grad] : llvm::zip(getInputs(), getInputGrads()))
+    if (getElementTypeOrSelf(input) != getElementTypeOrSelf(grad))
+      return emitOpError() << "cannot give " << grad.getType() << " as the gradient of "
+                           << input.getType();
+  AnyAttentionOp op(getOperation());
+  if (failed(verifyAttention(op, getScoreType())))
+    return failure();
+  Operation *step = findStepWithoutSlope(op.getDifferentiated());
+  return step ? step->emitOpError("cannot be differentiated by a strew.attention_grad") : success();
 }
 
 } // namespace mlir::strew

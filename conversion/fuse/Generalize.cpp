@@ -38,13 +38,14 @@ public:
     add(op, factors);
   }
 
-  void count(AttentionOp op) {
+  void count(AnyAttentionOp op) {
     rewriter.setInsertionPoint(op);
     auto features = [&](Value tensor) {
       return tensor::getMixedSize(rewriter, op.getLoc(), tensor, op.getBatchRank() + 1);
     };
     Indices factors = op.createLoopSizes(rewriter);
-    factors.push_back(rewriter.getIndexAttr(2));
+    // As for written-out attention: the scores that the gradient computes again do not count.
+    factors.push_back(rewriter.getIndexAttr(op.isGradient() ? 4 : 2));
     OpFoldResult ofKeys = features(op.getKey());
     factors.push_back(host::add(rewriter, op.getLoc(), ofKeys, features(op.getValue())));
     add(op, factors);
@@ -292,7 +293,7 @@ void generalize(func::FuncOp function) {
         product.setFastmath(product.getFastmath() | arith::FastMathFlags::contract);
     });
   });
-  function.walk([&](AttentionOp op) {
+  function.walk([&](AnyAttentionOp op) {
     flops.count(op);
     writeOutAttentionInTiles(rewriter, op);
   });

@@ -8,7 +8,7 @@
 namespace mlir::strew {
 
 /// Writes `op` out for a tile of queries at a time, so that its memory is linear in the length.
-void writeOutAttentionInTiles(RewriterBase &rewriter, AttentionOp op);
+void writeOutAttentionInTiles(RewriterBase &rewriter, AnyAttentionOp op);
 
 } // namespace mlir::strew
 

@@ -1,39 +1,18 @@
 #include "dialect/AttentionOp.h"
+#include "dialect/attention/Scores.h"
 #include "dialect/rules/Models.h"
 #include "dialect/rules/Rule.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <cstdint>
 
 namespace mlir::strew {
 
-/// Whether the region only hides, scales or caps the score. A bias such as -1e9 may leave a row's
-/// scores all alike, and so large that their log-sum-exp no longer tells how many there are.
-static bool addsNoBias(AttentionOp op) {
-  DenseSet<Value> unbiased{op.getBody()->getArgument(0)};
-  auto isUnbiased = [&](Value value) {
-    return unbiased.contains(value) || matchPattern(value, m_NegInfFloat());
-  };
-  for (Operation &step : op.getBody()->without_terminator()) {
-    bool scales =
-        isa<arith::MulFOp, arith::DivFOp>(step) && matchPattern(step.getOperand(1), m_Constant());
-    if (scales || isa<math::TanhOp>(step)
-            ? isUnbiased(step.getOperand(0))
-            : isa<arith::SelectOp>(step) &&
-                  llvm::all_of(step.getOperands().drop_front(), isUnbiased))
-      unbiased.insert(step.getResult(0));
-  }
-  return isUnbiased(op.getBody()->back().getOperand(0));
-}
-
-Rule getAttentionRule(AttentionOp op) {
+Rule getAttentionRule(AnyAttentionOp op) {
   Rule rule = getWholeRule(op);
   auto loops = static_cast<int>(op.getLoopCount());
-  // After the loops, one that stands for the features of both products, and then those of each.
+  // After the loops, one that stands for the features of all products, and then those of each.
   rule.factors.resize(loops, {0});
   rule.factors.resize(loops + 3, {0, Factor::Kind::Whole});
   for (auto [tensor, map] : llvm::zip_equal(rule.tensors, op.getIndexingMaps())) {
@@ -49,13 +28,23 @@ Rule getAttentionRule(AttentionOp op) {
     }
   }
   int64_t ofKeys = rule.factors[loops + 1].size, ofValues = rule.factors[loops + 2].size;
-  rule.factors[loops].size =
-      ShapedType::isDynamicShape({ofKeys, ofValues}) ? ShapedType::kDynamic : ofKeys + ofValues;
+  // The gradient has five products, since it computes the scores again.
+  int64_t overKeys = op.isGradient() ? 3 : 1, overValues = op.isGradient() ? 2 : 1;
+  rule.factors[loops].size = ShapedType::isDynamicShape({ofKeys, ofValues})
+                                 ? ShapedType::kDynamic
+                                 : overKeys * ofKeys + overValues * ofValues;
   rule.productLoops = loops + 1;
 
-  // Ranks that divide the keys gather their log-sum-exps, by which each weighs its own result.
   auto keys = static_cast<int>(op.getKeyLoop());
-  rule.factors[keys].kind = addsNoBias(op) ? Factor::Kind::Reduced : Factor::Kind::Whole;
+  rule.factors[keys].kind = addsBias(*op.getBody()) ? Factor::Kind::Whole : Factor::Kind::Reduced;
+  if (op.isGradient()) {
+    for (int loop : llvm::seq(keys))
+      rule.factors[loop].kind = Factor::Kind::Reduced;
+    for (TensorRule &grad : llvm::drop_begin(rule.tensors, rule.operandCount))
+      grad.combiner = Combiner::Sum;
+    return rule;
+  }
+  // Ranks that divide the keys gather their log-sum-exps, by which each weighs its own result.
   rule.tensors[rule.operandCount].combiner = Combiner::Sum;
   rule.summary = {keys, op.getScoreType(), 1};
   return rule;

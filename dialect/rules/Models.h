@@ -17,7 +17,7 @@ namespace mlir::strew {
 Rule getEinsumRule(EinsumOp op);
 
 /// Factor i is loop i.
-Rule getAttentionRule(AttentionOp op);
+Rule getAttentionRule(AnyAttentionOp op);
 
 /// Factor i is loop i. Further factors are the dimensions of tables that the body looks up.
 std::optional<Rule> getLinalgRule(linalg::LinalgOp op);

@@ -96,7 +96,7 @@ std::optional<Rule> getRule(Operation *op) {
     return described.getShardingRule();
   if (auto einsum = dyn_cast<EinsumOp>(op))
     return getEinsumRule(einsum);
-  if (auto attention = dyn_cast<AttentionOp>(op))
+  if (auto attention = dyn_cast<AnyAttentionOp>(op))
     return getAttentionRule(attention);
   if (auto structured = dyn_cast<linalg::LinalgOp>(op)) {
     std::optional<Rule> rule = getLinalgRule(structured);

@@ -47,7 +47,7 @@ namespace mlir::strew {
 struct Factor {
   enum class Kind : uint8_t {
     Parallel,
-    /// Dividing it makes the results and the accumulators partial.
+    /// Dividing it makes partial the results and the accumulators that do not follow it.
     Reduced,
     /// It cannot be divided.
     Whole,

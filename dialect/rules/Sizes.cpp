@@ -72,9 +72,10 @@ static Sizes earlierResultSizes(OpResult result, int64_t dim) {
       addOperandSizes(op, structured.getIndexingMapsArray(), loop, sizes);
   if (auto einsum = dyn_cast<EinsumOp>(op))
     addOperandSizes(op, einsum.getIndexingMaps(), getAffineDimExpr(dim, op->getContext()), sizes);
-  if (auto attention = dyn_cast<AttentionOp>(op)) {
+  if (auto attention = dyn_cast<AnyAttentionOp>(op)) {
     SmallVector<AffineMap> maps = attention.getIndexingMaps();
-    addOperandSizes(op, maps, maps[op->getNumOperands()].getResult(dim), sizes);
+    addOperandSizes(op, maps, maps[op->getNumOperands() + result.getResultNumber()].getResult(dim),
+                    sizes);
   }
   if (auto concat = dyn_cast<tensor::ConcatOp>(op);
       concat && std::cmp_not_equal(concat.getDim(), dim))

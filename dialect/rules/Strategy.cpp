@@ -91,9 +91,13 @@ static std::optional<Cuts> cutsOfRun(const Rule &rule, const Strategy &strategy,
 
 /// What `role` makes of a tensor's placement on its axis, if that is partial.
 static std::optional<Combiner> partialUnder(const Rule &rule, int tensor, const Placement &role) {
-  if (role.isShard())
-    return rule.factors[role.dim].kind == Factor::Kind::Reduced ? rule.tensors[tensor].combiner
-                                                                : std::nullopt;
+  if (role.isShard()) {
+    const TensorRule &described = rule.tensors[tensor];
+    auto follows = [&](const DimRule &dim) { return dim.factor == role.dim; };
+    bool isSummed = rule.factors[role.dim].kind == Factor::Kind::Reduced &&
+                    llvm::none_of(described.dims, follows);
+    return isSummed ? described.combiner : std::nullopt;
+  }
   const Linearity &linearity = rule.linearities[role.dim];
   if (rule.isResult(tensor))
     return linearity.out;

@@ -77,3 +77,47 @@ func.func @lookup(%x: !x, %table: tensor<f32>) {
   }
   return
 }
+
+// -----
+
+// CHECK-LABEL: @gradient
+// CHECK: strew.attention_grad %arg0, %arg0, %arg0 gave %arg0, %arg1 from %arg0 scale 5.000000e-01 with (%arg1, %arg1)
+// CHECK: strew.score %{{.*}} times %{{.*}} : f32
+!x = tensor<4x8xf32>
+!row = tensor<4xf32>
+func.func @gradient(%x: !x, %row: !row) -> !row {
+  %dq, %dk, %dv, %dbias = strew.attention_grad %x, %x, %x gave %x, %row from %x scale 0.5
+      with (%row, %row) at [affine_map<(i, j) -> (j)>, affine_map<(i, j) -> (i)>]
+      : (!x, !x, !x, !x, !row, !x, !row, !row) -> (!x, !x, !x, !row) {
+  ^bb0(%score: f32, %shift: f32, %kept: f32):
+    %sum = arith.addf %score, %shift : f32
+    strew.score %sum times %kept : f32
+  }
+  return %dbias : !row
+}
+
+// -----
+
+!x = tensor<4x8xf32>
+func.func @slope(%x: !x, %lse: tensor<4xf32>) {
+  %grads:3 = strew.attention_grad %x, %x, %x gave %x, %lse from %x scale 1.0
+      : (!x, !x, !x, !x, tensor<4xf32>, !x) -> (!x, !x, !x) {
+  ^bb0(%score: f32):
+    // expected-error @below {{cannot be differentiated}}
+    %whole = math.floor %score : f32
+    strew.score %whole : f32
+  }
+  return
+}
+
+// -----
+
+!x = tensor<4x8xf32>
+func.func @factor(%x: !x) {
+  %y, %lse = strew.attention %x, %x, %x scale 1.0 : (!x, !x, !x) -> (!x, tensor<4xf32>) {
+  ^bb0(%score: f32):
+    // expected-error @below {{has a factor that depends on the score}}
+    strew.score %score times %score : f32
+  }
+  return
+}

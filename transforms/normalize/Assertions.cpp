@@ -65,7 +65,7 @@ public:
 
   void check(linalg::LinalgOp structured) { checkLoops(structured.getIndexingMapsArray()); }
   void check(EinsumOp einsum) { checkLoops(einsum.getIndexingMaps()); }
-  void check(AttentionOp attention) { checkLoops(attention.getIndexingMaps()); }
+  void check(AnyAttentionOp attention) { checkLoops(attention.getIndexingMaps()); }
 
   void check(SortOp sort) {
     AffineMap same = b.getMultiDimIdentityMap(typeOf(sort.getOperand(0)).getRank());
@@ -157,7 +157,7 @@ void assertSizesAgree(Operation *op) {
   if (llvm::any_of(op->getOperands(), isDynamic) || llvm::any_of(op->getResults(), isDynamic) ||
       isa<tensor::PadOp>(op))
     TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, EinsumOp, AttentionOp, SortOp, tensor::CastOp, ViewOp,
+        .Case<linalg::LinalgOp, EinsumOp, AnyAttentionOp, SortOp, tensor::CastOp, ViewOp,
               tensor::ConcatOp, tensor::PadOp>([&](auto typed) { SizeChecker(op).check(typed); });
 }
 

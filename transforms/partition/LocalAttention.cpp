@@ -84,7 +84,23 @@ static Value weighByShare(LocalBuilder &b, AttentionOp op, Value total, Type ele
       .getResult(0);
 }
 
+/// Each rank's gradients are its terms of the whole ones, which may be kept in a wider type.
+static SmallVector<Value> localizeAttentionGrad(LocalBuilder &builder, const LocalOp &local) {
+  builder.setInsertionPointAfter(local.op);
+  SmallVector<Value> terms;
+  for (OpResult grad : local.op->getResults()) {
+    RankedTensorType piece =
+        builder.localType(cast<RankedTensorType>(grad.getType()),
+                          local.strategy.shardings[local.resultIndex() + grad.getResultNumber()]);
+    grad.setType(piece.clone(getElementTypeOrSelf(grad)));
+    terms.push_back(convertFloats(builder, builder.loc, grad, piece.getElementType()));
+  }
+  return terms;
+}
+
 SmallVector<Value> localizeAttention(LocalBuilder &builder, const LocalOp &local) {
+  if (isa<AttentionGradOp>(local.op))
+    return localizeAttentionGrad(builder, local);
   auto op = cast<AttentionOp>(local.op);
   RankedTensorType global = op.getResult().getType();
   RankedTensorType piece = builder.localType(global, local.resultSharding());

@@ -334,7 +334,7 @@ SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local) {
     return localizeOrdered(builder, local);
   if (isa<ShardingRuleOpInterface>(op))
     return retype(builder, local);
-  if (isa<AttentionOp>(op))
+  if (isa<AnyAttentionOp>(op))
     return localizeAttention(builder, local);
   if (isa<linalg::LinalgOp>(op))
     return localizeLinalg(builder, local);

@@ -5,6 +5,7 @@
 #include "dialect/ExtensionOps.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/OrderedOps.h"
+#include "dialect/attention/WriteOut.h"
 #include "transforms/perturb/Noise.h"
 #include "transforms/perturb/Reductions.h"
 
@@ -82,8 +83,8 @@ private:
       visitStructured(structured, seed);
     } else if (auto scan = dyn_cast<ScanOp>(op)) {
       perturbScan(scan, seed);
-    } else if (auto attention = dyn_cast<AttentionOp>(op)) {
-      visitAttention(attention, seed);
+    } else if (isa<AnyAttentionOp>(op)) {
+      visitAttention(op, seed);
     } else if (auto loop = dyn_cast<scf::WhileOp>(op)) {
       visitWhile(loop, seed);
     } else if (isa<PerRankOp>(op)) {
@@ -124,15 +125,17 @@ private:
     }
   }
 
-  void visitAttention(AttentionOp op, Value seed) {
+  void visitAttention(Operation *op, Value seed) {
     Block *block = op->getBlock();
     Operation *before = op->getPrevNode(), *after = op->getNextNode();
     IRRewriter rewriter(op);
     writeOutAttention(rewriter, op);
     auto steps = llvm::to_vector(llvm::make_pointer_range(llvm::make_range(
         before ? std::next(before->getIterator()) : block->begin(), after->getIterator())));
-    shakeWeights((*llvm::find_if(llvm::reverse(steps), llvm::IsaPred<EinsumOp>))->getOpOperand(0),
-                 seed);
+    // The products that weigh vectors are those whose lhs is computed here.
+    for (Operation *step : steps)
+      if (isa<EinsumOp>(step) && llvm::is_contained(steps, step->getOperand(0).getDefiningOp()))
+        shakeWeights(step->getOpOperand(0), seed);
     for (Operation *step : steps)
       visit(step, seed);
   }
