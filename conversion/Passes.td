@@ -265,7 +265,7 @@ def FuseBiases : Backend_Pass<"strew-fuse-biases"> {
     strew_host.product %x, %w to %y
     strew_host.kernel { stage ins(%y, %bias) outs(%y) { arith.addf } }
     // becomes
-    strew_cuda.biased_product %x, %w plus %bias to %y
+    strew_host.fused_product %x, %w bias %bias to %y
     ```
   }];
 }

@@ -28,7 +28,7 @@ inline constexpr char kLibrarySymbol[] = "strew_library";
 inline constexpr int64_t kMagic = 0x62696c7765727473;
 /// Covers this file and the encoding of `Descriptor`. Each version only appends to the last, so a
 /// runtime loads its own and all earlier ones.
-inline constexpr int64_t kVersion = 2;
+inline constexpr int64_t kVersion = 3;
 /// Of the workspace, of constants that the runtime places, and of what `allocate` gives.
 inline constexpr int64_t kAlignment = 256;
 
@@ -75,8 +75,9 @@ struct Services {
                        const Buffer *target, int64_t stream);
 
   /// Performs `products[index]` on the buffers lhs [batch..., m, k], rhs [batch..., k, n], result
-  /// [batch..., m, n] and, if it has one, bias [batch..., m, n]. Any stride of an input may be 0,
-  /// to broadcast, and any size may be 0. The result overlaps no input. It counts no flops.
+  /// [batch..., m, n] and, if it has them, bias and addend, which have the result's sizes. Any
+  /// stride of an input may be 0, to broadcast, and any size may be 0. The result overlaps no
+  /// input. It counts no flops.
   Status (*product)(Host *host, int64_t index, const Buffer *buffers, int64_t stream);
 
   /// Adds to `matmul_flops`.
@@ -115,9 +116,19 @@ struct Services {
   /// Starts each iteration of the entry's loops, so that even a loop that needs no other service
   /// can be cancelled.
   Status (*beginIteration)(Host *host);
+
+  // Since version 3.
+
+  /// Asks whether a library takes `routines[index]` at the sizes and strides of these buffers,
+  /// which have no data. The answer stays the same for the life of a call.
+  Status (*offerRoutine)(Host *host, int64_t index, const Buffer *buffers, bool *isAccepted);
+  /// Performs `routines[index]`, with a buffer for each of its operands. No target overlaps another
+  /// operand. It fails if the library declines, and counts no flops.
+  Status (*routine)(Host *host, int64_t index, const Buffer *buffers, int64_t stream);
 };
 
-enum class Direction : uint8_t { OnDevice, ToDevice, ToHost };
+/// `Peek` is `ToHost`, except while the launch is captured in a graph: then it gives zeros.
+enum class Direction : uint8_t { OnDevice, ToDevice, ToHost, Peek };
 
 /// `sizes` has, argument by argument, each dynamic global size and each `isSize` value. The two
 /// queries may use only the service `fail`, which refuses those sizes.
@@ -129,6 +140,10 @@ struct EntryCode {
   Status (*resultSizes)(Host *host, const int64_t *sizes, int64_t *resultSizes);
   Status (*workspaceSize)(Host *host, const int64_t *sizes, int64_t *bytes);
 };
+
+/// Makes every offer that an entry's `run` may make at these sizes. A runtime calls it as a call is
+/// created, so that no library plans or loads anything within a step.
+using Preparation = Status (*)(Host *host, const int64_t *sizes);
 
 struct Blob {
   const void *data;
@@ -146,6 +161,8 @@ struct Library {
   /// The bytes of constants and of GPU binaries, aligned to 64.
   const Blob *blobs;
   int64_t blobCount;
+  /// Since version 3: one for each entry. It may be null if there are no routines.
+  const Preparation *preparations;
 };
 
 } // namespace strew::abi

@@ -24,7 +24,7 @@ static bool isScalarOp(Operation *op) {
   auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat() || isa<ComplexType>(type); };
   StringRef dialect = op->getName().getDialectNamespace();
   return (dialect == "arith" || dialect == "math" || dialect == "complex" || dialect == "ub" ||
-          isa<cf::AssertOp, AxisIndexOp, host::CountFlopsOp>(op)) &&
+          isa<cf::AssertOp, AxisIndexOp, host::CountFlopsOp, host::OfferOp>(op)) &&
          llvm::all_of(op->getOperandTypes(), isScalar) &&
          llvm::all_of(op->getResultTypes(), isScalar);
 }
@@ -58,6 +58,8 @@ LogicalResult Converter::convert(Operation *op) {
       .Case<ViewAsRealOp, ViewAsComplexOp>([&](auto) { return convertComplexView(op), success(); })
       .Case([&](CollectiveOpInterface each) { return convertCollective(each), success(); })
       .Case([&](strew::ExternalOp call) { return convertExternal(call), success(); })
+      .Case([&](host::TensorRoutineOp call) { return convertRoutine(call), success(); })
+      .Case([&](host::PeekOp peek) { return convertPeek(peek), success(); })
       .Case([&](LocalSliceOp slice) { return convertShardedConstant(slice), success(); })
       .Case([&](tensor::EmptyOp empty) {
         memory.define(empty, {Kind::Undefined, memory.indices(empty.getMixedSizes())});

@@ -62,6 +62,8 @@ private:
   void convertComplexView(Operation *op);
   void convertCollective(CollectiveOpInterface op);
   void convertExternal(strew::ExternalOp op);
+  void convertRoutine(host::TensorRoutineOp op);
+  void convertPeek(host::PeekOp op);
   void convertShardedConstant(LocalSliceOp op);
   void convertDim(tensor::DimOp op);
 

@@ -71,8 +71,8 @@ void fuse(ProductOp product, StageOp stage, const View &bias, const View &target
   OpBuilder builder(kernel->isBeforeInBlock(product) ? product.getOperation() : kernel);
   Location location = product.getLoc();
   Value targetView = target.create(builder, location);
-  builder.create<BiasedProductOp>(location, product.getLhs(), product.getRhs(), targetView,
-                                  bias.create(builder, location));
+  builder.create<host::FusedProductOp>(location, product.getLhs(), product.getRhs(), targetView,
+                                       bias.create(builder, location), Value(), StringAttr());
   kernel->erase();
   product.erase();
 }

@@ -57,7 +57,7 @@ public:
 
   void run() {
     forEachStep(entry, [&](Operation *op) {
-      if (isa<host::ProductOp, host::CollectiveOp, host::ExternalOp>(op))
+      if (host::isLibraryCall(op) || isa<host::CollectiveOp, host::ExternalOp>(op))
         copyOperands(op);
       else if (auto assertion = dyn_cast<cf::AssertOp>(op))
         assertOnDevice(assertion);

@@ -21,7 +21,7 @@ inline constexpr StringLiteral kOvertakenAttr = "strew_cuda.overtaken_by";
 /// On a product.
 inline constexpr StringLiteral kTf32Attr = "strew_cuda.tf32";
 
-/// Moves `op` into a new `CublasOp` or `NcclOp`, in its place.
+/// Moves `op` into a new `CublasOp`, `CudnnOp` or `NcclOp`, in its place.
 template <typename CallOp>
 CallOp wrapIn(Operation *op) {
   OpBuilder builder(op);

@@ -28,16 +28,9 @@ class Cuda_CallOp<string mnemonic, string text>
 }
 
 def Cuda_CublasOp : Cuda_CallOp<"cublas", "Enqueues the product that it holds">;
+def Cuda_CudnnOp : Cuda_CallOp<"cudnn", "Enqueues the routine that it holds">;
 def Cuda_NcclOp : Cuda_CallOp<"nccl",
     "Enqueues the `strew_host.collective` that it holds, on the collectives' stream">;
-
-def Cuda_BiasedProductOp : Cuda_Op<"biased_product"> {
-  let summary = "A `strew_host.product` with no batch, to each of whose rows `bias` is added";
-  let description = "`bias` has the target's sizes and one row. The rows of both are contiguous.";
-  let arguments = (ins Arg<AnyType, "", [MemRead]>:$lhs, Arg<AnyType, "", [MemRead]>:$rhs,
-                       Arg<AnyType, "", [MemWrite]>:$target, Arg<AnyType, "", [MemRead]>:$bias);
-  let assemblyFormat = "$lhs `,` $rhs `plus` $bias `to` $target attr-dict `:` type(operands)";
-}
 
 def Cuda_AwaitOp : Cuda_Op<"await"> {
   let summary = "Where a collective must have ended";

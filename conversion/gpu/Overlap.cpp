@@ -32,7 +32,7 @@ bool isControlFlow(Operation *op) {
 }
 
 bool isWork(Operation *op) {
-  return isa<host::ProductOp, BiasedProductOp, host::KernelOp, host::CopyOp, host::ExternalOp>(op);
+  return host::isLibraryCall(op) || isa<host::KernelOp, host::CopyOp, host::ExternalOp>(op);
 }
 
 /// Zero unless the view is of a temporary.
@@ -95,7 +95,7 @@ public:
       movedCount = moving.size();
       overtaken = passed;
       largest = std::max(largest, bytes);
-      products += isa<host::ProductOp, BiasedProductOp>(op);
+      products += host::isLibraryCall(op);
       if (++launches == kLaunchesToPass || (bytes > 0 && products == kProductsToOverlap))
         break;
     }
@@ -123,7 +123,7 @@ public:
       }
       if (call || isWork(&op)) {
         for (InFlight &each : inFlight) {
-          each.products += isa<host::ProductOp, BiasedProductOp>(op);
+          each.products += host::isLibraryCall(&op);
           ++each.launches;
           largest = std::max(largest, each.heldBytes);
         }

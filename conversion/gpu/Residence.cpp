@@ -144,7 +144,7 @@ private:
       return;
     TypeSwitch<Operation *>(op)
         .Case<host::KernelOp, host::CopyOp, cf::AssertOp, scf::WhileOp, scf::YieldOp>([](auto) {})
-        .Case<host::ProductOp, host::CollectiveOp, host::ExternalOp>(
+        .Case<host::ProductOp, host::RoutineOp, host::CollectiveOp, host::ExternalOp>(
             [&](auto) { addLibraryNeeds(op, needed); })
         .Case([&](scf::ForOp loop) {
           needed.append({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});

@@ -8,6 +8,7 @@
 #include "conversion/ir/Signature.h"
 #include "conversion/library/Library.h"
 #include "conversion/library/Scalars.h"
+#include "runtime/descriptor/Routines.h"
 #include "support/DeadOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -186,6 +187,18 @@ private:
   int count = 0;
 };
 
+void enqueueRoutine(host::RoutineOp op, bool allowsTf32) {
+  if (allowsTf32) {
+    NamedAttrList options(op.getOptions());
+    options.set("tf32", UnitAttr::get(op.getContext()));
+    op.setOptionsAttr(options.getDictionary(op.getContext()));
+  }
+  if (op.getRoutine() == ::strew::abi::routines::kScaledProduct)
+    wrapIn<CublasOp>(op);
+  else
+    wrapIn<CudnnOp>(op);
+}
+
 /// Chains a block's asynchronous ops.
 void threadTokens(Block &block) {
   Value token;
@@ -197,7 +210,7 @@ void threadTokens(Block &block) {
             .getAsyncToken();
   };
   for (Operation &op : llvm::make_early_inc_range(block)) {
-    if (!isa<gpu::LaunchFuncOp, CublasOp, NcclOp, AwaitOp>(op))
+    if (!isa<gpu::LaunchFuncOp, CublasOp, CudnnOp, NcclOp, AwaitOp>(op))
       continue;
     if (!token)
       wait(&op, {});
@@ -209,7 +222,7 @@ void threadTokens(Block &block) {
       token = launch.getAsyncToken();
     } else {
       op.setOperands(token);
-      if (isa<CublasOp>(op))
+      if (isa<CublasOp, CudnnOp>(op))
         token = op.getResult(0);
     }
   }
@@ -237,7 +250,9 @@ void mapKernels(ModuleOp module) {
 void enqueueWork(ModuleOp module, bool allowsTf32) {
   for (auto entry : module.getOps<host::EntryOp>()) {
     entry.walk([&](Operation *op) {
-      if (!isa<host::ProductOp, BiasedProductOp>(op))
+      if (auto routine = dyn_cast<host::RoutineOp>(op))
+        return enqueueRoutine(routine, allowsTf32);
+      if (!host::isLibraryCall(op))
         return;
       if (allowsTf32)
         op->setAttr(kTf32Attr, UnitAttr::get(op->getContext()));

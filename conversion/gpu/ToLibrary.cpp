@@ -64,16 +64,12 @@ private:
         .Case([&](gpu::LaunchFuncOp launch) { lowerLaunch(launch); })
         .Case([&](gpu::WaitOp wait) { lowerJoin(wait); })
         .Case([&](host::CollectiveOp collective) { lowerCollective(collective); })
-        .Case([&](host::LoadOp load) { lowerLoad(load); })
-        .Case([&](host::ProductOp product) {
-          builder.callProduct(product.getOperands(), {.accumulates = product.getAccumulates(),
-                                                      .allowsTf32 = product->hasAttr(kTf32Attr)});
-        })
-        .Case([&](BiasedProductOp product) {
-          builder.callProduct(product.getOperands(),
-                              {.hasBias = true, .allowsTf32 = product->hasAttr(kTf32Attr)});
-        })
-        .Case<CublasOp, NcclOp>([&](auto call) {
+        .Case(
+            [&](host::LoadOp load) { lowerLoad(load, load.getIndices(), abi::Direction::ToHost); })
+        .Case([&](host::PeekOp peek) { lowerLoad(peek, {}, abi::Direction::Peek); })
+        .Case<host::ProductOp, host::FusedProductOp>(
+            [&](auto product) { builder.callProduct(product, product->hasAttr(kTf32Attr)); })
+        .Case<CublasOp, CudnnOp, NcclOp>([&](auto call) {
           call->getBlock()->getOperations().splice(call->getIterator(),
                                                    call.getBody()->getOperations());
         })
@@ -131,15 +127,15 @@ private:
   }
 
   /// The one place where the host waits for the device.
-  void lowerLoad(host::LoadOp load) {
-    int64_t bytes = host::byteSize(load.getType());
+  void lowerLoad(Operation *load, ValueRange indices, abi::Direction direction) {
+    Value result = load->getResult(0);
+    int64_t bytes = host::byteSize(result.getType());
     Value answer = builder.scratch(bytes);
-    builder.callService(
-        offsetof(Services, copy),
-        {answer, addressOf(builder, host::View::of(load.getView()), load.getIndices()),
-         builder.word(bytes), builder.word(static_cast<int64_t>(abi::Direction::ToHost)),
-         builder.word(kCallerStream)});
-    load.replaceAllUsesWith(loadElement(builder, load.getType(), answer));
+    builder.callService(offsetof(Services, copy),
+                        {answer, addressOf(builder, host::View::of(load->getOperand(0)), indices),
+                         builder.word(bytes), builder.word(static_cast<int64_t>(direction)),
+                         builder.word(kCallerStream)});
+    result.replaceAllUsesWith(loadElement(builder, result.getType(), answer));
   }
 
   ModuleOp module;

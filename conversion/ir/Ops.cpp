@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/ViewLikeInterface.h"
@@ -162,6 +163,12 @@ void ProductOp::getEffects(Effects &effects) {
   if (getAccumulates())
     effects.emplace_back(MemoryEffects::Read::get(), &getTargetMutable());
   effects.emplace_back(MemoryEffects::Write::get(), &getTargetMutable());
+}
+
+LogicalResult OfferOp::verify() {
+  if (!llvm::all_of((*this)->getUsers(), llvm::IsaPred<scf::IfOp>))
+    return emitOpError("can only be the condition of an scf.if");
+  return success();
 }
 
 Value allocate(OpBuilder &builder, Location location, Type element, ArrayRef<OpFoldResult> sizes) {

@@ -70,6 +70,9 @@ bool contains(Operation *root) {
   return root->walk(find).wasInterrupted();
 }
 
+/// Whether `op` is a product or a routine.
+inline bool isLibraryCall(Operation *op) { return isa<ProductOp, FusedProductOp, RoutineOp>(op); }
+
 /// Whether a `strew_host.load` within `root` reads the buffer of a view or pointer.
 bool loadsFrom(Operation *root, Value viewOrPointer);
 

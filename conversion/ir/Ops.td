@@ -250,6 +250,81 @@ def Host_ProductOp : Host_Op<"product", [DeclareOpInterfaceMethods<MemoryEffects
   }];
 }
 
+def Host_FusedProductOp : Host_Op<"fused_product", [AttrSizedOperandSegments]> {
+  let summary = "A `strew_host.product` with no batch, and an epilogue";
+  let description = [{
+    `target` is `activation(lhs x rhs + bias + addend)`. `bias` and `addend` have the target's type
+    and sizes, and the rows of all three are contiguous. `bias` has one row. `addend` may be the
+    target. The activation is `relu`, or `gelu` in its form with tanh.
+  }];
+  let arguments = (ins Arg<Host_ViewType, "", [MemRead]>:$lhs, Arg<Host_ViewType, "", [MemRead]>:$rhs,
+                       Arg<Host_ViewType, "", [MemWrite]>:$target,
+                       Arg<Optional<Host_ViewType>, "", [MemRead]>:$bias,
+                       Arg<Optional<Host_ViewType>, "", [MemRead]>:$addend,
+                       OptionalAttr<StrAttr>:$activation);
+  let assemblyFormat = [{
+    $lhs `,` $rhs (`bias` $bias^ `:` type($bias))? (`plus` $addend^ `:` type($addend))?
+    (`then` $activation^)? `to` $target attr-dict `:` type($lhs) `,` type($rhs) `to` type($target)
+  }];
+}
+
+// Routines
+
+def Host_RoutineOp : Host_Op<"routine", [AttrSizedOperandSegments]> {
+  let summary = "Work for a library such as cuDNN or oneDNN";
+  let description = [{
+    `runtime/descriptor/Routines.h` lists the routines. `roles` names the sources and then the
+    targets. An option is a unit, an integer, a float or an array of i64. No target overlaps another
+    operand. The call fails if the library declines, unless an `offer` guards it.
+  }];
+  let arguments = (ins StrAttr:$routine, Arg<Variadic<Host_ViewType>, "", [MemRead]>:$sources,
+                       Arg<Variadic<Host_ViewType>, "", [MemWrite]>:$targets, StrArrayAttr:$roles,
+                       DictionaryAttr:$options);
+  let assemblyFormat = [{
+    $routine `(` $sources `)` `to` `(` $targets `)` `as` $roles $options attr-dict
+    `:` functional-type($sources, $targets)
+  }];
+}
+
+def Host_TensorRoutineOp : Host_Op<"tensor_routine", [AttrSizedOperandSegments, Pure]> {
+  let summary = "A `routine` before bufferization";
+  let description = [{
+    Each result has the sizes of one of `shapes`, whose elements do not matter. `orders` has a stride
+    order for each source and result, in which it must be dense. An empty one allows any strides
+    that are multiples of `alignment` bytes, if the last is 1. Each operand starts at such a multiple.
+  }];
+  let arguments = (ins StrAttr:$routine, Variadic<AnyRankedTensor>:$sources,
+                       Variadic<AnyRankedTensor>:$shapes, StrArrayAttr:$roles,
+                       DictionaryAttr:$options, ArrayAttr:$orders, I64Attr:$alignment);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = [{
+    $routine `(` $sources `)` `to` `(` $shapes `)` `as` $roles $options attr-dict
+    `:` functional-type($sources, $shapes) `->` type($results)
+  }];
+}
+
+def Host_OfferOp : Host_Op<"offer"> {
+  let summary = "Whether libraries take the routines of a branch";
+  let description = [{
+    Its only user is an `scf.if`, whose other branch computes the same without them. It is false
+    unless `condition` holds, and if a routine's sizes are not known before the call.
+  }];
+  let arguments = (ins Optional<I1>:$condition);
+  let results = (outs I1:$accepted);
+  let assemblyFormat = "(`when` $condition^)? attr-dict";
+  let hasVerifier = 1;
+}
+
+def Host_PeekOp : Host_Op<"peek"> {
+  let summary = "A flag that allows a faster way, or false where the host cannot wait for it";
+  let description = "`flag` is a tensor or a view of one i1. A captured launch gets false.";
+  let arguments = (ins Arg<AnyType, "", [MemRead]>:$flag);
+  let results = (outs I1:$value);
+  let assemblyFormat = "$flag attr-dict `:` type($flag)";
+}
+
+// Collectives and the rest
+
 def Host_CollectiveOp : Host_Op<"collective", [AttrSizedOperandSegments]> {
   let summary = "A collective of the local program";
   let description = [{

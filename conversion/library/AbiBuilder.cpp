@@ -219,7 +219,17 @@ static int64_t indexIn(std::vector<Entry> &table, const Entry &entry) {
   return std::ssize(table) - 1;
 }
 
-void AbiBuilder::callProduct(ValueRange views, abi::Product product) {
+void AbiBuilder::callProduct(Operation *op, bool allowsTf32) {
+  abi::Product product{.allowsTf32 = allowsTf32};
+  if (auto fused = dyn_cast<host::FusedProductOp>(op)) {
+    product.hasBias = bool(fused.getBias());
+    product.hasAddend = bool(fused.getAddend());
+    if (std::optional<StringRef> name = fused.getActivation())
+      product.activation = *name == "relu" ? abi::Activation::Relu : abi::Activation::Gelu;
+  } else {
+    product.accumulates = cast<host::ProductOp>(op).getAccumulates();
+  }
+  ValueRange views = op->getOperands();
   View target = View::of(views[2]);
   product.lhs = toElementType(View::of(views[0]).element);
   product.rhs = toElementType(View::of(views[1]).element);
@@ -272,15 +282,20 @@ StringAttr AbiBuilder::defineStruct(StringRef name, LLVM::Linkage linkage,
   return global.getSymNameAttr();
 }
 
-void AbiBuilder::defineLibrary(ArrayRef<func::FuncOp> entryCode) {
+void AbiBuilder::defineLibrary(ArrayRef<func::FuncOp> entryCode,
+                               ArrayRef<func::FuncOp> preparations) {
   auto address = [&](StringAttr name) -> Value {
     return create<LLVM::AddressOfOp>(host::pointerType(context), name);
   };
-  StringAttr entries = defineStruct("strew.entries", LLVM::Linkage::Private, [&] {
-    return llvm::to_vector_of<Value, 6>(llvm::map_range(entryCode, [&](func::FuncOp function) {
-      return functionPointer(function.getSymNameAttr(), function.getFunctionType());
-    }));
-  });
+  auto defineTable = [&](StringRef name, ArrayRef<func::FuncOp> functions) {
+    return defineStruct(name, LLVM::Linkage::Private, [&] {
+      return llvm::to_vector_of<Value, 6>(llvm::map_range(functions, [&](func::FuncOp function) {
+        return functionPointer(function.getSymNameAttr(), function.getFunctionType());
+      }));
+    });
+  };
+  StringAttr entries = defineTable("strew.entries", entryCode);
+  StringAttr preparationTable = defineTable("strew.preparations", preparations);
   StringAttr blobTable = defineStruct("strew.blobs", LLVM::Linkage::Private, [&] {
     SmallVector<Value> fields;
     for (auto [name, size] : blobs)
@@ -289,9 +304,9 @@ void AbiBuilder::defineLibrary(ArrayRef<func::FuncOp> entryCode) {
   });
   std::string encoded = abi::encode(descriptor);
   defineStruct(abi::kLibrarySymbol, LLVM::Linkage::External, [&]() -> SmallVector<Value> {
-    return {word(abi::kMagic),         word(abi::kVersion), bytes(encoded),
-            word(std::ssize(encoded)), address(entries),    address(blobTable),
-            word(std::ssize(blobs))};
+    return {word(abi::kMagic),         word(abi::kVersion),      bytes(encoded),
+            word(std::ssize(encoded)), address(entries),         address(blobTable),
+            word(std::ssize(blobs)),   address(preparationTable)};
   });
 }
 

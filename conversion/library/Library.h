@@ -65,13 +65,18 @@ public:
   void callAssert(cf::AssertOp op);
 
   // The default lowerings, for a target that only chooses the stream or the descriptor's fields.
-  /// `views` are the lhs, the rhs, the target and any bias, which give the types and the batch.
-  void callProduct(ValueRange views, ::strew::abi::Product product);
+  /// `op` is a `strew_host.product` or `fused_product`.
+  void callProduct(Operation *op, bool allowsTf32 = false);
+  void callRoutine(host::RoutineOp op);
+  /// Offers each routine that `op` guards, from wherever the builder is, and gives whether all are
+  /// accepted.
+  Value callOffers(host::OfferOp op);
   void callCollective(host::CollectiveOp op, int64_t stream = 0, int64_t overtakenBy = 0);
   void callExternal(host::ExternalOp op);
 
-  /// Defines `strew_library`, given three functions for each entry, as in `abi::EntryCode`.
-  void defineLibrary(ArrayRef<func::FuncOp> entryCode);
+  /// Defines `strew_library`, given three functions for each entry, as in `abi::EntryCode`, and an
+  /// `abi::Preparation`.
+  void defineLibrary(ArrayRef<func::FuncOp> entryCode, ArrayRef<func::FuncOp> preparations);
 
 private:
   StringAttr global(StringRef data, int64_t alignment);

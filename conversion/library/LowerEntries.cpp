@@ -71,7 +71,8 @@ public:
       : entry(entry), described(std::move(described)), builder(builder), lowerOp(lowerOp),
         pointer(host::pointerType(entry.getContext())) {}
 
-  LogicalResult run(SmallVectorImpl<func::FuncOp> &code) {
+  LogicalResult run(SmallVectorImpl<func::FuncOp> &code,
+                    SmallVectorImpl<func::FuncOp> &preparations) {
     auto terminator = cast<host::ReturnOp>(entry.getBody()->getTerminator());
     func::FuncOp resultSizes = createQuery("result_sizes", terminator.getSizes());
     if (!resultSizes)
@@ -84,13 +85,18 @@ public:
     for (host::WorkspaceOp workspace : entry.getOps<host::WorkspaceOp>())
       bytes = workspace.getBytes();
     func::FuncOp workspaceSize = createQuery("workspace_size", bytes);
+    func::FuncOp preparation = createFunction("prepare", {pointer, pointer});
+    entry.walk([&](host::OfferOp op) { builder.callOffers(op); });
+    preparations.push_back(preparation);
 
     terminator.erase();
     sinkBuffers(entry);
     func::FuncOp body = createFunction("run", SmallVector<Type>(5, pointer));
     body.front().getOperations().splice(body.front().begin(), entry.getBody()->getOperations());
+    // Before the routines that they look at are lowered.
+    body.walk([&](host::OfferOp op) { lowerOffer(op); });
     code.append({body, resultSizes, workspaceSize});
-    pending.assign({body, resultSizes, workspaceSize});
+    pending.assign({body, resultSizes, workspaceSize, preparation});
     while (!pending.empty()) {
       function = pending.pop_back_val();
       isQuery = function == resultSizes || function == workspaceSize;
@@ -141,10 +147,21 @@ private:
     return query;
   }
 
+  void lowerOffer(host::OfferOp op) {
+    builder.setInsertionPoint(op);
+    builder.setLoc(op.getLoc());
+    Value accepted = builder.callOffers(op);
+    if (op.getCondition())
+      accepted = builder.create<arith::AndIOp>(accepted, op.getCondition());
+    op.replaceAllUsesWith(accepted);
+    op.erase();
+  }
+
   LogicalResult lowerFunction() {
     SmallVector<Operation *> ops;
     function.walk<WalkOrder::PreOrder>([&](Operation *op) {
-      ops.push_back(op);
+      if (!isa<host::CheckOp>(op))
+        ops.push_back(op);
       return isa<host::ParallelOp>(op) ? WalkResult::skip() : WalkResult::advance();
     });
     // Users first, so that the target sees the views and buffers of each op as they were.
@@ -248,9 +265,8 @@ private:
     TypeSwitch<Operation *>(op)
         .Case<host::ViewOp, host::BarrierOp>([](auto) {})
         .Case([&](cf::AssertOp op) { builder.callAssert(op); })
-        .Case([&](host::ProductOp op) {
-          builder.callProduct(op.getOperands(), {.accumulates = op.getAccumulates()});
-        })
+        .Case<host::ProductOp, host::FusedProductOp>([&](auto op) { builder.callProduct(op); })
+        .Case([&](host::RoutineOp op) { builder.callRoutine(op); })
         .Case([&](host::CollectiveOp op) { builder.callCollective(op); })
         .Case([&](host::ExternalOp op) { builder.callExternal(op); })
         .Case([&](host::ParallelOp op) { outlineTask(op); })
@@ -318,20 +334,21 @@ private:
 } // namespace
 
 LogicalResult lowerEntries(ModuleOp module, AbiBuilder &builder, LowerOp lowerOp) {
-  SmallVector<func::FuncOp> code;
+  SmallVector<func::FuncOp> code, preparations;
   for (host::EntryOp entry : llvm::to_vector(module.getOps<host::EntryOp>())) {
     Mesh mesh = getMesh(entry, entry.getMeshAttr());
     if (!code.empty() && mesh != builder.descriptor.mesh)
       return emitError(entry.getLoc()) << "all functions of a library must use the same mesh";
     builder.descriptor.mesh = mesh;
     FailureOr<abi::Entry> described = describeEntry(entry, builder.descriptor.target);
-    if (failed(described) || failed(EntryLowering(entry, *described, builder, lowerOp).run(code)))
+    if (failed(described) ||
+        failed(EntryLowering(entry, *described, builder, lowerOp).run(code, preparations)))
       return failure();
   }
   for (MeshOp mesh : llvm::make_early_inc_range(module.getOps<MeshOp>()))
     mesh.erase();
   builder.setLoc(module.getLoc());
-  builder.defineLibrary(code);
+  builder.defineLibrary(code, preparations);
   return success();
 }
 

@@ -9,6 +9,8 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cstddef>
+#include <cstring>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -85,7 +87,7 @@ absl::Status checkProduct(const abi::Product &product, abi::Target target) {
   const abi::ElementType type = product.lhs;
   const bool widens = type.isReal() && type.bits == 16 && product.result == abi::kF32;
   const bool isKnown =
-      target == abi::Target::Cpu ? type.isReal() && !product.hasBias : !type.isInteger();
+      target == abi::Target::Cpu ? type.isReal() && !product.hasEpilogue() : !type.isInteger();
   if (isKnown && type.isSupported() && !type.isFloat8() && product.rhs == type &&
       (product.result == type || widens))
     return absl::OkStatus();
@@ -142,14 +144,16 @@ Program::adopt(const abi::Library &library, std::shared_ptr<void> owner,
     return invalid("it has format version ", library.version,
                    ", but this runtime loads versions 1 to ", abi::kVersion, "; compile it again");
   const std::string_view bytes = bytesOf(library.descriptor);
-  std::optional<abi::Descriptor> descriptor = abi::decode(std::string(bytes), library.version);
+  std::optional<abi::Descriptor> descriptor = abi::decode(bytes, library.version);
   if (!descriptor)
     return invalid("its descriptor is damaged");
   STREW_RETURN_IF_ERROR(checkDescriptor(*descriptor, library));
 
   Program program;
   program.owner = std::move(owner);
-  program.library = library;
+  // Before version 3, the struct ends earlier.
+  std::memcpy(&program.library, &library,
+              library.version < 3 ? offsetof(abi::Library, preparations) : sizeof library);
   program.description = std::move(*descriptor);
   program.hash = abi::checksum(bytes);
   program.fileChecksum = fileChecksum;

@@ -24,6 +24,10 @@ public:
 
   const abi::Descriptor &descriptor() const { return description; }
   const abi::EntryCode &code(int64_t entry) const { return library.entries[entry]; }
+  /// Null if there is nothing to prepare.
+  abi::Preparation preparation(int64_t entry) const {
+    return library.preparations ? library.preparations[entry] : nullptr;
+  }
   const abi::Blob &blob(int64_t index) const { return library.blobs[index]; }
   /// The most bytes that a rank may hold in a call, or `abi::kNoMemoryLimit`.
   int64_t memoryLimit(int64_t entry) const;

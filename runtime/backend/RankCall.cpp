@@ -144,6 +144,29 @@ const abi::Services &ServiceTable::get() {
           [](Host *host) {
             return serve(host, [](RankCall *call) { return call->beginIteration(); });
           },
+      .offerRoutine =
+          [](Host *host, int64_t index, const Buffer *buffers, bool *isAccepted) {
+            // Not through `serve`: an earlier launch's failure must not keep a call from being
+            // made.
+            auto &frame = *static_cast<Frame *>(host);
+            frame.error = guarded([&]() -> absl::Status {
+              STREW_ASSIGN_OR_RETURN(const RoutinePlan *plan,
+                                     frame.call->routinePlanFor(index, buffers));
+              *isAccepted = plan != nullptr;
+              return absl::OkStatus();
+            });
+            return frame.error.raw_code();
+          },
+      .routine =
+          [](Host *host, int64_t index, const Buffer *buffers, int64_t stream) {
+            return serve(host, [&](RankCall *call) -> absl::Status {
+              STREW_ASSIGN_OR_RETURN(RoutinePlan * plan, call->routinePlanFor(index, buffers));
+              if (plan)
+                return call->routine(*plan, buffers, stream);
+              return absl::InternalError("no library takes the routine " +
+                                         call->descriptor().routines[index].name);
+            });
+          },
   };
   return services;
 }
@@ -253,6 +276,25 @@ absl::Status RankCall::serveCollective(int64_t index, const int64_t *shape,
       counted.log.add({index, plan->countedBytes});
   }
   return collective(*plan, sources, target, stream);
+}
+
+absl::StatusOr<RoutinePlan *> RankCall::routinePlanFor(int64_t index, const abi::Buffer *buffers) {
+  return routinePlans.find(descriptor(), index, buffers,
+                           [&](const RoutineCall &call) { return planRoutine(call); });
+}
+
+absl::Status RankCall::prepareRoutines() {
+  const abi::Preparation prepare = binding.program->preparation(binding.entry);
+  Worker &main = workers.front();
+  return prepare ? main.take(prepare(&main, binding.sizes.data())) : absl::OkStatus();
+}
+
+PlannedRoutine RankCall::planRoutine(const RoutineCall &) {
+  return absl::UnimplementedError("this runtime has no library for it");
+}
+
+absl::Status RankCall::routine(RoutinePlan &plan, const abi::Buffer *buffers, int64_t stream) {
+  return plan.run(buffers, nativeStream(stream));
 }
 
 absl::Status RankCall::serveAllocate(int64_t bytes, void **memory) {

@@ -4,6 +4,7 @@
 #include "runtime/Abi.h"
 #include "runtime/backend/CollectiveLog.h"
 #include "runtime/backend/Program.h"
+#include "runtime/backend/RoutinePlans.h"
 #include "runtime/collectives/Plan.h"
 #include "runtime/strew.h"
 
@@ -95,6 +96,9 @@ protected:
   virtual bool readsAbridgedPlans() const { return false; }
   virtual absl::Status product(int64_t index, const abi::Buffer *buffers, int64_t worker,
                                int64_t stream) = 0;
+  /// By default, every routine is declined.
+  virtual PlannedRoutine planRoutine(const RoutineCall &call);
+  virtual absl::Status routine(RoutinePlan &plan, const abi::Buffer *buffers, int64_t stream);
   /// By default, one `runTask` on this thread.
   virtual absl::Status parallelFor(int64_t count, abi::Task task, void *closure);
   virtual absl::Status beginIteration() { return absl::OkStatus(); }
@@ -111,6 +115,9 @@ protected:
   virtual absl::Status waitEvent(int64_t event, int64_t stream);
   virtual absl::StatusOr<int32_t *> failureFlag();
 
+  /// Plans every routine that a run may offer.
+  absl::Status prepareRoutines();
+
   /// Runs part of a parallel loop on this thread, as `worker`.
   absl::Status runTask(int64_t worker, abi::Task task, void *closure, int64_t begin, int64_t end);
 
@@ -125,6 +132,8 @@ private:
   absl::Status serveCollective(int64_t index, const int64_t *shape, const abi::Buffer *sources,
                                const abi::Buffer &target, int64_t stream);
   absl::StatusOr<Plan *> planFor(int64_t index, const int64_t *shape);
+  /// Null if it is declined.
+  absl::StatusOr<RoutinePlan *> routinePlanFor(int64_t index, const abi::Buffer *buffers);
   absl::Status serveAllocate(int64_t bytes, void **memory);
   absl::Status serveFree(void *memory);
   void release(void *memory);
@@ -133,6 +142,7 @@ private:
   std::vector<Worker> workers;
   /// For each collective, the plans of the sizes that it has had.
   std::vector<std::vector<std::unique_ptr<Plan>>> plans;
+  RoutinePlans routinePlans;
   std::unordered_map<void *, int64_t> allocations;
   int64_t liveBytes = 0;
   Counts counted;

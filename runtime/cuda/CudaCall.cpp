@@ -186,6 +186,10 @@ absl::Status CudaCall::copy(void *to, const void *from, int64_t bytes, abi::Dire
   ++enqueuedSinceMilestone;
   if (direction == abi::Direction::OnDevice)
     return STREW_CALL(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToDevice, streamOf(stream));
+  if (isCaptured && direction == abi::Direction::Peek) {
+    std::fill_n(static_cast<char *>(to), bytes, 0);
+    return absl::OkStatus();
+  }
   if (isCaptured)
     return absl::InvalidArgumentError("this program cannot be captured in a graph, since the host "
                                       "needs a value that the device computes");

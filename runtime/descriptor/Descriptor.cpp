@@ -1,5 +1,5 @@
 // The encoding is each field in order: numbers as variable-length integers, and lists after their
-// length. A change to it needs a new `kVersion`.
+// length. A change to it needs a new `kVersion`, and may only append fields to a struct.
 
 #include "runtime/descriptor/Descriptor.h"
 
@@ -31,13 +31,27 @@ STREW_FIELDS(Tensor, name, type, localType, shape, sharding, strideOrder, alignm
              isSize)
 STREW_FIELDS(Entry, name, arguments, results)
 STREW_FIELDS(Collective, transfer, type, overtakenBy)
-STREW_FIELDS(Product, lhs, rhs, result, batchDimensions, accumulates, hasBias, allowsTf32)
+STREW_FIELDS(Product, lhs, rhs, result, batchDimensions, accumulates, hasBias, allowsTf32,
+             hasAddend, activation)
+STREW_FIELDS(Routine::Operand, name, type, rank)
+STREW_FIELDS(Routine::Option, name, numbers)
+STREW_FIELDS(Routine, name, operands, options)
 STREW_FIELDS(Constant, tensor, blob)
 STREW_FIELDS(Kernel, name, blob)
 STREW_FIELDS(Descriptor, target, cpuFeatures, mesh, entries, collectives, products, constants,
-             externals, kernels, assertions, streamCount, eventCount, memoryLimits)
+             externals, kernels, assertions, streamCount, eventCount, memoryLimits, routines)
 
 #undef STREW_FIELDS
+
+/// How many of a struct's fields a library of that version has. The rest keep their defaults.
+template <typename T>
+size_t storedFields(int64_t version) {
+  if (std::is_same_v<T, Descriptor> && version < 3)
+    return version == 1 ? 12 : 13;
+  if (std::is_same_v<T, Product> && version < 3)
+    return 7;
+  return SIZE_MAX;
+}
 
 template <typename T>
 concept List = requires(T list) { list.emplace_back(); } || std::is_same_v<T, std::string>;
@@ -74,7 +88,7 @@ bool readNumber(std::string_view &bytes, uint64_t &number) {
 }
 
 template <typename T>
-bool read(std::string_view &bytes, T &value) {
+bool read(std::string_view &bytes, T &value, int64_t version) {
   if constexpr (std::is_scalar_v<T> || List<T>) {
     uint64_t number = 0;
     if (!readNumber(bytes, number))
@@ -84,13 +98,17 @@ bool read(std::string_view &bytes, T &value) {
     } else {
       for (; number > 0; --number) {
         value.push_back({});
-        if (!read(bytes, value.back()))
+        if (!read(bytes, value.back(), version))
           return false;
       }
     }
     return true;
   } else {
-    return std::apply([&](auto &...field) { return (read(bytes, field) && ...); }, fields(value));
+    size_t position = 0;
+    auto readField = [&](auto &field) {
+      return position++ >= storedFields<T>(version) || read(bytes, field, version);
+    };
+    return std::apply([&](auto &...field) { return (readField(field) && ...); }, fields(value));
   }
 }
 
@@ -102,13 +120,9 @@ std::string encode(const Descriptor &descriptor) {
   return bytes;
 }
 
-std::optional<Descriptor> decode(std::string bytes, int64_t version) {
-  // Version 1 ends before the memory limits.
-  if (version == 1)
-    write(bytes, Descriptor().memoryLimits);
-  std::string_view rest = bytes;
+std::optional<Descriptor> decode(std::string_view bytes, int64_t version) {
   Descriptor descriptor;
-  if (!read(rest, descriptor) || !rest.empty())
+  if (!read(bytes, descriptor, version) || !bytes.empty())
     return std::nullopt;
   return descriptor;
 }

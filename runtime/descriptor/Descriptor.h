@@ -62,21 +62,54 @@ struct Collective {
   bool operator==(const Collective &) const = default;
 };
 
-/// result = lhs x rhs + bias + result, the last term only if it accumulates.
+/// `Gelu` is the form with tanh.
+enum class Activation : uint8_t { None, Relu, Gelu };
+
+/// result = activation(lhs x rhs + bias + addend + result), the last term only if it accumulates.
 /// The operands have one type. The result has that type too or, for f16 and bf16, may be f32, in
-/// which those are summed. Only CUDA has a bias or complex numbers, and no target has integers.
+/// which those are summed. Only CUDA has an *epilogue* (a bias, an addend or an activation) or
+/// complex numbers, and no target has integers.
 struct Product {
   ElementType lhs;
   ElementType rhs;
-  /// The bias's type too.
+  /// That of the bias and the addend too.
   ElementType result;
   int64_t batchDimensions = 0;
   bool accumulates = false;
   bool hasBias = false;
   /// For CUDA: f32 may be multiplied as TF32.
   bool allowsTf32 = false;
+  /// It may be the result's own buffer.
+  bool hasAddend = false;
+  Activation activation = Activation::None;
 
+  bool hasEpilogue() const { return hasBias || hasAddend || activation != Activation::None; }
   bool operator==(const Product &) const = default;
+};
+
+/// Work for a library such as cuDNN or oneDNN. It goes by names, which Routines.h lists, so a new
+/// routine needs no new format.
+struct Routine {
+  struct Operand {
+    std::string name;
+    ElementType type;
+    int64_t rank = 0;
+
+    bool operator==(const Operand &) const = default;
+  };
+
+  struct Option {
+    std::string name;
+    Shape numbers;
+
+    bool operator==(const Option &) const = default;
+  };
+
+  std::string name;
+  std::vector<Operand> operands;
+  std::vector<Option> options;
+
+  bool operator==(const Routine &) const = default;
 };
 
 struct Constant {
@@ -119,6 +152,7 @@ struct Descriptor {
   /// The most bytes that a rank may hold in a call of each entry. Entries past its end have no
   /// limit.
   std::vector<int64_t> memoryLimits;
+  std::vector<Routine> routines;
 
   bool operator==(const Descriptor &) const = default;
 };
@@ -126,7 +160,7 @@ struct Descriptor {
 std::string encode(const Descriptor &descriptor);
 
 /// Gives nothing if `bytes` is not an encoding in a library of that `version`.
-std::optional<Descriptor> decode(std::string bytes, int64_t version);
+std::optional<Descriptor> decode(std::string_view bytes, int64_t version);
 
 } // namespace strew::abi
 

@@ -75,7 +75,7 @@ def test_the_host_neither_waits_nor_allocates(name):
 # The two products of a dynamic depth may be summed in pieces, so their biases stay apart.
 @pytest.mark.parametrize(("name", "count"), [("biases_bf16", 6), ("biases_that_stay_apart", 1)])
 def test_biases_join_their_products(name, count):
-    assert gpu_dialect(name).count("strew_cuda.biased_product") == count
+    assert gpu_dialect(name).count("strew_host.fused_product") == count
 
 
 if __name__ == "__main__":

@@ -47,7 +47,8 @@ TEST(Descriptor, SurvivesEncodingAndRefusesEveryPrefix) {
                        abi::kBF16}},
       .products = {{.accumulates = true}},
       .assertions = {"bad id"},
-      .memoryLimits = {1 << 20}};
+      .memoryLimits = {1 << 20},
+      .routines = {{"convolution", {{"x", abi::kF32, 4}}, {{"padding", {1, -1}}}}}};
   const std::string bytes = encode(descriptor);
   EXPECT_EQ(abi::decode(bytes, abi::kVersion), descriptor);
   EXPECT_FALSE(abi::decode(bytes + "x", abi::kVersion));

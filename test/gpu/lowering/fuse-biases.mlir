@@ -1,6 +1,6 @@
 // RUN: strew-opt %s --strew-spmd --strew-to-host=cuda --strew-fuse-biases | FileCheck %s --implicit-check-not=strew_host.kernel
 
-// CHECK: strew_cuda.biased_product
+// CHECK: strew_host.fused_product
 !t = tensor<8x8xf32>
 func.func @main(%x: !t, %w: !t, %bias: tensor<8xf32>) -> !t {
   %product = strew.matmul %x, %w : (!t, !t) -> !t
