@@ -176,6 +176,41 @@ LogicalResult ExchangeOp::verifySymbolUses(SymbolTableCollection &symbolTable) {
   return verifyCollective(*this, symbolTable);
 }
 
+LogicalResult StartOp::verifyRegions() {
+  SmallVector<Value> made;
+  if (getBody()->empty())
+    return emitOpError("needs a collective");
+  auto first = dyn_cast<CollectiveOpInterface>(getBody()->front());
+  for (Operation &op : getBody()->without_terminator()) {
+    auto collective = dyn_cast<CollectiveOpInterface>(op);
+    if (!collective || collective.getKind() != first.getKind() ||
+        collective.getAxes() != first.getAxes())
+      return emitOpError("must hold only collectives, of one kind and group");
+    if (!op.getResult(0).hasOneUse())
+      return emitOpError("cannot hold a collective that needs another's result");
+    made.push_back(op.getResult(0));
+  }
+  Operation &end = getBody()->back();
+  if (made.empty() || !isa<StartedOp>(end) || !llvm::equal(end.getOperands(), made) ||
+      !llvm::equal(end.getOperandTypes(), getResultTypes()))
+    return emitOpError("must give the result of each of its collectives, in order");
+  if (llvm::any_of(getPending(), [](Value pending) {
+        return !pending.hasOneUse() || !isa<WaitOp>(*pending.user_begin());
+      }))
+    return emitOpError("needs one strew.wait, and its results can have no other use");
+  return success();
+}
+
+StartOp WaitOp::getStart() { return getPending().front().getDefiningOp<StartOp>(); }
+
+LogicalResult WaitOp::verify() {
+  StartOp start = getPending().empty() ? nullptr : getStart();
+  if (!start || start->getBlock() != (*this)->getBlock() ||
+      !llvm::equal(getPending(), start.getPending()))
+    return emitOpError("must take all results of one strew.start in its block, in order");
+  return success();
+}
+
 LogicalResult LocalSliceOp::verifySymbolUses(SymbolTableCollection &) {
   if (failed(verifyShardings(*this, getShape())))
     return failure();

@@ -155,4 +155,29 @@ linalg::GenericOp lowerEinsum(RewriterBase &rewriter, EinsumOp op) {
   return generic;
 }
 
+WaitOp startTogether(OpBuilder &builder, ArrayRef<CollectiveOpInterface> collectives) {
+  auto values = llvm::map_to_vector(
+      collectives, [](CollectiveOpInterface each) -> Value { return each->getResult(0); });
+  Location location = collectives.front()->getLoc();
+  auto start = builder.create<StartOp>(location, ValueRange(values).getTypes());
+  auto wait = builder.create<WaitOp>(location, start.getResultTypes(), start.getPending());
+  Block &body = start.getBodyRegion().emplaceBlock();
+  for (auto [value, arrived] : llvm::zip_equal(values, wait.getValues())) {
+    value.replaceAllUsesWith(arrived);
+    value.getDefiningOp()->moveBefore(&body, body.end());
+  }
+  OpBuilder::atBlockEnd(&body).create<StartedOp>(location, values);
+  return wait;
+}
+
+void inlineStart(WaitOp wait) {
+  StartOp start = wait.getStart();
+  Operation *end = start.getBody()->getTerminator();
+  wait->replaceAllUsesWith(end->getOperands());
+  wait.erase();
+  end->erase();
+  start->getBlock()->getOperations().splice(start->getIterator(), start.getBody()->getOperations());
+  start.erase();
+}
+
 } // namespace mlir::strew

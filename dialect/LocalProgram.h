@@ -28,6 +28,13 @@ Transfer getTransfer(CollectiveOpInterface op);
 /// The shape of the transfer's result that all ranks share: dynamic where they differ.
 ::strew::Shape commonTargetShape(const Transfer &transfer);
 
+/// Moves collectives of one kind and group into a start at the builder's place, and gives their
+/// users the results of a wait right after it. The caller then moves the two apart.
+WaitOp startTogether(OpBuilder &builder, ArrayRef<CollectiveOpInterface> collectives);
+
+/// Leaves the collectives where their start was.
+void inlineStart(WaitOp wait);
+
 /// Replaces `op` with a `tensor.extract_slice` where the part is a box, and otherwise with a
 /// `linalg.generic` that gathers it. Offsets are `arith` on `strew.axis_index`.
 void expandLocalSlice(RewriterBase &rewriter, LocalSliceOp op);

@@ -1,10 +1,10 @@
 #include "conversion/bufferize/Bufferize.h"
 #include "conversion/bufferize/Converter.h"
-#include "conversion/fuse/HostOptions.h"
 #include "conversion/ir/Signature.h"
 #include "dialect/Elements.h"
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/analysis/HostOptions.h"
 #include "support/DeadOps.h"
 
 namespace mlir::strew {

@@ -1,7 +1,7 @@
 #ifndef STREW_CONVERSION_BUFFERIZE_BUFFERIZE_H
 #define STREW_CONVERSION_BUFFERIZE_BUFFERIZE_H
 
-#include "conversion/fuse/HostOptions.h"
+#include "dialect/analysis/HostOptions.h"
 
 #include "mlir/IR/BuiltinOps.h"
 

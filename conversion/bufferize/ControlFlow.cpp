@@ -140,7 +140,7 @@ void Converter::convertReturn(func::ReturnOp op) {
 
 LogicalResult Converter::convertBlock(Block &block) {
   for (Operation &op : block) {
-    memory.now = memory.timeline.start(&op);
+    memory.now = memory.moments.start(&op);
     builder.setLoc(op.getLoc());
     if (&op != block.getTerminator() && failed(convert(&op)))
       return failure();
@@ -240,7 +240,7 @@ LogicalResult Converter::convertFor(scf::ForOp op) {
   builder.create<scf::YieldOp>(scalarsOf(memory, yield->getOperands()));
 
   builder.setInsertionPointAfter(loop);
-  memory.now = memory.timeline.end(op);
+  memory.now = memory.moments.end(op);
   bindCarried(op.getResults(), loop.getResults(), carried);
   return success();
 }
@@ -321,13 +321,13 @@ LogicalResult Converter::convertWhile(scf::WhileOp op) {
   builder.create<scf::YieldOp>(scalarsOf(memory, op.getYieldOp().getOperands()));
 
   builder.setInsertionPointAfter(loop);
-  memory.now = memory.timeline.end(op);
+  memory.now = memory.moments.end(op);
   receive(op.getResults(), loop.getResults());
   return success();
 }
 
 LogicalResult Converter::convertIf(scf::IfOp op) {
-  int64_t end = memory.timeline.end(op);
+  int64_t end = memory.moments.end(op);
   // Indexed like the results. Only tensors of static shape have one.
   SmallVector<std::optional<View>> targets;
   SmallVector<Type> types;
@@ -347,7 +347,7 @@ LogicalResult Converter::convertIf(scf::IfOp op) {
 
   auto branch = builder.create<scf::IfOp>(types, memory.scalars.lookup(op.getCondition()),
                                           /*addThenBlock=*/true, !op.getElseRegion().empty());
-  for (Region *region : Timeline::orderedRegions(op)) {
+  for (Region *region : Moments::orderedRegions(op)) {
     if (region->empty())
       continue;
     Operation *yield = region->front().getTerminator();

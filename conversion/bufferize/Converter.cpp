@@ -2,10 +2,10 @@
 
 #include "conversion/bufferize/MatrixProduct.h"
 #include "conversion/fuse/Scatter.h"
-#include "conversion/fuse/Structure.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/RankIndexing.h"
 #include "dialect/analysis/Constants.h"
+#include "dialect/analysis/Structure.h"
 #include "dialect/rules/Tensors.h"
 
 #include "mlir/Dialect/Complex/IR/Complex.h"

@@ -1,7 +1,7 @@
 #include "conversion/bufferize/Destinations.h"
 
-#include "conversion/fuse/Structure.h"
 #include "dialect/Dialect.h"
+#include "dialect/analysis/Structure.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"

@@ -1,6 +1,6 @@
 #include "conversion/bufferize/Memory.h"
 
-#include "conversion/fuse/Structure.h"
+#include "dialect/analysis/Structure.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -35,10 +35,9 @@ void Memory::define(Value value, Tensor tensor) {
     for (OpOperand &use : value.getUses()) {
       if (!readsElements(use))
         continue;
-      Operation *user = timeline.userWithin(use.getOwner(), value.getParentBlock());
+      Operation *user = moments.userWithin(use.getOwner(), value.getParentBlock());
       // A loop takes its own operands as it starts.
-      lastUse =
-          std::max(lastUse, user == use.getOwner() ? timeline.start(user) : timeline.end(user));
+      lastUse = std::max(lastUse, user == use.getOwner() ? moments.start(user) : moments.end(user));
     }
     for (Value base : tensor.reads)
       buffers[base].lastUse = std::max(buffers[base].lastUse, lastUse);

@@ -3,8 +3,8 @@
 #ifndef STREW_CONVERSION_BUFFERIZE_MEMORY_H
 #define STREW_CONVERSION_BUFFERIZE_MEMORY_H
 
+#include "conversion/ir/Moments.h"
 #include "conversion/ir/Strides.h"
-#include "conversion/ir/Timeline.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -39,10 +39,10 @@ struct Tensor {
 class Memory {
 public:
   Memory(Operation *function, ImplicitLocOpBuilder &builder)
-      : builder(builder), timeline(function) {}
+      : builder(builder), moments(function) {}
 
   ImplicitLocOpBuilder &builder;
-  const Timeline timeline;
+  const Moments moments;
   /// The moment of the op being converted.
   int64_t now = 0;
   /// From the local program's scalars to the host program's.

@@ -1,7 +1,7 @@
 #include "conversion/bufferize/StageBuilder.h"
 
-#include "conversion/fuse/Structure.h"
 #include "dialect/Elements.h"
+#include "dialect/analysis/Structure.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/RegionUtils.h"

@@ -272,6 +272,7 @@ void dropInvariantLoopValues(func::FuncOp function) {
 } // namespace
 
 void generalize(func::FuncOp function) {
+  function.walk(inlineStart);
   expandRareOps(function);
   expandOrderedOps(function);
   function.walk(widenCounter);

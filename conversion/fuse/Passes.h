@@ -3,7 +3,7 @@
 #ifndef STREW_CONVERSION_FUSE_PASSES_H
 #define STREW_CONVERSION_FUSE_PASSES_H
 
-#include "conversion/fuse/HostOptions.h"
+#include "dialect/analysis/HostOptions.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 

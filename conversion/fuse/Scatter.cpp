@@ -1,10 +1,10 @@
 #include "conversion/fuse/Scatter.h"
 
 #include "conversion/fuse/Passes.h"
-#include "conversion/fuse/Structure.h"
 #include "conversion/ir/Accumulators.h"
 #include "dialect/Elements.h"
 #include "dialect/analysis/Scatters.h"
+#include "dialect/analysis/Structure.h"
 
 #include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"

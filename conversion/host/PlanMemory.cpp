@@ -6,8 +6,8 @@
 #include "conversion/host/Occupancy.h"
 #include "conversion/host/Passes.h"
 #include "conversion/host/Sizes.h"
+#include "conversion/ir/Moments.h"
 #include "conversion/ir/Strides.h"
-#include "conversion/ir/Timeline.h"
 #include "support/DeadOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -48,22 +48,22 @@ SmallVector<Value, 2> receiversOf(OpOperand &use) {
   return {};
 }
 
-void extendLife(Buffer &buffer, Value pointer, const Timeline &timeline) {
+void extendLife(Buffer &buffer, Value pointer, const Moments &moments) {
   for (OpOperand &use : pointer.getUses()) {
     Operation *owner = use.getOwner();
     if (isa<host::ViewOp, host::AdvanceOp>(owner)) {
-      extendLife(buffer, owner->getResult(0), timeline);
+      extendLife(buffer, owner->getResult(0), moments);
       continue;
     }
     Block *scope = host::rootOf(pointer).getParentBlock();
-    Operation *user = timeline.userWithin(owner, scope);
-    buffer.first = std::min(buffer.first, timeline.start(user));
-    if (timeline.end(user) > buffer.last) {
-      buffer.last = timeline.end(user);
+    Operation *user = moments.userWithin(owner, scope);
+    buffer.first = std::min(buffer.first, moments.start(user));
+    if (moments.end(user) > buffer.last) {
+      buffer.last = moments.end(user);
       buffer.lastUser = user;
     }
     for (Value receiver : receiversOf(use))
-      extendLife(buffer, receiver, timeline);
+      extendLife(buffer, receiver, moments);
   }
 }
 
@@ -180,9 +180,9 @@ SmallVector<Value, 2> ownersOf(Value pointer) {
   return {pointer};
 }
 
-void freeAfterLastUse(Value pointer, const Timeline &timeline) {
+void freeAfterLastUse(Value pointer, const Moments &moments) {
   Buffer life;
-  extendLife(life, pointer, timeline);
+  extendLife(life, pointer, moments);
   OpBuilder builder(pointer.getContext());
   if (life.lastUser)
     builder.setInsertionPointAfter(pointer.getParentBlock()->findAncestorOpInBlock(*life.lastUser));
@@ -255,9 +255,9 @@ private:
 };
 
 void plan(host::EntryOp entry, int64_t alignment) {
-  Timeline timeline(entry);
+  Moments moments(entry);
   std::vector<Buffer> buffers;
-  entry.walk([&](host::AllocOp op) { extendLife(buffers.emplace_back(Buffer{op}), op, timeline); });
+  entry.walk([&](host::AllocOp op) { extendLife(buffers.emplace_back(Buffer{op}), op, moments); });
 
   auto builder = ImplicitLocOpBuilder::atBlockBegin(entry.getLoc(), entry.getBody());
   SizeHoister hoister(builder, /*isForResults=*/false);
@@ -271,7 +271,7 @@ void plan(host::EntryOp entry, int64_t alignment) {
         !getConstantIntValue(bytes) && !hoister.upperBound(bytes))
       freed.insert_range(ownersOf(buffer.op));
   for (Value pointer : freed)
-    freeAfterLastUse(pointer, timeline);
+    freeAfterLastUse(pointer, moments);
   for (Buffer &buffer : buffers) {
     if (freed.contains(ownersOf(buffer.op).front()))
       continue;

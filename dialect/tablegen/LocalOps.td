@@ -120,6 +120,49 @@ def Strew_ExchangeOp : Strew_Op<"exchange", [
   }];
 }
 
+def Strew_StartOp : Strew_Op<"start", [SingleBlock, NoRegionArguments]> {
+  let summary = "Starts collectives, which run beside the ops up to their `strew.wait`";
+  let description = [{
+    ```mlir
+    %t:2 = strew.start -> tensor<8x16xf32>, tensor<4xf32> {
+      %0 = strew.all_gather %a over ["dp"] ...
+      %1 = strew.all_gather %b over ["dp"] ...
+      strew.started %0, %1 : tensor<8x16xf32>, tensor<4xf32>
+    }
+    %y = strew.einsum ...
+    %a2, %b2 = strew.wait %t#0, %t#1 : tensor<8x16xf32>, tensor<4xf32>
+    ```
+
+    The body holds collectives of one kind and group, whose operands come from outside. Several are
+    a *bucket*: they travel together, and pay the latency once. The results' only use is one
+    `strew.wait` in the same block, which takes them all, in order. The collectives' inputs stay
+    in memory until then. Collectives run in the order of their starts.
+
+    A collective outside a `strew.start` is awaited at once. Neither op is pure, so that nothing
+    but the schedule merges or moves them.
+  }];
+  let results = (outs Variadic<AnyRankedTensor>:$pending);
+  let regions = (region SizedRegion<1>:$bodyRegion);
+  let assemblyFormat = "`->` type($pending) $bodyRegion attr-dict";
+  let hasRegionVerifier = 1;
+}
+
+def Strew_StartedOp : Strew_Op<"started", [Pure, HasParent<"StartOp">, Terminator]> {
+  let summary = "Ends a `strew.start` with the results of its collectives, in order";
+  let arguments = (ins Variadic<AnyRankedTensor>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Strew_WaitOp : Strew_Op<"wait", [
+    RangedTypesMatchWith<"each result has its operand's type", "pending", "values", "$_self">]> {
+  let summary = "Gives the results of a `strew.start`, once they have arrived";
+  let arguments = (ins Variadic<AnyRankedTensor>:$pending);
+  let results = (outs Variadic<AnyRankedTensor>:$values);
+  let assemblyFormat = "$pending attr-dict `:` type($pending)";
+  let extraClassDeclaration = "StartOp getStart();";
+  let hasVerifier = 1;
+}
+
 def Strew_LocalSliceOp : Strew_Op<"local_slice", [
     Pure, AllElementTypesMatch<["input", "result"]>,
     DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {

@@ -1,4 +1,4 @@
-#include "conversion/fuse/Structure.h"
+#include "dialect/analysis/Structure.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -7,7 +7,7 @@
 
 namespace mlir::strew {
 
-using linalg::GenericOp;
+using linalg::LinalgOp;
 
 /// Whether `map` picks distinct loops, and otherwise 0 from dimensions of size 1, and so reaches
 /// every element of `tensor`.
@@ -26,7 +26,7 @@ static bool coversOnce(AffineMap map, Value tensor) {
 
 static bool isUnit(int64_t size) { return size == 1; }
 
-llvm::SmallBitVector parallelLoops(GenericOp op) {
+llvm::SmallBitVector parallelLoops(LinalgOp op) {
   llvm::SmallBitVector parallel(op.getNumLoops());
   for (unsigned loop : llvm::seq(op.getNumLoops())) {
     AffineExpr index = getAffineDimExpr(loop, op.getContext());
@@ -42,7 +42,7 @@ llvm::SmallBitVector parallelLoops(GenericOp op) {
   return parallel;
 }
 
-bool scatters(GenericOp op) {
+bool scatters(LinalgOp op) {
   llvm::SmallBitVector parallel = parallelLoops(op);
   return llvm::any_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
     AffineMap map = op.getMatchingIndexingMap(&init);
@@ -51,18 +51,18 @@ bool scatters(GenericOp op) {
   });
 }
 
-bool isPointwise(GenericOp op) { return parallelLoops(op).all() && !scatters(op); }
+bool isPointwise(LinalgOp op) { return parallelLoops(op).all() && !scatters(op); }
 
-static bool isProjection(GenericOp op, OpOperand *operand) {
+static bool isProjection(LinalgOp op, OpOperand *operand) {
   return isa<RankedTensorType>(operand->get().getType()) &&
          coversOnce(op.getMatchingIndexingMap(operand), operand->get());
 }
 
-OpOperand *viewedOperand(GenericOp op) {
-  if (op.getNumResults() != 1 || !op.getBody()->without_terminator().empty())
+OpOperand *viewedOperand(LinalgOp op) {
+  if (op->getNumResults() != 1 || !op.getBlock()->without_terminator().empty())
     return nullptr;
-  auto yielded = dyn_cast<BlockArgument>(op.getBody()->getTerminator()->getOperand(0));
-  if (!yielded || yielded.getOwner() != op.getBody())
+  auto yielded = dyn_cast<BlockArgument>(op.getBlock()->getTerminator()->getOperand(0));
+  if (!yielded || yielded.getOwner() != op.getBlock())
     return nullptr;
   OpOperand *operand = op.getMatchingOpOperand(yielded);
   return isProjection(op, operand) && isPointwise(op) ? operand : nullptr;
@@ -97,8 +97,8 @@ static bool isBlasType(Type operands, Type result, const HostOptions &options) {
   return result == operands && isa<Float32Type, Float64Type>(real);
 }
 
-bool isBlasProduct(GenericOp op, const HostOptions &options) {
-  if (op.getNumDpsInputs() != 2 || op.getNumDpsInits() != 1 || !isMultiplyAdd(*op.getBody()))
+bool isBlasProduct(LinalgOp op, const HostOptions &options) {
+  if (op.getNumDpsInputs() != 2 || op.getNumDpsInits() != 1 || !isMultiplyAdd(*op.getBlock()))
     return false;
   auto elementOf = [&](unsigned operand) { return getElementTypeOrSelf(op->getOperand(operand)); };
   if (elementOf(0) != elementOf(1) || !isBlasType(elementOf(0), elementOf(2), options) ||
@@ -121,11 +121,11 @@ bool isBlasProduct(GenericOp op, const HostOptions &options) {
 }
 
 bool readsElements(OpOperand &use) {
-  auto generic = dyn_cast<GenericOp>(use.getOwner());
-  if (!generic)
+  auto structured = dyn_cast<LinalgOp>(use.getOwner());
+  if (!structured)
     return !isa<tensor::DimOp>(use.getOwner());
-  return !generic.getMatchingBlockArgument(&use).use_empty() ||
-         (generic.isDpsInit(&use) && !isPointwise(generic));
+  return structured.payloadUsesValueFromOperand(&use) ||
+         (structured.isDpsInit(&use) && !isPointwise(structured));
 }
 
 AffineMap splittingMap(ShapedType source, ShapedType result) {

@@ -1,5 +1,5 @@
-#ifndef STREW_CONVERSION_FUSE_HOSTOPTIONS_H
-#define STREW_CONVERSION_FUSE_HOSTOPTIONS_H
+#ifndef STREW_DIALECT_ANALYSIS_HOSTOPTIONS_H
+#define STREW_DIALECT_ANALYSIS_HOSTOPTIONS_H
 
 #include <cstdint>
 
@@ -30,4 +30,4 @@ inline HostOptions hostOptions(bool isCuda) {
 
 } // namespace mlir::strew
 
-#endif // STREW_CONVERSION_FUSE_HOSTOPTIONS_H
+#endif // STREW_DIALECT_ANALYSIS_HOSTOPTIONS_H

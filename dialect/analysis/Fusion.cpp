@@ -1,11 +1,13 @@
 // Walks each block backwards, so that an op knows the kernels in which its users are computed. It
 // joins them unless that repeats too much work or holds more memory than storing its result would.
 
-#include "conversion/fuse/Passes.h"
-#include "conversion/fuse/Structure.h"
-#include "conversion/ir/Strides.h"
+#include "dialect/analysis/Fusion.h"
+
 #include "dialect/Dialect.h"
+#include "dialect/Elements.h"
 #include "dialect/analysis/AssumedSizes.h"
+#include "dialect/analysis/Constants.h"
+#include "dialect/analysis/Structure.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -13,7 +15,7 @@
 
 namespace mlir::strew {
 
-using linalg::GenericOp;
+using linalg::LinalgOp;
 
 namespace {
 
@@ -58,15 +60,9 @@ int64_t costOf(Operation *op) {
   return isa<arith::ArithDialect>(op->getDialect()) || isa<math::AbsFOp, math::FmaOp>(op) ? 1 : 16;
 }
 
-int64_t bodyCost(GenericOp op) {
-  int64_t cost = 0;
-  op.getBody()->walk([&](Operation *inner) { cost += costOf(inner); });
-  return cost;
-}
-
 double estimateBytes(Value tensor) {
   auto type = cast<ShapedType>(tensor.getType());
-  double bytes = host::byteSize(type.getElementType());
+  double bytes = getElementBytes(type.getElementType());
   for (int64_t size : type.getShape())
     bytes *= ShapedType::isDynamic(size) ? kAssumedSize : size;
   return bytes;
@@ -76,7 +72,7 @@ double estimateBytes(Value tensor) {
 Value storedSource(Value tensor) {
   constexpr int kMostSteps = 8;
   for (int step = 0; step < kMostSteps; ++step) {
-    auto generic = tensor.getDefiningOp<GenericOp>();
+    auto generic = tensor.getDefiningOp<LinalgOp>();
     OpOperand *viewed = generic ? viewedOperand(generic) : nullptr;
     if (!viewed)
       break;
@@ -88,7 +84,8 @@ Value storedSource(Value tensor) {
 bool isReindexing(Operation *op) {
   if (auto view = dyn_cast<strew::ViewOp>(op))
     return bool(splittingMap(cast<ShapedType>(view->getOperand(0).getType()), view.getType()));
-  return isa<tensor::ExtractSliceOp, tensor::CastOp>(op);
+  return isa<tensor::ExtractSliceOp, tensor::CastOp>(op) ||
+         (isa<LocalSliceOp>(op) && !getShardedConstant(op));
 }
 
 class Chooser {
@@ -102,7 +99,6 @@ public:
         for (const Evaluation &evaluation : demand->evaluations)
           ++roots[evaluation.root].fusedOps;
         fused[&op] = std::move(*demand);
-        op.setAttr(kFusedAttr, UnitAttr::get(op.getContext()));
         continue;
       }
       here.allocations += allocates(&op);
@@ -111,23 +107,25 @@ public:
     }
   }
 
+  DenseSet<Operation *> fusedOps() const { return {llvm::from_range, fused.keys()}; }
+
 private:
   static bool allocates(Operation *op) {
-    if (auto generic = dyn_cast<GenericOp>(op))
+    if (auto generic = dyn_cast<LinalgOp>(op))
       return !viewedOperand(generic) && !isUniform(generic);
     return !isa<tensor::EmptyOp, arith::ConstantOp, strew::ViewOp>(op) && !isReindexing(op) &&
            llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
   }
 
-  static bool isUniform(GenericOp op) {
-    return op.getBody()->without_terminator().empty() &&
+  static bool isUniform(LinalgOp op) {
+    return op.getBlock()->without_terminator().empty() &&
            llvm::none_of(op->getOpOperands(), [](OpOperand &use) {
              return isa<TensorType>(use.get().getType()) && readsElements(use);
            });
   }
 
   std::optional<Demand> tryFusing(Operation *op) {
-    auto generic = dyn_cast<GenericOp>(op);
+    auto generic = dyn_cast<LinalgOp>(op);
     if (generic ? op->getNumResults() != 1 || !isPointwise(generic) || !isMemoryEffectFree(op)
                 : !isReindexing(op))
       return std::nullopt;
@@ -145,14 +143,14 @@ private:
     return demand;
   }
 
-  bool isWorthFusing(GenericOp op, Demand &demand) {
-    double resultBytes = estimateBytes(op.getResult(0)), readBytes = 0, heldBytes = 0;
+  bool isWorthFusing(LinalgOp op, Demand &demand) {
+    double resultBytes = estimateBytes(op->getResult(0)), readBytes = 0, heldBytes = 0;
     llvm::SmallDenseSet<Value> sources;
     for (OpOperand &use : op->getOpOperands()) {
       if (!isa<TensorType>(use.get().getType()) || !readsElements(use))
         continue;
       Value source = storedSource(use.get());
-      auto producer = source.getDefiningOp<GenericOp>();
+      auto producer = source.getDefiningOp<LinalgOp>();
       if (!sources.insert(source).second || (producer && isUniform(producer)))
         continue;
       readBytes += estimateBytes(source);
@@ -160,7 +158,7 @@ private:
         heldBytes += estimateBytes(source);
     }
 
-    int64_t cost = bodyCost(op);
+    int64_t cost = bodyCost(*op.getBlock());
     auto repeats = std::max<int64_t>(std::ssize(demand.evaluations) - 1, 0);
     if (demand.isBroadcast && (readBytes > 0 || cost > 4))
       return false;
@@ -188,7 +186,7 @@ private:
       demand.repeatedCost = std::max(demand.repeatedCost, found->second.repeatedCost);
     }
 
-    if (auto generic = dyn_cast<GenericOp>(user)) {
+    if (auto generic = dyn_cast<LinalgOp>(user)) {
       AffineMap map = generic.getMatchingIndexingMap(&use);
       demand.isBroadcast |= revisits(generic, map);
       if (found == fused.end()) {
@@ -207,7 +205,8 @@ private:
         evaluation.path = llvm::hash_combine(evaluation.path, user, evaluation.map);
         evaluation.map = identity;
       }
-    } else if (isa<tensor::InsertSliceOp>(user) && use.getOperandNumber() == 0) {
+    } else if (isa<tensor::ConcatOp>(user) ||
+               (isa<tensor::InsertSliceOp, tensor::PadOp>(user) && use.getOperandNumber() == 0)) {
       evaluations.push_back({user, 0, identity});
     } else {
       return false;
@@ -219,7 +218,7 @@ private:
     return demand.evaluations.size() <= kMostEvaluations;
   }
 
-  static bool revisits(GenericOp op, AffineMap map) {
+  static bool revisits(LinalgOp op, AffineMap map) {
     for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges()))
       if (size != 1 &&
           !llvm::is_contained(map.getResults(), getAffineDimExpr(loop, op.getContext())))
@@ -235,16 +234,23 @@ private:
 
 } // namespace
 
-void markFusedOps(func::FuncOp function, const HostOptions &options) {
+int64_t bodyCost(Block &body) {
+  int64_t cost = 0;
+  body.walk([&](Operation *inner) { cost += costOf(inner); });
+  return cost;
+}
+
+DenseSet<Operation *> chooseFusedOps(Operation *function, const HostOptions &options) {
   Chooser chooser(options);
   function->walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (isa<GenericOp>(op))
+    if (isa<LinalgOp>(op))
       return WalkResult::skip();
     for (Region &region : op->getRegions())
       for (Block &block : region)
         chooser.visit(block);
     return WalkResult::advance();
   });
+  return chooser.fusedOps();
 }
 
 } // namespace mlir::strew

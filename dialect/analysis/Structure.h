@@ -1,9 +1,9 @@
-// What kind of work a `linalg.generic` is.
+// What kind of work a linalg op is.
 
-#ifndef STREW_CONVERSION_FUSE_STRUCTURE_H
-#define STREW_CONVERSION_FUSE_STRUCTURE_H
+#ifndef STREW_DIALECT_ANALYSIS_STRUCTURE_H
+#define STREW_DIALECT_ANALYSIS_STRUCTURE_H
 
-#include "conversion/fuse/HostOptions.h"
+#include "dialect/analysis/HostOptions.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "llvm/ADT/SmallBitVector.h"
@@ -12,19 +12,19 @@ namespace mlir::strew {
 
 /// The loops whose iterations write different elements of every output, and those of size 1. This
 /// follows from the maps, whatever the iterator types say.
-llvm::SmallBitVector parallelLoops(linalg::GenericOp op);
+llvm::SmallBitVector parallelLoops(linalg::LinalgOp op);
 
 /// Each iteration writes its own element of every output, and none is left out.
-bool isPointwise(linalg::GenericOp op);
+bool isPointwise(linalg::LinalgOp op);
 
 /// Some output moves with a loop that is not parallel, or is written only in part.
-bool scatters(linalg::GenericOp op);
+bool scatters(linalg::LinalgOp op);
 
 /// The operand of a transpose, broadcast or copy; otherwise null.
-OpOperand *viewedOperand(linalg::GenericOp op);
+OpOperand *viewedOperand(linalg::LinalgOp op);
 
 /// A contraction that is a matrix product or matrix-vector product of types that BLAS takes.
-bool isBlasProduct(linalg::GenericOp op, const HostOptions &options);
+bool isBlasProduct(linalg::LinalgOp op, const HostOptions &options);
 
 /// Whether the user needs the tensor's elements, and not just its sizes.
 bool readsElements(OpOperand &use);
@@ -35,4 +35,4 @@ AffineMap splittingMap(ShapedType source, ShapedType result);
 
 } // namespace mlir::strew
 
-#endif // STREW_CONVERSION_FUSE_STRUCTURE_H
+#endif // STREW_DIALECT_ANALYSIS_STRUCTURE_H

@@ -1,5 +1,5 @@
-#ifndef STREW_CONVERSION_IR_TIMELINE_H
-#define STREW_CONVERSION_IR_TIMELINE_H
+#ifndef STREW_CONVERSION_IR_MOMENTS_H
+#define STREW_CONVERSION_IR_MOMENTS_H
 
 #include "mlir/IR/Operation.h"
 #include "llvm/ADT/DenseMap.h"
@@ -8,14 +8,14 @@ namespace mlir::strew {
 
 /// Numbers a function's ops in the order in which they run. An `scf` op starts before its regions
 /// and ends after them; any other op, with all that it holds, takes one moment.
-class Timeline {
+class Moments {
 public:
-  explicit Timeline(Operation *function);
+  explicit Moments(Operation *function);
 
   int64_t start(Operation *op) const { return spans.at(op).first; }
   int64_t end(Operation *op) const { return spans.at(op).second; }
 
-  /// The op that stands for `op` on the timeline when it uses something that is defined in `scope`.
+  /// The op that stands for `op` when it uses something that is defined in `scope`.
   /// A use in a loop that `scope` is outside of recurs, and so is the whole loop's.
   Operation *userWithin(Operation *op, Block *scope) const;
 
@@ -32,4 +32,4 @@ private:
 
 } // namespace mlir::strew
 
-#endif // STREW_CONVERSION_IR_TIMELINE_H
+#endif // STREW_CONVERSION_IR_MOMENTS_H

@@ -1,15 +1,15 @@
-#include "conversion/ir/Timeline.h"
+#include "conversion/ir/Moments.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace mlir::strew {
 
-Timeline::Timeline(Operation *function) {
+Moments::Moments(Operation *function) {
   for (Operation &op : function->getRegion(0).getOps())
     number(&op);
 }
 
-void Timeline::number(Operation *op) {
+void Moments::number(Operation *op) {
   int64_t first = ++now;
   if (isa_and_nonnull<scf::SCFDialect>(op->getDialect()) && op->getNumRegions() > 0) {
     for (Region *region : orderedRegions(op))
@@ -20,7 +20,7 @@ void Timeline::number(Operation *op) {
   spans[op] = {first, now};
 }
 
-Operation *Timeline::userWithin(Operation *op, Block *scope) const {
+Operation *Moments::userWithin(Operation *op, Block *scope) const {
   while (!spans.contains(op))
     op = op->getParentOp();
   Operation *user = op;
@@ -32,7 +32,7 @@ Operation *Timeline::userWithin(Operation *op, Block *scope) const {
   return user;
 }
 
-SmallVector<Region *> Timeline::orderedRegions(Operation *op) {
+SmallVector<Region *> Moments::orderedRegions(Operation *op) {
   auto regions = llvm::to_vector(llvm::make_pointer_range(op->getRegions()));
   auto length = [](Region *region) { return llvm::range_size(region->getOps()); };
   if (isa<scf::IfOp>(op) && length(regions[1]) < length(regions[0]))
