@@ -130,6 +130,12 @@ Driver::Driver(DriverOptions given, raw_ostream &diagnostics)
   context.printOpOnDiagnostic(false);
 }
 
+static StringRef profileOf(StringRef chip) {
+  if (chip.starts_with("sm_8"))
+    return "a100";
+  return chip.starts_with("sm_10") ? "b200" : "h100";
+}
+
 LogicalResult Driver::readTarget() {
   std::string lower = StringRef(options.target).trim().lower();
   auto [device, chip] = StringRef(lower).split(':');
@@ -138,7 +144,7 @@ LogicalResult Driver::readTarget() {
   else if (lower != "cpu")
     return error() << "--target=" << options.target << ": expected cpu, cuda or cuda:CHIP";
   if (options.spmd.hardware.empty())
-    options.spmd.hardware = device == "cpu" ? "cpu" : (chip.starts_with("sm_8") ? "a100" : "h100");
+    options.spmd.hardware = device == "cpu" ? "cpu" : profileOf(chip);
   return success();
 }
 

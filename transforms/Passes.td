@@ -13,7 +13,7 @@ class Strew_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
 
 defvar Strew_CostOptions = [
   Option<"hardware", "hardware", "std::string", [{"cpu"}],
-         "What prices are for: cpu, h100, a100 or a JSON profile">,
+         "What prices are for: cpu, a100, h100, h200, b200 or a JSON profile">,
   Option<"widenReductions", "widen-reductions", "bool", "false",
          "Keep and send partial sums of bf16 as f32">,
   Option<"noImplicitCollectives", "no-implicit-collectives", "bool", "false",

@@ -35,10 +35,10 @@ struct ProgramFlags {
                  shared};
   List results{"result", Named("N=placements"), Help("Shards a result: --result='0=replicate, ?'"),
                shared};
-  Flag<std::string> hardware{
-      "hardware", Named("profile"),
-      Help("What plans are priced for: cpu, h100, a100 or a JSON file; by default the target's"),
-      shared};
+  Flag<std::string> hardware{"hardware", Named("profile"),
+                             Help("What plans are priced for: cpu, a100, h100, h200, b200 or a "
+                                  "JSON file; by default the target's"),
+                             shared};
   Flag<bool> widenReductions{"widen-reductions", Help("Keep and send partial sums of bf16 as f32"),
                              shared};
   Flag<bool> tf32{"tf32", Help("On CUDA, let products of f32 round their operands to TF32"),

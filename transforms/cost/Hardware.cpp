@@ -2,6 +2,7 @@
 
 #include "dialect/Elements.h"
 #include "support/Text.h"
+#include "transforms/cost/Profiles.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -18,21 +19,6 @@ namespace mlir::strew {
 using llvm::Error;
 using llvm::Expected;
 namespace json = llvm::json;
-
-/// docs/planning.md gives the source of each figure.
-static std::optional<Hardware> getBuiltIn(StringRef name) {
-  if (name == "cpu")
-    return Hardware{8e10, 2e10, {8e9, 2e-6}};
-  if (name == "h100")
-    return Hardware{
-        67e12, 3.35e12, {370e9, 1e-5}, 8, {50e9, 3e-5}, {}, {{"f16", 989e12}, {"bf16", 989e12}},
-        true};
-  if (name == "a100")
-    return Hardware{
-        19.5e12, 2.04e12, {200e9, 1e-5}, 8, {25e9, 3e-5}, {}, {{"f16", 312e12}, {"bf16", 312e12}},
-        true};
-  return std::nullopt;
-}
 
 namespace {
 
@@ -67,6 +53,38 @@ public:
     return number;
   }
 
+  double share(StringRef key, double otherwise) {
+    double value = number(key, otherwise);
+    if (value > 1)
+      fail("'" + path + key + "' must be at most 1");
+    return value;
+  }
+
+  double count(StringRef key, double otherwise) {
+    double value = number(key, otherwise);
+    if (value != std::floor(value))
+      fail("'" + path + key + "' must be a whole number");
+    return std::clamp(value, 0.0, 1e9);
+  }
+
+  bool flag(StringRef key, bool otherwise) {
+    const json::Value *value = find(key);
+    if (value && !value->getAsBoolean())
+      fail("'" + path + key + "' must be true or false");
+    return value ? value->getAsBoolean().value_or(otherwise) : otherwise;
+  }
+
+  /// Empty if the field is absent.
+  StringRef choice(StringRef key, ArrayRef<StringRef> choices) {
+    const json::Value *value = find(key);
+    StringRef text = value ? value->getAsString().value_or("") : "";
+    const auto *found =
+        llvm::find_if(choices, [&](StringRef each) { return each.equals_insensitive(text); });
+    if (value && found == choices.end())
+      fail("'" + path + key + "' must be one of " + llvm::join(choices, ", "));
+    return found == choices.end() ? "" : *found;
+  }
+
   SmallVector<std::string> keys() const {
     SmallVector<std::string> names;
     if (object)
@@ -98,20 +116,46 @@ private:
 
 } // namespace
 
+static void readRates(Fields &fields, Hardware &hardware, bool hasBase) {
+  auto required = [&](StringRef key, double inherited) {
+    return fields.number(key, hasBase ? std::optional(inherited) : std::nullopt);
+  };
+  hardware.flops = required("flops", hardware.flops);
+  hardware.memoryBandwidth = required("memory_bandwidth", hardware.memoryBandwidth);
+  hardware.link = {required("link_bandwidth", hardware.link.bandwidth),
+                   required("link_latency", hardware.link.latency)};
+  Link network = hardware.nodeSize > 0 ? hardware.network : hardware.link;
+  hardware.network = {fields.number("network_bandwidth", network.bandwidth),
+                      fields.number("network_latency", network.latency)};
+  hardware.nodeSize =
+      static_cast<int64_t>(fields.count("node_size", static_cast<double>(hardware.nodeSize)));
+  hardware.hopLatency = fields.number("hop_latency", hardware.hopLatency);
+  hardware.switchReduces = fields.flag("switch_reduces", hardware.switchReduces);
+  hardware.memory = fields.number("memory", hardware.memory);
+  hardware.launchLatency = fields.number("launch_latency", hardware.launchLatency);
+  hardware.kernelRate = fields.number("kernel_rate", hardware.kernelRate);
+  Chip &chip = hardware.chip;
+  chip.multiprocessors = fields.count("multiprocessors", chip.multiprocessors);
+  chip.cacheBandwidth =
+      fields.number("cache_bandwidth",
+                    chip.cacheBandwidth > 0 ? chip.cacheBandwidth : 3 * hardware.memoryBandwidth);
+  chip.sustainedShare = fields.share("sustained_share", chip.sustainedShare);
+  chip.attentionShare = fields.share("attention_share", chip.attentionShare);
+}
+
 static Hardware readProfile(const json::Value &profile, std::string &fault) {
+  // No core of a CPU reads its memory this fast, and every GPU that strew runs on does.
+  constexpr double kLeastGpuBandwidth = 2e11;
   Fields fields(profile, "", fault);
-  Hardware hardware;
   if (fields.number("version", 1) != 1)
     fields.fail("this release reads profiles of version 1");
-  hardware.flops = fields.number("flops");
-  hardware.memoryBandwidth = fields.number("memory_bandwidth");
-  hardware.link = {fields.number("link_bandwidth"), fields.number("link_latency")};
-  double nodeSize = fields.number("node_size", 0);
-  if (nodeSize != std::floor(nodeSize))
-    fields.fail("'node_size' must be a whole number");
-  hardware.nodeSize = static_cast<int64_t>(std::clamp(nodeSize, 0.0, 1e9));
-  hardware.network = {fields.number("network_bandwidth", hardware.link.bandwidth),
-                      fields.number("network_latency", hardware.link.latency)};
+  std::optional<Hardware> base = getBuiltInProfile(fields.choice("base", kBuiltInProfiles));
+  Hardware hardware = base.value_or(Hardware());
+  readRates(fields, hardware, base.has_value());
+  if (StringRef device = fields.choice("device", {"cpu", "gpu"}); !device.empty())
+    hardware.isGpu = device == "gpu";
+  else if (!base)
+    hardware.isGpu = hardware.memoryBandwidth >= kLeastGpuBandwidth;
   if (const json::Value *axes = fields.find("axes")) {
     Fields names(*axes, "axes.", fault);
     for (const std::string &name : names.keys()) {
@@ -123,8 +167,9 @@ static Hardware readProfile(const json::Value &profile, std::string &fault) {
   }
   if (const json::Value *rates = fields.find("element_flops")) {
     Fields elements(*rates, "element_flops.", fault);
-    for (StringRef name : {"f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64"})
-      hardware.elementFlops[name] = elements.number(name, hardware.flops);
+    for (StringRef name : {"f8", "f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64"})
+      if (double rate = elements.number(name, 0); rate > 0)
+        hardware.elementFlops[name] = rate;
     elements.rejectOthers();
   }
   fields.rejectOthers();
@@ -132,14 +177,15 @@ static Hardware readProfile(const json::Value &profile, std::string &fault) {
 }
 
 Expected<Hardware> Hardware::load(StringRef name) {
-  if (std::optional<Hardware> builtIn = getBuiltIn(name.lower()))
+  if (std::optional<Hardware> builtIn = getBuiltInProfile(name.lower()))
     return *builtIn;
   auto error = [&](const Twine &why) {
     return llvm::createStringError("hardware profile '" + name + "': " + why);
   };
   ::strew::TextOrError text = ::strew::readText(name);
   if (!text)
-    return error("it is not cpu, h100 or a100, nor a readable file: " + toString(text.takeError()));
+    return error("it is not one of " + llvm::join(ArrayRef(kBuiltInProfiles), ", ") +
+                 ", nor a readable file: " + toString(text.takeError()));
   Expected<json::Value> profile = json::parse((*text)->getBuffer());
   if (!profile)
     return error("invalid JSON at " + toString(profile.takeError()));
@@ -154,9 +200,11 @@ double Hardware::flopsFor(Type element) const {
   if (elementFlops.empty())
     return flops;
   std::string name;
-  // The back ends multiply 8-bit floats as bf16.
-  llvm::raw_string_ostream(name) << (isFloat8(element) ? BFloat16Type::get(element.getContext())
-                                                       : element);
+  // Without units for 8-bit floats, the back ends multiply them as bf16.
+  if (isFloat8(element))
+    name = elementFlops.contains("f8") ? "f8" : "bf16";
+  else
+    llvm::raw_string_ostream(name) << element;
   auto rate = elementFlops.find(name);
   return rate == elementFlops.end() ? flops : rate->second;
 }

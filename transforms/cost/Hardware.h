@@ -18,6 +18,18 @@ struct Link {
   double latency = 0;
 };
 
+/// What shapes the time of a product and of attention on a GPU.
+struct Chip {
+  /// With none, a product takes the longer of its flops and its bytes.
+  double multiprocessors = 0;
+  /// From the cache to all multiprocessors together.
+  double cacheBandwidth = 0;
+  /// The share of its clock that the chip keeps at its power limit.
+  double sustainedShare = 1;
+  /// The share of the peak flops that fused attention reaches on long sequences.
+  double attentionShare = 1;
+};
+
 struct Hardware {
   double flops = 0;
   double memoryBandwidth = 0;
@@ -36,8 +48,13 @@ struct Hardware {
   double kernelRate = 0;
   /// What a rank has, in bytes. 0 is unknown.
   double memory = 0;
+  Chip chip;
+  /// From one rank of a ring to the next. With none, a collective is one latency and its bytes.
+  double hopLatency = 0;
+  /// Whether a node's switch can add, as NVLink's does from the H100 on.
+  bool switchReduces = false;
 
-  /// `cpu`, `h100`, `a100`, or the path of a JSON profile.
+  /// A built-in profile's name, such as `cpu` or `h100`, or the path of a JSON profile.
   static llvm::Expected<Hardware> load(StringRef name);
 
   double flopsFor(Type element) const;
