@@ -1,6 +1,7 @@
 #include "capi/Constants.h"
 
 #include "dialect/Dialect.h"
+#include "dialect/Late.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -67,14 +68,18 @@ LogicalResult fixArguments(func::FuncOp entry, ArrayRef<strew_constant> constant
     fixed.set(index);
   }
   for (unsigned result : llvm::seq(entry.getNumResults())) {
-    auto alias = entry.getResultAttrOfType<IntegerAttr>(result, kAliasAttr);
-    if (!alias)
-      continue;
-    int64_t old = alias.getInt();
-    if (fixed.test(old))
-      return emitError(entry.getArgument(old).getLoc(), "a result is written over this constant");
-    auto before = llvm::count_if(fixed.set_bits(), [&](unsigned index) { return index < old; });
-    entry.setResultAttr(result, kAliasAttr, IntegerAttr::get(alias.getType(), old - before));
+    for (StringRef name : {kAliasAttr, kGradientOfAttr}) {
+      auto twin = entry.getResultAttrOfType<IntegerAttr>(result, name);
+      if (!twin)
+        continue;
+      int64_t old = twin.getInt();
+      if (fixed.test(old))
+        return emitError(entry.getArgument(old).getLoc())
+               << "a result is " << (name == kAliasAttr ? "written over" : "the gradient of")
+               << " this constant";
+      auto before = llvm::count_if(fixed.set_bits(), [&](unsigned index) { return index < old; });
+      entry.setResultAttr(result, name, IntegerAttr::get(twin.getType(), old - before));
+    }
   }
   return success(succeeded(entry.eraseArguments(fixed)) && succeeded(verify(entry->getParentOp())));
 }

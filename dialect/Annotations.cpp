@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/ExtensionOps.h"
+#include "dialect/Late.h"
 #include "dialect/Likely.h"
 #include "dialect/Limits.h"
 #include "dialect/Verifiers.h"
@@ -87,6 +88,11 @@ static LogicalResult verifyBoundaryAttribute(FunctionOpInterface function, Type 
       return emitError() << "'" << name << "' must be a tensor type of the value's rank";
     return success();
   }
+  if (name == kLateAttr || name == kPlainAttr) {
+    if (!tensor || !isa<UnitAttr>(attribute.getValue()))
+      return emitError() << "'" << name << "' takes no value, and belongs on a ranked tensor";
+    return success();
+  }
   if (name == kSizeOfAttr) {
     if (!type.isIndex() || !numbers || numbers.size() != 2)
       return emitError() << "'" << name << "' must be an array<i64> of two numbers on an index";
@@ -112,17 +118,25 @@ LogicalResult StrewDialect::verifyRegionArgAttribute(Operation *op, unsigned, un
                                  function.getArgAttrDict(index), attribute, error);
 }
 
-static LogicalResult verifyAlias(FunctionOpInterface function, unsigned index, Attribute value,
-                                 ErrorEmitter emitError) {
-  auto number = dyn_cast<IntegerAttr>(value);
+/// The argument that an alias or a gradient names.
+static FailureOr<unsigned> verifyTwin(FunctionOpInterface function, unsigned index,
+                                      NamedAttribute attribute, ErrorEmitter emitError) {
+  auto number = dyn_cast<IntegerAttr>(attribute.getValue());
   if (!number || number.getValue().uge(function.getNumArguments()))
-    return emitError() << "'" << kAliasAttr << "' must be the number of one of the "
-                       << function.getNumArguments() << " arguments";
+    return emitError() << "'" << attribute.getName().getValue()
+                       << "' must be the number of one of the " << function.getNumArguments()
+                       << " arguments";
   auto argument = static_cast<unsigned>(number.getValue().getZExtValue());
   Type type = function.getResultTypes()[index];
   if (!isa<RankedTensorType>(type) || type != function.getArgumentTypes()[argument])
-    return emitError() << "it aliases argument " << argument
-                       << ", so both must have one tensor type";
+    return emitError() << (attribute.getName() == kAliasAttr ? "it aliases"
+                                                             : "it is the gradient of")
+                       << " argument " << argument << ", so both must have one tensor type";
+  return argument;
+}
+
+static LogicalResult verifyAlias(FunctionOpInterface function, unsigned index, unsigned argument,
+                                 ErrorEmitter emitError) {
   // The last aliased result checks them all, which keeps thousands of them linear.
   auto aliasOf = [&](unsigned result) {
     return function.getResultAttrOfType<IntegerAttr>(result, kAliasAttr);
@@ -151,8 +165,12 @@ LogicalResult StrewDialect::verifyRegionResultAttribute(Operation *op, unsigned,
   if (!function)
     return op->emitError() << attribute.getName() << " belongs on a function's result";
   auto error = [&] { return emitError(op->getLoc()) << "result " << index << ": "; };
-  if (attribute.getName() == kAliasAttr)
-    return verifyAlias(function, index, attribute.getValue(), error);
+  if (attribute.getName() == kAliasAttr || attribute.getName() == kGradientOfAttr) {
+    FailureOr<unsigned> argument = verifyTwin(function, index, attribute, error);
+    return succeeded(argument) && attribute.getName() == kAliasAttr
+               ? verifyAlias(function, index, *argument, error)
+               : LogicalResult(argument);
+  }
   return verifyBoundaryAttribute(function, function.getResultTypes()[index],
                                  function.getResultAttrDict(index), attribute, error);
 }

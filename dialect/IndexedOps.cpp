@@ -189,15 +189,12 @@ LogicalResult ScatterOp::verify() {
 void RandomOp::build(OpBuilder &builder, OperationState &state, Value key,
                      ArrayRef<OpFoldResult> sizes, Type element) {
   auto [shape, dynamic] = decomposeMixedValues(sizes);
-  build(builder, state, RankedTensorType::get(shape, element), key, dynamic, Value());
+  build(builder, state, RankedTensorType::get(shape, element), key, dynamic);
 }
 
 LogicalResult RandomOp::verify() {
-  if (!getCounters() && getSizes().size() != getType().getNumDynamicDims())
+  if (getSizes().size() != getType().getNumDynamicDims())
     return emitOpError() << "needs a size for each dynamic dimension of " << getType();
-  if (getCounters() &&
-      (!getSizes().empty() || getCounters().getType().getShape() != getType().getShape()))
-    return emitOpError() << "needs counters of the shape of " << getType() << ", and then no sizes";
   return success();
 }
 

@@ -1,6 +1,7 @@
 // The mesh, and the ops that place or rearrange whole tensors.
 
 #include "dialect/Dialect.h"
+#include "dialect/Late.h"
 #include "dialect/Limits.h"
 #include "dialect/Verifiers.h"
 
@@ -105,6 +106,15 @@ OpFoldResult StrideOrderOp::fold(FoldAdaptor) {
 LogicalResult BarrierOp::verify() {
   if (getInputs().empty())
     return emitOpError("needs at least one operand");
+  if (!getPause())
+    return success();
+  auto function = dyn_cast<func::FuncOp>((*this)->getParentOp());
+  auto isPassed = [](OpOperand *early, Value own) { return early->get() == own && own.hasOneUse(); };
+  if (!function || !function->hasAttr(kPartitionedAttr) || !function.front().mightHaveTerminator())
+    return emitOpError("can pause only in the body of a local program");
+  SmallVector<OpOperand *> early = getEarlyResults(function);
+  if (!std::ranges::equal(early, llvm::to_vector_of<Value>(getResults()), isPassed))
+    return emitOpError("pauses, so it must give just the function's results that are not late");
   return success();
 }
 

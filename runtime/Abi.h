@@ -125,6 +125,8 @@ struct Services {
   /// Performs `routines[index]`, with a buffer for each of its operands. No target overlaps another
   /// operand. It fails if the library declines, and counts no flops.
   Status (*routine)(Host *host, int64_t index, const Buffer *buffers, int64_t stream);
+  /// Host memory that stays as it is from an entry's `run` to its resumption.
+  Status (*keep)(Host *host, int64_t bytes, void **memory);
 };
 
 /// `Peek` is `ToHost`, except while the launch is captured in a graph: then it gives zeros.
@@ -163,6 +165,9 @@ struct Library {
   int64_t blobCount;
   /// Since version 3: one for each entry. It may be null if there are no routines.
   const Preparation *preparations;
+  /// Since version 3: for each entry that has late tensors, what follows its pause, and for the
+  /// others null. Its `run` ends at the pause, and touches no late buffer. The table may be null.
+  const decltype(EntryCode::run) *resumptions;
 };
 
 } // namespace strew::abi

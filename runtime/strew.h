@@ -146,6 +146,8 @@ typedef struct strew_tensor_info {
   int32_t on_host;
   /// Whether this scalar argument's value is one of a call's dynamic sizes.
   int32_t is_size;
+  /// Whether its buffer is left alone until `strew_call_resume`.
+  int32_t is_late;
 } strew_tensor_info;
 
 STREW_API strew_error *strew_tensor_describe(const strew_program *program, int64_t entry,
@@ -202,7 +204,33 @@ typedef enum strew_launch {
   STREW_NCCL_ID = 3,
   /// This process is one rank of the `ncclComm_t` that `communicator` points to.
   STREW_NCCL_COMMUNICATOR = 4,
+  /// This process is rank `rank`, and `communicator` points to a `strew_transport`.
+  STREW_TRANSPORT = 5,
 } strew_launch;
+
+typedef struct strew_packet {
+  int64_t peer;
+  void *data;
+  size_t bytes;
+} strew_packet;
+
+/// The caller's own way from one process to another, such as a process group of PyTorch's. strew
+/// copies this struct, and calls its functions on the thread that called strew.
+typedef struct strew_transport {
+  size_t struct_size;
+  void *user_data;
+  /// Starts all sends and receives of host memory, and returns when they have ended. Those between
+  /// two ranks match in order, and have equal sizes. After `seconds` it gives
+  /// STREW_DEADLINE_EXCEEDED. With any error it sets `lost` to the peer at fault, if it knows one.
+  strew_code (*exchange)(void *user_data, const strew_packet *sends, int64_t send_count,
+                         const strew_packet *receives, int64_t receive_count, double seconds,
+                         int64_t *lost);
+  /// Called now and then while a rank waits in shared memory, unless NULL. If it returns other than
+  /// 0, the context ends with STREW_CANCELLED.
+  int32_t (*poll)(void *user_data);
+  /// Processes with the same text here talk through shared memory. NULL is the machine's name.
+  const char *host;
+} strew_transport;
 
 typedef struct strew_context_options {
   size_t struct_size;
@@ -235,6 +263,10 @@ typedef struct strew_context_info {
 
 STREW_API strew_error *strew_context_describe(const strew_context *context,
                                               strew_context_info *info);
+
+/// Every process gives `count` words, and gets those of all processes, in rank order, in `all`.
+STREW_API strew_error *strew_context_all_gather(strew_context *context, const int64_t *words,
+                                                int64_t count, int64_t *all);
 
 /// Ends the launch that is running, if there is one. Any thread may call this.
 STREW_API void strew_context_cancel(strew_context *context);
@@ -295,6 +327,10 @@ STREW_API strew_error *strew_call_describe_piece(strew_call *call, int64_t rank,
 STREW_API strew_error *strew_call_set_buffer(strew_call *call, int64_t rank, strew_role role,
                                              int64_t index, void *data);
 
+/// The same for every argument or every result: `data` has an address for each.
+STREW_API strew_error *strew_call_set_buffers(strew_call *call, int64_t rank, strew_role role,
+                                              void *const *data);
+
 #define STREW_WORKSPACE_ALIGNMENT 256
 
 STREW_API strew_error *strew_call_workspace_size(const strew_call *call, int64_t rank,
@@ -308,6 +344,13 @@ STREW_API strew_error *strew_call_set_stream(strew_call *call, int64_t rank, voi
 /// Runs all local ranks. On the CPU it returns when they end; on CUDA, when their work is enqueued,
 /// so a stream that is capturing records it. After a failure the call can be launched again.
 STREW_API strew_error *strew_call_launch(strew_call *call);
+
+/// A launch in two parts, for an entry that has late tensors, such as a training step whose caller
+/// looks at the loss before it asks for gradients. The first part writes the results that are not
+/// late, and those are the caller's from then on. The second, which may come once, needs the other
+/// arguments and the workspace as they were, and a buffer for each late tensor.
+STREW_API strew_error *strew_call_launch_to_pause(strew_call *call);
+STREW_API strew_error *strew_call_resume(strew_call *call);
 
 /// Never blocks. Returns a failed assertion or passed deadline of work that was enqueued.
 STREW_API strew_error *strew_call_poll(strew_call *call, int32_t *done);

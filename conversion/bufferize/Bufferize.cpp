@@ -2,6 +2,7 @@
 #include "conversion/bufferize/Converter.h"
 #include "conversion/ir/Signature.h"
 #include "dialect/Elements.h"
+#include "dialect/Late.h"
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/analysis/HostOptions.h"
@@ -53,6 +54,11 @@ static LogicalResult checkFunction(func::FuncOp function) {
       return emitError(argument.getLoc()) << "an argument of a local program needs "
                                           << kGlobalTypeAttr << " and " << kShardingAttr;
   }
+  if (failed(checkLateTensors(function)))
+    return failure();
+  if (hasLateTensors(function) &&
+      llvm::none_of(function.getOps<BarrierOp>(), [](BarrierOp op) { return op.getPause(); }))
+    return function.emitOpError("has late tensors, but no strew.barrier that pauses");
   WalkResult result = function.walk([](Operation *op) {
     return WalkResult(success(
         llvm::all_of(op->getResults(), [](Value value) { return succeeded(checkType(value)); })));
@@ -75,7 +81,7 @@ LogicalResult bufferize(ModuleOp module, const HostOptions &options) {
     return failure();
   for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>())) {
     if (function->hasAttr(kPartitionedAttr)) {
-      FailureOr<host::EntryOp> entry = Converter(function, options).run();
+      FailureOr<host::EntryOp> entry = Converter::createEntry(function, options);
       if (failed(entry))
         return failure();
       if (Attribute limit = function->getAttr(kMemoryLimitAttr))

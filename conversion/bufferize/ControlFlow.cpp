@@ -3,6 +3,7 @@
 
 #include "conversion/bufferize/Converter.h"
 
+#include "dialect/Late.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/RankIndexing.h"
 #include "dialect/rules/Tensors.h"
@@ -53,6 +54,17 @@ static ArrayAttr resultAttributes(func::FuncOp function) {
       SmallVector<Attribute>(function.getNumResults(), builder.getDictionaryAttr({})));
 }
 
+FailureOr<host::EntryOp> Converter::createEntry(func::FuncOp function, const HostOptions &options) {
+  // Only a conversion shows which results share their memory with a value that lives on.
+  for (DenseSet<unsigned> reread;;) {
+    const size_t known = reread.size();
+    FailureOr<host::EntryOp> entry = Converter(function, options, reread).run();
+    if (failed(entry) || reread.size() == known)
+      return entry;
+    entry->erase();
+  }
+}
+
 FailureOr<host::EntryOp> Converter::run() {
   auto entry = builder.create<host::EntryOp>(
       function.getSymNameAttr(), function->getAttrOfType<FlatSymbolRefAttr>(kPartitionedAttr),
@@ -60,7 +72,9 @@ FailureOr<host::EntryOp> Converter::run() {
       resultAttributes(function));
   builder.setInsertionPointToEnd(&entry.getBodyRegion().emplaceBlock());
   bindArguments();
-  bindResults();
+  auto barriers = function.getOps<strew::BarrierOp>();
+  auto pause = llvm::find_if(barriers, [](strew::BarrierOp op) { return op.getPause(); });
+  bindResults(pause == barriers.end() ? nullptr : *pause);
   if (failed(convertBlock(function.front()))) {
     entry.erase();
     return failure();
@@ -110,29 +124,68 @@ void Converter::bindArguments() {
   }
 }
 
-void Converter::bindResults() {
-  for (OpOperand *operand : tensorOperands(function.front().getTerminator())) {
-    unsigned number = operand->getOperandNumber();
-    Destinations::Slot slot;
-    if (auto alias = function.getResultAttrOfType<IntegerAttr>(number, kAliasAttr)) {
-      slot.view = memory[function.getArgument(alias.getInt())].view;
-      slot.base = slot.view->base;
-    } else {
-      slot.base = builder.create<host::ResultOp>(number);
-      slot.order = llvm::to_vector(strideOrderOf(function.getResultAttr(number, kStrideOrderAttr)));
-    }
-    memory.markWritable(slot.base);
-    destinations.assign(*operand, std::move(slot));
+void Converter::bindResult(unsigned number, OpOperand &operand) {
+  Destinations::Slot slot;
+  if (auto alias = function.getResultAttrOfType<IntegerAttr>(number, kAliasAttr)) {
+    slot.view = memory[function.getArgument(alias.getInt())].view;
+    slot.base = slot.view->base;
+  } else {
+    slot.base = builder.create<host::ResultOp>(number);
+    slot.order = llvm::to_vector(strideOrderOf(function.getResultAttr(number, kStrideOrderAttr)));
   }
+  memory.markWritable(slot.base);
+  destinations.assign(operand, std::move(slot));
+}
+
+/// The number of the function's result that an operand of the pause becomes.
+static unsigned resultOfPause(OpOperand &operand) {
+  return operand.getOwner()->getResult(operand.getOperandNumber()).use_begin()->getOperandNumber();
+}
+
+/// The operands of the return that no pause has passed on.
+static SmallVector<OpOperand *> remainingResults(func::FuncOp function) {
+  return llvm::filter_to_vector(
+      tensorOperands(function.front().getTerminator()), [](OpOperand *operand) {
+        auto barrier = operand->get().getDefiningOp<strew::BarrierOp>();
+        return !barrier || !barrier.getPause();
+      });
+}
+
+void Converter::bindResults(strew::BarrierOp pause) {
+  for (OpOperand *operand : pause ? tensorOperands(pause) : remainingResults(function))
+    if (!pause || !rereadResults.contains(resultOfPause(*operand)))
+      bindResult(pause ? resultOfPause(*operand) : operand->getOperandNumber(), *operand);
+}
+
+void Converter::convertPause(strew::BarrierOp pause) {
+  SmallVector<OpOperand *> tensors = tensorOperands(pause);
+  for (OpOperand *operand : tensors)
+    if (rereadResults.contains(resultOfPause(*operand)))
+      bindResult(resultOfPause(*operand), *operand);
+  fillSlots(tensors);
+  for (OpOperand &operand : pause->getOpOperands()) {
+    const unsigned number = resultOfPause(operand);
+    if (!isTensor(operand.get())) {
+      builder.create<host::ScalarResultOp>(number, memory.scalars.lookup(operand.get()));
+      continue;
+    }
+    const Value buffer = destinations.slotOf(operand, memory[operand.get()].sizes).base;
+    if (memory.isReadLater(buffer))
+      rereadResults.insert(number);
+    memory.markReadOnly(buffer);
+  }
+  builder.create<host::PauseOp>();
+  hasPaused = true;
+  bindResults(nullptr);
 }
 
 void Converter::convertReturn(func::ReturnOp op) {
-  fillSlots(tensorOperands(op));
+  fillSlots(remainingResults(function));
   SmallVector<Value> sizes;
   for (auto [number, value] : llvm::enumerate(op.getOperands())) {
     if (function.getResultAttr(number, kSizeOfAttr))
       sizes.push_back(memory.scalars.lookup(value));
-    else if (!isTensor(value))
+    else if (!isTensor(value) && !hasPaused)
       builder.create<host::ScalarResultOp>(number, memory.scalars.lookup(value));
   }
   builder.create<host::ReturnOp>(sizes);

@@ -89,6 +89,8 @@ LogicalResult Converter::convert(Operation *op) {
         return define(order, densified(order.getInput(), order, order.getOrder())), success();
       })
       .Case([&](strew::BarrierOp barrier) {
+        if (barrier.getPause())
+          return convertPause(barrier), success();
         for (auto [input, result] : llvm::zip_equal(barrier.getInputs(), barrier.getResults())) {
           if (isTensor(input))
             define(result, storedView(memory, input));

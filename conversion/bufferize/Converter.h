@@ -25,16 +25,20 @@ namespace mlir::strew {
 
 class Converter {
 public:
-  Converter(func::FuncOp function, const HostOptions &options)
-      : function(function), options(options), builder(function.getLoc(), function),
-        memory(function, builder), destinations(memory) {}
-
   /// Creates the entry before the function, which is left as it is.
-  FailureOr<host::EntryOp> run();
+  static FailureOr<host::EntryOp> createEntry(func::FuncOp function, const HostOptions &options);
 
 private:
+  Converter(func::FuncOp function, const HostOptions &options, DenseSet<unsigned> &rereadResults)
+      : function(function), options(options), rereadResults(rereadResults),
+        builder(function.getLoc(), function), memory(function, builder), destinations(memory) {}
+
+  FailureOr<host::EntryOp> run();
   void bindArguments();
-  void bindResults();
+  /// Lets the ops from here on write results into the caller's buffers.
+  void bindResult(unsigned number, OpOperand &operand);
+  void bindResults(strew::BarrierOp pause);
+  void convertPause(strew::BarrierOp pause);
   void convertReturn(func::ReturnOp op);
   /// All but the terminator, whose moment it leaves current.
   LogicalResult convertBlock(Block &block);
@@ -82,6 +86,9 @@ private:
 
   func::FuncOp function;
   const HostOptions &options;
+  /// The results whose values are read after a pause, when the caller may have changed its buffers.
+  DenseSet<unsigned> &rereadResults;
+  bool hasPaused = false;
   ImplicitLocOpBuilder builder;
   Memory memory;
   Destinations destinations;

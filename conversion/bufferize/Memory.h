@@ -62,6 +62,8 @@ public:
 
   /// Any other buffer is read-only.
   void markWritable(Value base) { buffers[base].isWritable = true; }
+  void markReadOnly(Value base) { buffers[base].isWritable = false; }
+  bool isReadLater(Value base) const { return buffers.lookup(base).lastUse > now; }
 
   /// Whether the current op may write all of `view`: nothing in its buffer is needed after
   /// `moment`, and the op has not reserved it.

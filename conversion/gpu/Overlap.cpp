@@ -28,7 +28,7 @@ constexpr int kLaunchesToPass = 16;
 constexpr size_t kMostInFlight = 128;
 
 bool isControlFlow(Operation *op) {
-  return op->getNumRegions() > 0 && !isa<host::KernelOp, NcclOp>(op);
+  return isa<host::PauseOp>(op) || (op->getNumRegions() > 0 && !isa<host::KernelOp, NcclOp>(op));
 }
 
 bool isWork(Operation *op) {

@@ -210,6 +210,9 @@ void threadTokens(Block &block) {
             .getAsyncToken();
   };
   for (Operation &op : llvm::make_early_inc_range(block)) {
+    // What follows a pause is a launch of its own.
+    if (isa<host::PauseOp>(op))
+      token = nullptr;
     if (!isa<gpu::LaunchFuncOp, CublasOp, CudnnOp, NcclOp, AwaitOp>(op))
       continue;
     if (!token)

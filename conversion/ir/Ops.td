@@ -356,6 +356,11 @@ def Host_BarrierOp : Host_Op<"barrier"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Host_PauseOp : Host_Op<"pause", [HasParent<"EntryOp">]> {
+  let summary = "The results that are not late are complete, and the caller may resume later";
+  let assemblyFormat = "attr-dict";
+}
+
 def Host_CountFlopsOp : Host_Op<"count_flops"> {
   let summary = "Adds to the `matmul_flops` of the statistics";
   let arguments = (ins Index:$flops);

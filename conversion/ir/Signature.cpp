@@ -1,6 +1,7 @@
 #include "conversion/ir/Signature.h"
 
 #include "dialect/Elements.h"
+#include "dialect/Late.h"
 #include "dialect/LocalProgram.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -52,6 +53,7 @@ static FailureOr<abi::Tensor> describe(Type local, DictionaryAttr attributes, co
     tensor.strideOrder = order.asArrayRef();
   if (auto alias = attributes.getAs<IntegerAttr>(kAliasAttr))
     tensor.alias = alias.getInt();
+  tensor.isLate = attributes.contains(kLateAttr);
   return tensor;
 }
 

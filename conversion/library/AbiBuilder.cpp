@@ -282,20 +282,29 @@ StringAttr AbiBuilder::defineStruct(StringRef name, LLVM::Linkage linkage,
   return global.getSymNameAttr();
 }
 
-void AbiBuilder::defineLibrary(ArrayRef<func::FuncOp> entryCode,
-                               ArrayRef<func::FuncOp> preparations) {
+void AbiBuilder::defineLibrary(ArrayRef<EntryFunctions> entries) {
   auto address = [&](StringAttr name) -> Value {
     return create<LLVM::AddressOfOp>(host::pointerType(context), name);
   };
-  auto defineTable = [&](StringRef name, ArrayRef<func::FuncOp> functions) {
+  using Role = func::FuncOp EntryFunctions::*;
+  auto defineTable = [&](StringRef name, ArrayRef<Role> roles) {
     return defineStruct(name, LLVM::Linkage::Private, [&] {
-      return llvm::to_vector_of<Value, 6>(llvm::map_range(functions, [&](func::FuncOp function) {
-        return functionPointer(function.getSymNameAttr(), function.getFunctionType());
-      }));
+      SmallVector<Value> fields;
+      for (const EntryFunctions &entry : entries) {
+        for (Role role : roles) {
+          func::FuncOp function = entry.*role;
+          fields.push_back(function ? functionPointer(function.getSymNameAttr(),
+                                                      function.getFunctionType())
+                                    : null());
+        }
+      }
+      return fields;
     });
   };
-  StringAttr entries = defineTable("strew.entries", entryCode);
-  StringAttr preparationTable = defineTable("strew.preparations", preparations);
+  StringAttr code = defineTable("strew.entries", {&EntryFunctions::run, &EntryFunctions::resultSizes,
+                                                  &EntryFunctions::workspaceSize});
+  StringAttr preparations = defineTable("strew.preparations", &EntryFunctions::preparation);
+  StringAttr resumptions = defineTable("strew.resumptions", &EntryFunctions::resumption);
   StringAttr blobTable = defineStruct("strew.blobs", LLVM::Linkage::Private, [&] {
     SmallVector<Value> fields;
     for (auto [name, size] : blobs)
@@ -305,8 +314,8 @@ void AbiBuilder::defineLibrary(ArrayRef<func::FuncOp> entryCode,
   std::string encoded = abi::encode(descriptor);
   defineStruct(abi::kLibrarySymbol, LLVM::Linkage::External, [&]() -> SmallVector<Value> {
     return {word(abi::kMagic),         word(abi::kVersion),      bytes(encoded),
-            word(std::ssize(encoded)), address(entries),         address(blobTable),
-            word(std::ssize(blobs)),   address(preparationTable)};
+            word(std::ssize(encoded)), address(code),         address(blobTable),
+            word(std::ssize(blobs)),   address(preparations), address(resumptions)};
   });
 }
 

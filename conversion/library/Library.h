@@ -74,9 +74,13 @@ public:
   void callCollective(host::CollectiveOp op, int64_t stream = 0, int64_t overtakenBy = 0);
   void callExternal(host::ExternalOp op);
 
-  /// Defines `strew_library`, given three functions for each entry, as in `abi::EntryCode`, and an
-  /// `abi::Preparation`.
-  void defineLibrary(ArrayRef<func::FuncOp> entryCode, ArrayRef<func::FuncOp> preparations);
+  /// An entry's functions, as `abi::Library` lists them. Only one that pauses has a resumption.
+  struct EntryFunctions {
+    func::FuncOp run, resultSizes, workspaceSize, preparation, resumption;
+  };
+
+  /// Defines `strew_library`.
+  void defineLibrary(ArrayRef<EntryFunctions> entries);
 
 private:
   StringAttr global(StringRef data, int64_t alignment);
@@ -99,6 +103,9 @@ using LowerOp = function_ref<bool(AbiBuilder &builder, Operation *op)>;
 /// Needs planned memory and outlined kernels. Set what only the target knows of
 /// `builder.descriptor` beforehand or in `lowerOp`. Scalar arguments and results are `onHost`.
 LogicalResult lowerEntries(ModuleOp module, AbiBuilder &builder, LowerOp lowerOp);
+
+/// Moves what follows `pause` in its function to the start of `resumption`, and erases it.
+void moveAfterPause(AbiBuilder &builder, host::PauseOp pause, func::FuncOp resumption);
 
 /// The address of an element, and its load and store, as `llvm` ops that `arith` can use.
 Value addressOf(ImplicitLocOpBuilder &builder, const host::View &view, ValueRange indices = {});

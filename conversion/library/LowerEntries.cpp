@@ -71,8 +71,7 @@ public:
       : entry(entry), described(std::move(described)), builder(builder), lowerOp(lowerOp),
         pointer(host::pointerType(entry.getContext())) {}
 
-  LogicalResult run(SmallVectorImpl<func::FuncOp> &code,
-                    SmallVectorImpl<func::FuncOp> &preparations) {
+  LogicalResult run(SmallVectorImpl<AbiBuilder::EntryFunctions> &code) {
     auto terminator = cast<host::ReturnOp>(entry.getBody()->getTerminator());
     func::FuncOp resultSizes = createQuery("result_sizes", terminator.getSizes());
     if (!resultSizes)
@@ -87,7 +86,6 @@ public:
     func::FuncOp workspaceSize = createQuery("workspace_size", bytes);
     func::FuncOp preparation = createFunction("prepare", {pointer, pointer});
     entry.walk([&](host::OfferOp op) { builder.callOffers(op); });
-    preparations.push_back(preparation);
 
     terminator.erase();
     sinkBuffers(entry);
@@ -95,18 +93,22 @@ public:
     body.front().getOperations().splice(body.front().begin(), entry.getBody()->getOperations());
     // Before the routines that they look at are lowered.
     body.walk([&](host::OfferOp op) { lowerOffer(op); });
-    code.append({body, resultSizes, workspaceSize});
     pending.assign({body, resultSizes, workspaceSize, preparation});
+    func::FuncOp resumption;
+    if (auto pauses = body.getOps<host::PauseOp>(); !pauses.empty()) {
+      resumption = pending.emplace_back(createFunction("resume", body.getArgumentTypes()));
+      moveAfterPause(builder, *pauses.begin(), resumption);
+    }
+    code.push_back({body, resultSizes, workspaceSize, preparation, resumption});
     while (!pending.empty()) {
       function = pending.pop_back_val();
       isQuery = function == resultSizes || function == workspaceSize;
       if (failed(lowerFunction()))
         return failure();
     }
-    body.walk([&](LoopLikeOpInterface loop) {
-      builder.setInsertionPointToStart(&loop.getLoopRegions().front()->front());
-      builder.callService(offsetof(abi::Services, beginIteration), {});
-    });
+    markIterations(body);
+    if (resumption)
+      markIterations(resumption);
     auto limit = entry->getAttrOfType<IntegerAttr>(kEntryMemoryLimitAttr);
     builder.descriptor.memoryLimits.push_back(limit ? limit.getInt() : abi::kNoMemoryLimit);
     builder.descriptor.entries.push_back(described);
@@ -115,6 +117,13 @@ public:
   }
 
 private:
+  void markIterations(func::FuncOp body) {
+    body.walk([&](LoopLikeOpInterface loop) {
+      builder.setInsertionPointToStart(&loop.getLoopRegions().front()->front());
+      builder.callService(offsetof(abi::Services, beginIteration), {});
+    });
+  }
+
   /// It returns success, and the builder is left before that.
   func::FuncOp createFunction(const Twine &role, TypeRange parameters) {
     builder.setLoc(entry.getLoc());
@@ -334,7 +343,7 @@ private:
 } // namespace
 
 LogicalResult lowerEntries(ModuleOp module, AbiBuilder &builder, LowerOp lowerOp) {
-  SmallVector<func::FuncOp> code, preparations;
+  SmallVector<AbiBuilder::EntryFunctions> code;
   for (host::EntryOp entry : llvm::to_vector(module.getOps<host::EntryOp>())) {
     Mesh mesh = getMesh(entry, entry.getMeshAttr());
     if (!code.empty() && mesh != builder.descriptor.mesh)
@@ -342,13 +351,13 @@ LogicalResult lowerEntries(ModuleOp module, AbiBuilder &builder, LowerOp lowerOp
     builder.descriptor.mesh = mesh;
     FailureOr<abi::Entry> described = describeEntry(entry, builder.descriptor.target);
     if (failed(described) ||
-        failed(EntryLowering(entry, *described, builder, lowerOp).run(code, preparations)))
+        failed(EntryLowering(entry, *described, builder, lowerOp).run(code)))
       return failure();
   }
   for (MeshOp mesh : llvm::make_early_inc_range(module.getOps<MeshOp>()))
     mesh.erase();
   builder.setLoc(module.getLoc());
-  builder.defineLibrary(code, preparations);
+  builder.defineLibrary(code);
   return success();
 }
 

@@ -16,7 +16,7 @@
 
 namespace mlir::strew {
 
-Value createRandomBits(OpBuilder &builder, Location loc, Value key, Value counter, Type type) {
+static Value createRandomBits(OpBuilder &builder, Location loc, Value key, Value counter, Type type) {
   constexpr int kRounds = 20;
   constexpr std::array kRotations{13, 15, 26, 6, 17, 29, 16, 24};
   constexpr int kKeyParity = 0x1BD11BDA;
@@ -53,33 +53,22 @@ Value createRandomBits(OpBuilder &builder, Location loc, Value key, Value counte
   return type == bits.getType() ? bits : b.create<arith::TruncIOp>(type, bits);
 }
 
-Value createCounters(OpBuilder &builder, Location loc, ArrayRef<OpFoldResult> sizes) {
-  Type type = builder.getI64Type();
-  return generate(builder, loc, sizes, type, {}, [&](ValueRange, ValueRange indices) -> Value {
-    Value position =
-        indices.empty() ? createZero(builder, loc, builder.getIndexType()) : indices.front();
-    for (auto [index, size] : llvm::drop_begin(llvm::zip(indices, sizes), sizes.empty() ? 0 : 1)) {
-      position = builder.create<arith::MulIOp>(loc, position,
-                                               getValueOrCreateConstantIndexOp(builder, loc, size));
-      position = builder.create<arith::AddIOp>(loc, position, index);
-    }
-    return builder.create<arith::IndexCastOp>(loc, type, position);
-  });
-}
-
 Value writeOutRandom(OpBuilder &builder, RandomOp op) {
   Location loc = op.getLoc();
   RankedTensorType type = op.getType();
-  Value counters = op.getCounters();
-  if (!counters)
-    counters =
-        createCounters(builder, loc, getMixedValues(type.getShape(), op.getSizes(), builder));
-  Value bits = generate(builder, loc, tensor::getMixedSizes(builder, loc, counters),
-                        type.getElementType(), counters, [&](ValueRange counter, ValueRange) {
-                          return createRandomBits(builder, loc, op.getKey(), counter.front(),
-                                                  type.getElementType());
-                        });
-  return castTensor(builder, loc, bits, type);
+  SmallVector<OpFoldResult> sizes = getMixedValues(type.getShape(), op.getSizes(), builder);
+  auto element = [&](ValueRange, ValueRange indices) {
+    Value position = createZero(builder, loc, builder.getIndexType());
+    for (auto [index, size] : llvm::zip_equal(indices, sizes)) {
+      position = builder.createOrFold<arith::MulIOp>(
+          loc, getValueOrCreateConstantIndexOp(builder, loc, size), position);
+      position = builder.createOrFold<arith::AddIOp>(loc, index, position);
+    }
+    Value counter = builder.create<arith::IndexCastOp>(loc, builder.getI64Type(), position);
+    return createRandomBits(builder, loc, op.getKey(), counter, type.getElementType());
+  };
+  return castTensor(builder, loc, generate(builder, loc, sizes, type.getElementType(), {}, element),
+                    type);
 }
 
 } // namespace mlir::strew

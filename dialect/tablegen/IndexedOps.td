@@ -85,7 +85,7 @@ def Strew_UpdateOp : Strew_Op<"update", [Pure, HasParent<"ScatterOp">, Terminato
   let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
-def Strew_RandomOp : Strew_Op<"random", [Pure, AttrSizedOperandSegments]> {
+def Strew_RandomOp : Strew_Op<"random", [Pure]> {
   let summary = "Random bits, as a function of a key and of each element's index";
   let description = [{
     ```mlir
@@ -97,15 +97,11 @@ def Strew_RandomOp : Strew_Op<"random", [Pure, AttrSizedOperandSegments]> {
     the key whose data is the upper and the lower half of `%key`.
 
     Ranks may divide any dimension, with no traffic and the same values. A user that needs another
-    sharding makes its own piece. With `at`, a tensor of i64 gives the counters in place of the
-    sizes. Normalising writes them out so, and the op then means the same on a piece as on the whole.
+    sharding makes its own piece.
   }];
-  let arguments = (ins I64:$key, Variadic<Index>:$sizes, Optional<RankedTensorOf<[I64]>>:$counters);
+  let arguments = (ins I64:$key, Variadic<Index>:$sizes);
   let results = (outs RankedTensorOf<[I8, I16, I32, I64]>:$result);
-  let assemblyFormat = [{
-    $key (`sizes` `(` $sizes^ `)`)? (`at` $counters^ `:` type($counters))? attr-dict
-    `:` type($result)
-  }];
+  let assemblyFormat = "$key (`sizes` `(` $sizes^ `)`)? attr-dict `:` type($result)";
   let builders = [
     OpBuilder<(ins "Value":$key, "ArrayRef<OpFoldResult>":$sizes, "Type":$element)>
   ];

@@ -65,8 +65,11 @@ def Strew_BarrierOp : Strew_Op<"barrier", [
     ```mlir
     %w2, %g2 = strew.barrier %w, %g : tensor<8x4xf32>, tensor<4xf32>
     ```
+
+    Partitioning makes one with `pause` for a function that has
+    [late tensors](../local-program.md#pauses). It takes the results that are not late.
   }];
-  let arguments = (ins Variadic<AnyType>:$inputs);
+  let arguments = (ins Variadic<AnyType>:$inputs, UnitAttr:$pause);
   let results = (outs Variadic<AnyType>:$results);
   let assemblyFormat = "$inputs attr-dict `:` type($inputs)";
   let hasVerifier = 1;

@@ -1,8 +1,20 @@
-"""Shards and runs MLIR, PyTorch modules and JAX functions. See docs/clients.md."""
+"""Shards and runs MLIR, PyTorch modules and JAX functions. See docs/pytorch.md and clients.md."""
 
 from ._compile import compile, load
+from ._kernels import Piece
 from ._native import Error
-from ._program import Piece, Program
+from ._parallelize import load_weights, parallelize, report
+from ._program import Program
 from ._report import Report
 
-__all__ = ["Error", "Piece", "Program", "Report", "compile", "load"]
+__all__ = [
+    "Error",
+    "Piece",
+    "Program",
+    "Report",
+    "compile",
+    "load",
+    "load_weights",
+    "parallelize",
+    "report",
+]

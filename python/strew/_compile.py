@@ -1,23 +1,22 @@
 """The ways to get a program."""
 
-import ctypes as c
+import dataclasses
 import json
 import os
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import _files, _native
+from . import _compiler, _files, _native
 from ._arrays import Array
-from ._native import Strings
-from ._placements import Flags, Placements, to_flags
-from ._program import Convention, Kernel, Program
-from ._ranks import Handle
-from ._report import Report
+from ._compiler import Request
+from ._kernels import Kernel
+from ._placements import Placements, to_flags
+from ._program import Convention, Program
+from ._progress import progress
+from ._ranks import Handle, load_library
 from ._source import Source
-from ._threads import interruptibly
 
 
 def _read(
@@ -57,62 +56,18 @@ def _read(
     )
 
 
-class _Compilation:
-    """What the compiler made. One that Ctrl-C abandons is freed when it ends."""
-
-    def __init__(
-        self, source: Source, options: _native.CompileOptions, flags: Flags | None = None
-    ) -> None:
-        compiler, size = _native.compiler(), c.c_size_t(len(source.text))
-        self._as_parameter_ = c.c_void_p()
-        _native.release_with(self, compiler.strew_compilation_destroy, self._as_parameter_)
-        if interruptibly(
-            lambda: compiler.strew_compile(
-                source.text, size, c.byref(options), c.byref(self._as_parameter_)
-            )
-        ):
-            raise _native.Error((flags or Flags()).reword(self.get(_native.DIAGNOSTICS)).rstrip())
-
-    def get(self, product: int) -> str:
-        text: bytes = _native.compiler().strew_compilation_get(self, product, None)
-        return text.decode(errors="replace")
-
-    def output(self) -> bytes:
-        size = c.c_size_t()
-        get = _native.compiler()["strew_compilation_get"]  # A copy that does not stop at a zero.
-        get.restype = c.POINTER(c.c_char)
-        start = get(self, _native.OUTPUT, c.byref(size))
-        return bytes(start[: size.value])
-
-    def warn(self) -> None:
-        if diagnostics := self.get(_native.DIAGNOSTICS):
-            warnings.warn(diagnostics.rstrip(), stacklevel=3)
-
-
-def _emit(
-    kind: int, source: Source, given: _native.CompileOptions, constants: Mapping[str, Array]
-) -> _Compilation:
+def _emit(kind: int, request: Request, constants: Mapping[str, Array]) -> _compiler.Answer:
     """Compiles with these arguments made constants."""
-    options = _native.CompileOptions.from_buffer_copy(given)
-    listed = [
-        _native.Constant(source.argument_names.index(name), array.tobytes(), array.nbytes)
-        for name, array in constants.items()
-    ]
-    options.emit, options.constant_count = kind, len(listed)
-    options.constants = (_native.Constant * len(listed))(*listed)
-    options.original = given  # It keeps the strings alive, also after Ctrl-C.
-    return _Compilation(source, options)
+    fixed = {request.argument_names.index(name): x.tobytes() for name, x in constants.items()}
+    return _compiler.ask(dataclasses.replace(request.emitting(kind), constants=fixed))
 
 
 def print_imported(source: Source, constants: Mapping[str, Array]) -> bytes:
     """The program in strew's own ops, with its names."""
-    options = _native.CompileOptions(
-        source_name=os.fsencode(source.name),
-        argument_names=Strings(source.argument_names),
-    )
-    compilation = _emit(_native.EMIT_IMPORTED, source, options, constants)
-    compilation.warn()
-    return compilation.output()
+    request = Request(source.text, source.name, source.argument_names)
+    answer = _emit(_native.EMIT_IMPORTED, request, constants)
+    answer.warn()
+    return answer.output
 
 
 def compile(
@@ -151,47 +106,38 @@ def compile(
     """
     if not isinstance(mesh or {}, Mapping):
         raise TypeError(f"mesh must be like {{'dp': 2, 'tp': 4}}, not a {type(mesh).__name__}")
-    source = _read(model, inputs, kwargs or {}, dynamic_shapes, rules or {})
+    with progress("tracing"):
+        source = _read(model, inputs, kwargs or {}, dynamic_shapes, rules or {})
     if target.strip().lower().startswith("cuda"):
         source.refuse_kernels("a program on GPUs")
     owner = source.convention.owner
-    options = _native.CompileOptions(
-        emit=_native.EMIT_SIGNATURE,
-        source_name=os.fsencode(source.name),
-        target=target.encode(),
-        entries=Strings([entry] if entry else []),
-        mesh=",".join(f"{axis}={size}" for axis, size in (mesh or {}).items()).encode(),
-        argument_names=Strings(source.argument_names),
-        # `save` may be called from another folder.
-        hardware=os.fsencode(os.path.abspath(hardware) if os.path.isfile(hardware) else hardware),
-        memory_limit=b"" if memory_limit is None else str(memory_limit).encode(),
-        auto_shard=auto,
+    request = Request(
+        source.text,
+        source.name,
+        source.argument_names,
+        target=target,
+        entry=entry,
+        mesh=dict(mesh or {}),
+        hardware=_compiler.locate_hardware(hardware),
+        memory_limit=memory_limit,
+        auto=auto,
         widen_reductions=widen_reductions,
     )
-    flags = Flags()
     if placements or results:
-        signature = json.loads(_Compilation(source, options).output())
+        signature = json.loads(_emit(_native.EMIT_SIGNATURE, request, {}).output)
         flags = to_flags(placements or {}, results or {}, signature, owner.aliases if owner else {})
-        options.arguments, options.results = Strings([*flags.arguments]), Strings([*flags.results])
-
-    options.emit = _native.EMIT_CODE
-    compilation = _Compilation(source, options, flags)
-    compilation.warn()
-    report = Report(
-        json.loads(compilation.get(_native.REPORT_JSON) or "{}"),
-        compilation.get(_native.REPORT_TABLE),
-        compilation.get(_native.REPORT_HTML),
-    )
-    code = _native.compiler().strew_compilation_take_code(compilation)
-    handle = Handle("program", "adopt", *map(c.c_void_p, (code.library, code.release, code.owner)))
+        request = dataclasses.replace(request, flags=flags)
+    answer = _compiler.ask_cached(request)
+    answer.warn()
 
     def build_library(path: Path, constants: Mapping[str, Array]) -> bytes:
         source.refuse_kernels("a library")
         _files.check_output(path, ".so", [Path(model)] if isinstance(model, os.PathLike) else [])
-        return _emit(_native.EMIT_LIBRARY, source, options, constants).output()
+        return (_emit(_native.EMIT_LIBRARY, request, constants) if constants else answer).output
 
     bound = {**source.kernels, **(kernels or {})}
-    return Program(handle, entry, bound, source.convention, report, build_library)
+    handle = load_library(answer.output)
+    return Program(handle, entry, bound, source.convention, answer.report, build_library)
 
 
 def load(

@@ -10,8 +10,13 @@ from typing import Any
 
 DYNAMIC = -(2**63)
 ARGUMENT, RESULT = 0, 1
-EMIT_CODE, EMIT_LIBRARY, EMIT_SIGNATURE, EMIT_IMPORTED = 0, 1, 3, 4
-DIAGNOSTICS, OUTPUT, REPORT_JSON, REPORT_TABLE, REPORT_HTML = range(5)
+CPU, CUDA = 0, 1
+THREADS, TRANSPORT = 0, 5
+OK, DEADLINE_EXCEEDED, CANCELLED, UNAVAILABLE = 0, 5, 6, 7
+EMIT_LIBRARY, EMIT_SPMD, EMIT_SIGNATURE, EMIT_IMPORTED = range(1, 5)
+DIAGNOSTICS, OUTPUT, *REPORTS = range(5)
+
+COMPILER = "capi", "libstrew_compiler.so"
 
 _INTEGERS = c.POINTER(c.c_int64)
 _STRINGS = c.POINTER(c.c_char_p)
@@ -64,6 +69,7 @@ class TensorInfo(_Sized):
         alias=c.c_int64,
         on_host=c.c_int32,
         is_size=c.c_int32,
+        is_late=c.c_int32,
     )
 
 
@@ -91,6 +97,19 @@ class ContextOptions(_Sized):
         threads_per_rank=c.c_int64,
         timeout_seconds=c.c_double,
     )
+
+
+class Packet(c.Structure):
+    _fields_ = _fields(peer=c.c_int64, data=c.c_void_p, bytes=c.c_size_t)
+
+
+_PACKETS = c.POINTER(Packet), c.c_int64
+Exchange = c.CFUNCTYPE(c.c_int, c.c_void_p, *_PACKETS, *_PACKETS, c.c_double, _INTEGERS)
+Poll = c.CFUNCTYPE(c.c_int32, c.c_void_p)
+
+
+class Transport(_Sized):
+    _fields_ = _fields(user_data=c.c_void_p, exchange=Exchange, poll=Poll, host=c.c_char_p)
 
 
 class Buffer(_Sized):
@@ -150,11 +169,7 @@ class CompileOptions(_Sized):
     )
 
 
-class LoadedCode(c.Structure):
-    _fields_ = _fields(library=c.c_void_p, release=c.c_void_p, owner=c.c_void_p)
-
-
-def _open(package: str, name: str) -> c.CDLL:
+def find(package: str, name: str) -> Path:
     """Looks in $STREW_LIBRARY_PATH, and then where a wheel, an archive or a build has it."""
     root = Path(__file__).absolute().parents[2]
     given = [Path(path) for path in os.environ.get("STREW_LIBRARY_PATH", "").split(":") if path]
@@ -167,7 +182,7 @@ def _open(package: str, name: str) -> c.CDLL:
     ]
     for folder in folders:
         if (folder / name).exists():
-            return c.CDLL(str(folder / name))
+            return folder / name
     raise Error(
         f"{name} is in none of {', '.join(map(str, folders))}: "
         "run `./dev bazel build //python:strew`, or set STREW_LIBRARY_PATH"
@@ -176,15 +191,14 @@ def _open(package: str, name: str) -> c.CDLL:
 
 @functools.cache
 def compiler() -> c.CDLL:
-    library = _open("capi", "libstrew_compiler.so")
-    library.strew_compilation_get.restype = c.c_char_p
-    library.strew_compilation_take_code.restype = LoadedCode
+    library = c.CDLL(find(*COMPILER))
+    library.strew_compilation_get.restype = c.POINTER(c.c_char)
     return library
 
 
 @functools.cache
 def runtime() -> c.CDLL:
-    library = _open("runtime", "libstrew_runtime.so")
+    library = c.CDLL(find("runtime", "libstrew_runtime.so"))
     library.strew_error_message.restype = c.c_char_p
     return library
 

@@ -46,7 +46,7 @@ def spell(placements: Placements, axes: Sequence[str]) -> str:
     return ", ".join(map(_spell_one, placements))
 
 
-def _match(
+def match(
     patterns: Mapping[str, Placements], names: Sequence[str], aliases: Mapping[str, str]
 ) -> dict[int, str]:
     """Gives each argument the first pattern that fits. `*` fits any text."""
@@ -101,7 +101,7 @@ def to_flags(
             raise ValueError(f"{key}: {error}") from None
 
     arguments = {}
-    for index, pattern in _match(placements, names, aliases).items():
+    for index, pattern in match(placements, names, aliases).items():
         value, words = flag(index, placements[pattern], f"placements[{pattern!r}]")
         arguments[value] = words if pattern == names[index] else f"{words}, for {names[index]}"
     return Flags(arguments, dict(flag(i, given, f"results[{i}]") for i, given in results.items()))

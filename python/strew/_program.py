@@ -7,27 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
 from . import _arrays, _files, _native
 from ._arrays import Array
-from ._native import ask, call
+from ._kernels import BoundKernels, Kernel
+from ._native import ask
 from ._placements import suggest
 from ._ranks import Call, Cancellation, Handle, Pieces, Tensor
 from ._report import Report
 from ._threads import Turns, interruptibly
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A rank's part of a kernel's argument or result. It is valid until the kernel returns."""
-
-    data: Array
-    global_shape: tuple[int, ...]
-    offsets: tuple[int, ...]
-
-
-type Kernel = Callable[[list[Piece], list[Piece]], None]
 
 
 class Owner(Protocol):
@@ -86,32 +73,6 @@ class Convention:
     unused: Mapping[int, str] = field(default_factory=dict)
 
 
-def _to_piece(buffer: _native.Buffer, *, writable: bool) -> Piece:
-    count, dtype = buffer.dimension_count, _arrays.to_dtype(buffer.type)
-    data = np.empty(buffer.shape[:count], dtype)
-    if data.size:
-        memory = (c.c_char * data.nbytes).from_address(buffer.data)
-        data = np.frombuffer(memory, dtype).reshape(data.shape)
-    data.flags.writeable = writable
-    return Piece(data, tuple(buffer.global_shape[:count]), tuple(buffer.offsets[:count]))
-
-
-def _wrap(kernel: Kernel, failures: list[BaseException]) -> object:
-    def run(pointer: Any) -> int:
-        given = pointer.contents
-        try:
-            kernel(
-                [_to_piece(b[0], writable=False) for b in given.arguments[: given.argument_count]],
-                [_to_piece(b[0], writable=True) for b in given.results[: given.result_count]],
-            )
-        except BaseException as failure:  # It cannot cross the runtime, so the call raises it.
-            failures.append(failure)
-            return 1
-        return 0
-
-    return _native.Kernel(run)
-
-
 class Program:
     """An entry with its ranks, which are threads of this process. `compile` and `load` make one."""
 
@@ -137,12 +98,8 @@ class Program:
         self._options = _native.ContextOptions(target=info.target, rank_count=info.rank_count)
         if kernels and info.target:
             raise ValueError("kernels written in Python run only on the CPU")
-        self._failures: list[BaseException] = []
-        self._kernels = {name: _wrap(kernel, self._failures) for name, kernel in kernels.items()}
-        for name, kernel in self._kernels.items():
-            call("program_bind_kernel", handle, name.encode(), kernel, None)
-        # The ops that PyTorch runs count the ranks that reach them.
-        self._beginnings = [k.begin_call for k in kernels.values() if hasattr(k, "begin_call")]
+        self._kernels = BoundKernels(kernels)
+        self._kernels.bind(handle)
 
         self._turns = Turns()
         # Made by the first call, so that a plan for devices that are not here can still be read.
@@ -317,16 +274,11 @@ class Program:
             del self._waiting[tensor]
         buffers = self._placed | {t: step.scatter(t, array) for t, array in given.items()}
         buffers |= {result: step.room_for(result) for result in self._results if result.alias < 0}
-        self._failures.clear()
-        for begin in self._beginnings:
-            begin(self._options.rank_count)
         if owner:
             for name in changed:  # A call that fails may leave them half written.
                 owner.forget_copy(name)
-        try:
+        with self._kernels.running(self._options.rank_count):
             stop.run(step, list(buffers.items()))
-        except _native.Error as error:
-            raise error from next(iter(self._failures), None)
 
         def gather(result: Tensor) -> Array:
             home = result if result.alias < 0 else self._arguments[result.alias]

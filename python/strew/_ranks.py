@@ -1,6 +1,7 @@
 """A context, the memory of its ranks, and calls that use them."""
 
 import ctypes as c
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +22,13 @@ class Handle:
         _native.release_with(self, destroy, self._as_parameter_)
 
 
+def load_library(library: bytes) -> Handle:
+    with open(os.memfd_create("strew library"), "wb") as file:
+        file.write(library)
+        file.flush()
+        return Handle("program", "load", f"/proc/self/fd/{file.fileno()}".encode())
+
+
 class Memory:
     """One rank's buffer. It keeps the context alive."""
 
@@ -28,11 +36,11 @@ class Memory:
         self._as_parameter_ = ask(c.c_void_p(), "memory_allocate", context, rank, size)
         free = _native.runtime().strew_memory_free
         _native.release_with(self, free, context, c.c_int64(rank), self._as_parameter_)
-        self._size = size
+        self.size = size
 
     def as_bytes(self) -> Array:
         """A CPU rank's buffer as an array, which keeps it alive."""
-        memory: Any = (c.c_char * self._size).from_address(self._as_parameter_.value or 0)
+        memory: Any = (c.c_char * self.size).from_address(self._as_parameter_.value or 0)
         memory.owner = self
         return np.frombuffer(memory, np.uint8)
 
@@ -51,6 +59,7 @@ class Tensor:
             raise _native.Error(f"{name}: {error}") from None
         self.local_dtype = _arrays.to_dtype(info.local_type)
         self.shape: list[int] = info.shape[: info.dimension_count]
+        self.sharding: str = info.sharding.decode()
         self.combiner: int = info.combiner
         self.alias: int = info.alias
         self.on_host = bool(info.on_host)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ._kernels import Kernel
 from ._native import Error
-from ._program import Convention, Kernel
+from ._program import Convention
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,14 @@ struct Extent {
   uintptr_t start = 0;
   int64_t bytes = 0;
   bool isWritten = false;
-  std::string name;
+  int64_t rank = 0;
+  /// A negative index is the workspace.
+  strew_role role = STREW_ARGUMENT;
+  int64_t index = -1;
 
+  std::string name() const {
+    return absl::StrCat(index < 0 ? "the workspace" : nameOf(role, index), " of rank ", rank);
+  }
   uintptr_t end() const { return start + bytes; }
 };
 
@@ -39,18 +45,19 @@ absl::Status checkExtents(std::vector<Extent> extents) {
   const Extent *furthest = nullptr;
   for (const Extent &extent : extents) {
     if (extent.start == 0)
-      return invalid(extent.name, " has no buffer");
+      return invalid(extent.name(), " has no buffer");
     if (furthest && extent.start < furthest->end() && (extent.isWritten || furthest->isWritten))
-      return invalid(furthest->name, " overlaps ", extent.name);
+      return invalid(furthest->name(), " overlaps ", extent.name());
     if (!furthest || extent.end() > furthest->end())
       furthest = &extent;
   }
   return absl::OkStatus();
 }
 
-absl::Status checkAlignment(const void *data, int64_t alignment, const std::string &name) {
+absl::Status checkAlignment(const void *data, int64_t alignment,
+                            absl::FunctionRef<std::string()> name) {
   if (reinterpret_cast<uintptr_t>(data) % alignment != 0)
-    return invalid(name, " must be aligned to ", alignment, " bytes");
+    return invalid(name(), " must be aligned to ", alignment, " bytes");
   return absl::OkStatus();
 }
 
@@ -107,8 +114,11 @@ absl::Status Call::findShapes(ShapeRef sizes) {
     STREW_RETURN_IF_ERROR(querySizes(query, 0, backend().workerCount(), sizes, resultSizes.data()));
   STREW_RETURN_IF_ERROR(takeShapes(STREW_RESULT, resultSizes));
 
+  aliases.assign(signature().arguments.size(), -1);
   for (size_t index = 0; index < signature().results.size(); ++index) {
     const int64_t alias = signature().results[index].alias;
+    if (alias >= 0)
+      aliases[alias] = static_cast<int64_t>(index);
     if (alias >= 0 && shapes[STREW_RESULT][index] != shapes[STREW_ARGUMENT][alias])
       return invalid("result ", index, " has the shape ", shapeText(shapes[STREW_RESULT][index]),
                      ", so it does not fit the buffer of argument ", alias);
@@ -195,13 +205,11 @@ absl::Status Call::setBuffer(int64_t rank, strew_role role, int64_t index, void 
       return invalid("result ", index, " lies in the buffer of argument ", tensor->alias);
     return absl::OkStatus();
   }
-  STREW_RETURN_IF_ERROR(checkAlignment(data, tensor->alignment, nameOf(role, index)));
-  buffersOf(binding, role)[index].data = data;
-  if (role == STREW_ARGUMENT)
-    for (size_t result = 0; result < binding.results.size(); ++result)
-      if (signature().results[result].alias == index)
-        binding.results[result].data = data;
-  buffersAreChecked = false;
+  STREW_RETURN_IF_ERROR(checkAlignment(data, tensor->alignment, [&] { return nameOf(role, index); }));
+  if (std::exchange(buffersOf(binding, role)[index].data, data) != data)
+    checkedFor.reset();
+  if (role == STREW_ARGUMENT && aliases[index] >= 0)
+    binding.results[aliases[index]].data = data;
   return absl::OkStatus();
 }
 
@@ -215,9 +223,9 @@ absl::Status Call::setWorkspace(int64_t rank, void *data, size_t bytes) {
   if (std::cmp_less(bytes, ranks[local].workspaceBytes))
     return invalid("the workspace of rank ", rank, " needs ", ranks[local].workspaceBytes,
                    " bytes, not ", bytes);
-  STREW_RETURN_IF_ERROR(checkAlignment(data, abi::kAlignment, "the workspace"));
+  STREW_RETURN_IF_ERROR(checkAlignment(data, abi::kAlignment, [] { return "the workspace"; }));
   ranks[local].binding.workspace = data;
-  buffersAreChecked = false;
+  checkedFor.reset();
   return absl::OkStatus();
 }
 
@@ -229,28 +237,37 @@ absl::Status Call::setStream(int64_t rank, void *stream) {
   return absl::OkStatus();
 }
 
-absl::Status Call::checkBuffers() const {
-  std::vector<bool> isAliased(signature().arguments.size());
-  for (const abi::Tensor &result : signature().results)
-    if (result.alias >= 0)
-      isAliased[result.alias] = true;
-
+absl::Status Call::checkBuffers(Part part) const {
   std::vector<Extent> extents;
-  for (const auto &[binding, pieces, workspaceBytes] : ranks) {
-    auto add = [&](const void *data, int64_t bytes, bool isWritten, const std::string &name) {
-      extents.push_back({reinterpret_cast<uintptr_t>(data), bytes, isWritten,
-                         absl::StrCat(name, " of rank ", binding.rank)});
-    };
-    for (size_t index = 0; index < binding.arguments.size(); ++index)
-      add(binding.arguments[index].data, pieces[STREW_ARGUMENT][index].bytes, isAliased[index],
-          nameOf(STREW_ARGUMENT, index));
-    for (size_t index = 0; index < binding.results.size(); ++index)
-      if (signature().results[index].alias < 0)
-        add(binding.results[index].data, pieces[STREW_RESULT][index].bytes, true,
-            nameOf(STREW_RESULT, index));
-    add(binding.workspace, workspaceBytes, true, "the workspace");
+  for (const Rank &rank : ranks) {
+    const Binding &binding = rank.binding;
+    for (strew_role role : kRoles) {
+      const bool isResult = role == STREW_RESULT;
+      for (int64_t index = 0; index < std::ssize(rank.pieces[role]); ++index) {
+        const abi::Tensor &tensor = tensorsOf(signature(), role)[index];
+        if (tensor.alias >= 0 ||
+            (tensor.isLate ? part == Part::Early : isResult && part == Part::Late))
+          continue;
+        const void *data = (isResult ? binding.results : binding.arguments)[index].data;
+        extents.push_back({reinterpret_cast<uintptr_t>(data), rank.pieces[role][index].bytes,
+                           isResult || aliases[index] >= 0, binding.rank, role, index});
+      }
+    }
+    extents.push_back(
+        {reinterpret_cast<uintptr_t>(binding.workspace), rank.workspaceBytes, true, binding.rank});
   }
   return checkExtents(std::move(extents));
+}
+
+absl::Status Call::checkLaunch(Part part) {
+  if (part != Part::Whole && !resident->program->resumption(entry))
+    return invalid("'", signature().name, "' has no late tensors, and so no pause");
+  if (part == Part::Late && !isPaused)
+    return invalid("the call is not at its pause");
+  if (checkedFor != part)
+    STREW_RETURN_IF_ERROR(checkBuffers(part));
+  checkedFor = part;
+  return absl::OkStatus();
 }
 
 absl::Status Call::cancellably(absl::FunctionRef<absl::Status()> step) {
@@ -274,19 +291,21 @@ void Call::cancel() {
     backend().fail(absl::CancelledError("the call was cancelled"));
 }
 
-absl::Status Call::launch() {
+absl::Status Call::launch(Part part) {
   hasLaunched = false;
   STREW_RETURN_IF_ERROR(backend().checkProcess());
-  // Under MPI this also starts the ranks together, so that their times compare.
-  STREW_RETURN_IF_ERROR(agree(backend(), buffersAreChecked ? absl::OkStatus() : checkBuffers()));
-  buffersAreChecked = true;
-  for (Rank &rank : ranks)
+  // Among processes this also starts the ranks together, so that their times compare.
+  STREW_RETURN_IF_ERROR(agree(backend(), checkLaunch(part)));
+  for (Rank &rank : ranks) {
     rank.binding.onlyTallies = onlyTallies;
+    rank.binding.part = part;
+  }
   backend().beginLaunch();
   backend().clearFailure();
   absl::Status outcome = cancellably([&] { return backend().launch(rankCalls); });
   backend().endLaunch();
   hasLaunched = outcome.ok();
+  isPaused = hasLaunched && part == Part::Early;
   return outcome;
 }
 

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 namespace strew::runtime {
@@ -39,7 +40,7 @@ public:
   /// From the next launch on.
   void onlyTally() { onlyTallies = true; }
 
-  absl::Status launch();
+  absl::Status launch(Part part);
   absl::StatusOr<bool> poll();
   absl::Status wait();
   /// Any thread may call this.
@@ -63,7 +64,8 @@ private:
   absl::Status prepareRanks(ShapeRef sizes, const std::vector<BoundKernel> &externals);
   absl::Status prepareRank(size_t local);
   int64_t bytesOf(const Rank &rank, strew_role role) const;
-  absl::Status checkBuffers() const;
+  absl::Status checkBuffers(Part part) const;
+  absl::Status checkLaunch(Part part);
   /// Runs a step that waits for the ranks, during which `cancel` stops them.
   absl::Status cancellably(absl::FunctionRef<absl::Status()> step);
 
@@ -71,9 +73,13 @@ private:
   int64_t entry;
   /// By role.
   std::array<std::vector<Shape>, 2> shapes;
+  /// By argument: the result that aliases it, or -1.
+  std::vector<int64_t> aliases;
   std::vector<Rank> ranks;
   std::vector<std::unique_ptr<RankCall>> rankCalls;
-  bool buffersAreChecked = false;
+  /// For which launch the buffers have been checked, if they have.
+  std::optional<Part> checkedFor;
+  bool isPaused = false;
   bool hasLaunched = false;
   bool onlyTallies = false;
 

@@ -105,6 +105,17 @@ strew_error *strew_call_set_buffer(strew_call *call, int64_t rank, strew_role ro
   return serve(__func__, {call}, [&] { return call->call->setBuffer(rank, role, index, data); });
 }
 
+strew_error *strew_call_set_buffers(strew_call *call, int64_t rank, strew_role role,
+                                    void *const *data) {
+  return serve(__func__, {call, data}, [&]() -> absl::Status {
+    const abi::Entry &entry = call->call->signature();
+    const int64_t count = std::ssize(role == STREW_RESULT ? entry.results : entry.arguments);
+    for (int64_t index = 0; index < count; ++index)
+      STREW_RETURN_IF_ERROR(call->call->setBuffer(rank, role, index, data[index]));
+    return absl::OkStatus();
+  });
+}
+
 strew_error *strew_call_workspace_size(const strew_call *call, int64_t rank, size_t *bytes) {
   return serve(__func__, {call, bytes}, [&]() -> absl::Status {
     STREW_ASSIGN_OR_RETURN(*bytes, call->call->workspaceSize(rank));
@@ -121,7 +132,15 @@ strew_error *strew_call_set_stream(strew_call *call, int64_t rank, void *stream)
 }
 
 strew_error *strew_call_launch(strew_call *call) {
-  return serve(__func__, {call}, [&] { return call->call->launch(); });
+  return serve(__func__, {call}, [&] { return call->call->launch(Part::Whole); });
+}
+
+strew_error *strew_call_launch_to_pause(strew_call *call) {
+  return serve(__func__, {call}, [&] { return call->call->launch(Part::Early); });
+}
+
+strew_error *strew_call_resume(strew_call *call) {
+  return serve(__func__, {call}, [&] { return call->call->launch(Part::Late); });
 }
 
 strew_error *strew_call_poll(strew_call *call, int32_t *done) {

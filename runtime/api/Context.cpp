@@ -3,6 +3,7 @@
 #include "runtime/Errors.h"
 #include "runtime/backend/Piece.h"
 #include "runtime/collectives/BlockWalk.h"
+#include "runtime/transport/TransportProcesses.h"
 
 #include <dlfcn.h>
 
@@ -55,21 +56,26 @@ makePart(void (*linked)(const BackendOptions &, absl::StatusOr<std::unique_ptr<P
   return part;
 }
 
+bool namesItsRank(const strew_context_options &options) {
+  return options.launch == STREW_NCCL_ID || options.launch == STREW_TRANSPORT;
+}
+
 absl::Status checkOptions(const strew_context_options &options) {
   if (options.target != STREW_CPU && options.target != STREW_CUDA)
     return invalid("unknown target ", options.target);
-  if (options.launch < STREW_THREADS || options.launch > STREW_NCCL_COMMUNICATOR)
+  if (options.launch < STREW_THREADS || options.launch > STREW_TRANSPORT)
     return invalid("unknown kind of launch ", options.launch);
   if (options.rank_count < 1)
     return invalid("a context needs at least one rank");
   if (options.launch == STREW_THREADS && options.rank_count > kMostThreadRanks)
     return invalid(options.rank_count, " ranks are more than the ", kMostThreadRanks,
                    " that one process can run");
-  if (options.launch >= STREW_NCCL_ID && options.target != STREW_CUDA)
+  if ((options.launch == STREW_NCCL_ID || options.launch == STREW_NCCL_COMMUNICATOR) &&
+      options.target != STREW_CUDA)
     return invalid("NCCL serves only the CUDA target");
   if (options.launch >= STREW_MPI_COMMUNICATOR && !options.communicator)
     return invalid("this kind of launch needs a communicator");
-  if (options.launch == STREW_NCCL_ID && (options.rank < 0 || options.rank >= options.rank_count))
+  if (namesItsRank(options) && (options.rank < 0 || options.rank >= options.rank_count))
     return invalid("there is no rank ", options.rank, " among ", options.rank_count);
   if (options.threads_per_rank < 0 || options.threads_per_rank > kMostThreadsPerRank)
     return invalid("a rank cannot have ", options.threads_per_rank, " threads");
@@ -135,7 +141,7 @@ absl::StatusOr<Context> Context::create(const strew_context_options &options) {
   STREW_RETURN_IF_ERROR(checkOptions(options));
   BackendOptions settings{.launch = options.launch,
                           .rankCount = options.rank_count,
-                          .firstRank = options.launch == STREW_NCCL_ID ? options.rank : 0,
+                          .firstRank = namesItsRank(options) ? options.rank : 0,
                           .localRankCount =
                               options.launch == STREW_THREADS ? options.rank_count : 1,
                           .communicator = options.communicator,
@@ -149,6 +155,8 @@ absl::StatusOr<Context> Context::create(const strew_context_options &options) {
     STREW_ASSIGN_OR_RETURN(settings.processes, makePart(strewMakeMpiProcesses, &kMpi, settings));
     STREW_RETURN_IF_ERROR(checkRankCount(*settings.processes, options.rank_count));
     settings.firstRank = settings.processes->rank();
+  } else if (options.launch == STREW_TRANSPORT) {
+    STREW_ASSIGN_OR_RETURN(settings.processes, transport::makeProcesses(settings));
   }
 
   absl::StatusOr<std::unique_ptr<Backend>> backend =

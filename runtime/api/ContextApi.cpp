@@ -46,6 +46,20 @@ strew_error *strew_context_describe(const strew_context *context, strew_context_
   });
 }
 
+strew_error *strew_context_all_gather(strew_context *context, const int64_t *words, int64_t count,
+                                      int64_t *all) {
+  return serve(__func__, {context, words, all}, [&]() -> absl::Status {
+    Backend &backend = context->context.backend();
+    STREW_RETURN_IF_ERROR(backend.checkProcess());
+    if (count < 1)
+      return invalid("strew_context_all_gather: there are no words");
+    STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> gathered,
+                           backend.allGather(std::span(words, count)));
+    std::ranges::copy(gathered, all);
+    return absl::OkStatus();
+  });
+}
+
 void strew_context_cancel(strew_context *context) {
   strew_error_destroy(serve(__func__, {context}, [&] {
     STREW_RETURN_IF_ERROR(context->context.backend().checkProcess());

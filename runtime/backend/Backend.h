@@ -48,7 +48,7 @@ struct BackendOptions {
   std::vector<int32_t> devices;
   int64_t threadsPerRank = 0;
   std::chrono::duration<double> timeout{};
-  /// Set under MPI.
+  /// Set under MPI, and with a transport.
   std::shared_ptr<Processes> processes;
 };
 

@@ -28,6 +28,10 @@ public:
   abi::Preparation preparation(int64_t entry) const {
     return library.preparations ? library.preparations[entry] : nullptr;
   }
+  /// Null unless the entry pauses.
+  decltype(abi::EntryCode::run) resumption(int64_t entry) const {
+    return library.resumptions ? library.resumptions[entry] : nullptr;
+  }
   const abi::Blob &blob(int64_t index) const { return library.blobs[index]; }
   /// The most bytes that a rank may hold in a call, or `abi::kNoMemoryLimit`.
   int64_t memoryLimit(int64_t entry) const;

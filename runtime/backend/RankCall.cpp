@@ -167,6 +167,14 @@ const abi::Services &ServiceTable::get() {
                                          call->descriptor().routines[index].name);
             });
           },
+      .keep =
+          [](Host *host, int64_t bytes, void **memory) {
+            return serve(host, [&](RankCall *call) {
+              call->kept.resize(bytes);
+              *memory = call->kept.data();
+              return absl::OkStatus();
+            });
+          },
   };
   return services;
 }
@@ -194,18 +202,30 @@ RankCall::RankCall(Backend &backend, const Binding &binding)
     workers.push_back({{{&ServiceTable::get(), binding.rank, binding.workerCount, worker}, this}});
 }
 
-RankCall::~RankCall() { freeLeftovers(); }
+RankCall::~RankCall() { releaseAll(); }
 
 absl::Status RankCall::run() {
-  counted.log.clear();
-  counted.tallies.assign(descriptor().collectives.size(), {});
-  counted.flops = 0;
-  counted.allocatedBytes = 0;
-  counted.start = std::chrono::steady_clock::now();
   Worker &main = workers.front();
-  const abi::Status outcome = binding.program->code(binding.entry)
-                                  .run(&main, binding.sizes.data(), binding.arguments.data(),
-                                       binding.results.data(), binding.workspace);
+  auto enter = [&](decltype(abi::EntryCode::run) code) {
+    return code(&main, binding.sizes.data(), binding.arguments.data(), binding.results.data(),
+                binding.workspace);
+  };
+  abi::Status outcome = 0;
+  if (binding.part == Part::Late) {
+    counted.start += std::chrono::steady_clock::now() - counted.end;
+  } else {
+    releaseAll(); // Of a pause that was not resumed.
+    counted.log.clear();
+    counted.tallies.assign(descriptor().collectives.size(), {});
+    counted.flops = 0;
+    counted.allocatedBytes = 0;
+    counted.start = std::chrono::steady_clock::now();
+    outcome = enter(binding.program->code(binding.entry).run);
+  }
+  if (auto *rest = binding.program->resumption(binding.entry);
+      rest && outcome == 0 && binding.part != Part::Early)
+    outcome = enter(rest);
+  isPaused = outcome == 0 && binding.part == Part::Early;
   counted.end = std::chrono::steady_clock::now();
   if (outcome == 0)
     return absl::OkStatus();
@@ -331,6 +351,11 @@ void RankCall::release(void *memory) {
 }
 
 void RankCall::freeLeftovers() {
+  if (!isPaused)
+    releaseAll();
+}
+
+void RankCall::releaseAll() {
   while (!allocations.empty())
     release(allocations.begin()->first);
 }

@@ -29,6 +29,9 @@ struct BoundKernel {
   void *userData = nullptr;
 };
 
+/// What a launch runs of an entry: all, what precedes its pause, or what follows it.
+enum class Part : uint8_t { Whole, Early, Late };
+
 /// What a call gives one rank. It outlives the `RankCall`. Buffers and stream may change between
 /// launches.
 struct Binding {
@@ -49,6 +52,7 @@ struct Binding {
   int64_t heldBytes = 0;
   /// Whether `Counts` has only the tally of the collectives, and no log.
   bool onlyTallies = false;
+  Part part = Part::Whole;
 };
 
 /// What one rank did in its last run.
@@ -80,7 +84,7 @@ public:
   /// Runs the entry on this thread. Its error, which names the rank, also goes to `Backend::fail`.
   absl::Status run();
   /// Frees what compiled code left allocated. The caller of `run` does this when no rank can still
-  /// be reading that memory.
+  /// be reading that memory. At a pause it does nothing.
   void freeLeftovers();
 
   int64_t rank() const { return binding.rank; }
@@ -137,6 +141,7 @@ private:
   absl::Status serveAllocate(int64_t bytes, void **memory);
   absl::Status serveFree(void *memory);
   void release(void *memory);
+  void releaseAll();
 
   Backend &owner;
   std::vector<Worker> workers;
@@ -145,6 +150,8 @@ private:
   RoutinePlans routinePlans;
   std::unordered_map<void *, int64_t> allocations;
   int64_t liveBytes = 0;
+  bool isPaused = false;
+  std::vector<std::byte> kept;
   Counts counted;
 };
 

@@ -36,7 +36,7 @@ bool WatchedWord::await(uint32_t seen, uint32_t mask, bool spin, Clock::time_poi
       return false;
     const timespec limit{left / 1s, (left % 1s).count()};
     ++sleepers;
-    syscall(SYS_futex, &value, FUTEX_WAIT_PRIVATE, current, &limit);
+    syscall(SYS_futex, &value, among == Among::Threads ? FUTEX_WAIT_PRIVATE : FUTEX_WAIT, current, &limit);
     --sleepers;
   }
   return true;
@@ -44,7 +44,7 @@ bool WatchedWord::await(uint32_t seen, uint32_t mask, bool spin, Clock::time_poi
 
 void WatchedWord::wakeAll() {
   if (sleepers.load() > 0)
-    syscall(SYS_futex, &value, FUTEX_WAKE_PRIVATE, INT_MAX);
+    syscall(SYS_futex, &value, among == Among::Threads ? FUTEX_WAKE_PRIVATE : FUTEX_WAKE, INT_MAX);
 }
 
 Clock::time_point deadlineAfter(std::chrono::duration<double> limit) {

@@ -11,6 +11,12 @@ namespace strew::runtime {
 
 class WatchedWord {
 public:
+  /// One among processes lies in memory that they share.
+  enum class Among : uint8_t { Threads, Processes };
+
+  WatchedWord() = default;
+  explicit WatchedWord(Among among) : among(among) {}
+
   /// Returns once the bits of `mask` differ from those of `seen`, or false at the deadline. To
   /// `spin` is quicker, if the thread that will change them has a core of its own.
   bool await(uint32_t seen, uint32_t mask, bool spin,
@@ -23,6 +29,7 @@ public:
 
 private:
   std::atomic<uint32_t> sleepers = 0;
+  Among among = Among::Threads;
 };
 
 /// A time limit from now, cut to what the clock can hold.

@@ -1,4 +1,4 @@
-// Ranks that are threads of this process or, under MPI, one for each process.
+// Ranks that are threads of this process or one for each process.
 
 #include "runtime/Errors.h"
 #include "runtime/backend/Backend.h"

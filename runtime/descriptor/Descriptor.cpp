@@ -28,7 +28,7 @@ STREW_FIELDS(Source, shape, origin)
 STREW_FIELDS(Transfer, kind, axes, from, to, shape, sources, windows)
 STREW_FIELDS(ElementType, kind, bits)
 STREW_FIELDS(Tensor, name, type, localType, shape, sharding, strideOrder, alignment, alias, onHost,
-             isSize)
+             isSize, isLate)
 STREW_FIELDS(Entry, name, arguments, results)
 STREW_FIELDS(Collective, transfer, type, overtakenBy)
 STREW_FIELDS(Product, lhs, rhs, result, batchDimensions, accumulates, hasBias, allowsTf32,
@@ -50,6 +50,8 @@ size_t storedFields(int64_t version) {
     return version == 1 ? 12 : 13;
   if (std::is_same_v<T, Product> && version < 3)
     return 7;
+  if (std::is_same_v<T, Tensor> && version < 3)
+    return 10;
   return SIZE_MAX;
 }
 

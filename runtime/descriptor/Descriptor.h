@@ -40,6 +40,8 @@ struct Tensor {
   /// For an integer scalar argument: result or workspace sizes depend on its value, so a call takes
   /// that among its dynamic sizes too.
   bool isSize = false;
+  /// The entry does not touch its buffer before the pause.
+  bool isLate = false;
 
   bool operator==(const Tensor &) const = default;
 };

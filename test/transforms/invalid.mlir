@@ -79,7 +79,7 @@ func.func @main() -> index {
 // -----
 
 strew.mesh @mesh [x = 2]
-// expected-error @below {{result 0 aliases an argument, so both must have one sharding}}
+// expected-error @below {{result 0 aliases an argument or is its gradient, so both must have one sharding}}
 func.func @main(%x: tensor<4xf32> {strew.sharding = #strew.sharding<@mesh, [shard(0)]>})
     -> (tensor<4xf32> {strew.alias = 0, strew.sharding = #strew.sharding<@mesh, [replicate]>}) {
   return %x : tensor<4xf32>

@@ -130,7 +130,7 @@ std::optional<Subscripts> subscriptsBefore(Operation *op, const Subscripts &at) 
 }
 
 /// Whether `attention` had better compute the elements of `tensor` that it needs than read them.
-bool isWorthComputing(AttentionOp attention, Value tensor, Subscripts at) {
+bool isWorthComputing(AnyAttentionOp attention, Value tensor, Subscripts at) {
   Operation *op = tensor.getDefiningOp();
   for (; op && !op->hasAttr(kResultShardingsAttr) && !isa<linalg::LinalgOp>(op);
        op = op->getOperand(0).getDefiningOp()) {
@@ -151,7 +151,7 @@ bool isWorthComputing(AttentionOp attention, Value tensor, Subscripts at) {
          isMadeOfIndices(op->getResult(0));
 }
 
-SmallVector<Subscripts> subscriptsOfInputs(AttentionOp op) {
+SmallVector<Subscripts> subscriptsOfInputs(AnyAttentionOp op) {
   auto sizes = llvm::to_vector(op.getQuery().getType().getShape());
   sizes.back() = op.getKey().getType().getDimSize(op.getBatchRank());
   Subscripts ofLoops(sizes.size());
@@ -159,7 +159,7 @@ SmallVector<Subscripts> subscriptsOfInputs(AttentionOp op) {
     if (size != 1)
       ofLoops[loop].loops = {static_cast<unsigned>(loop)};
   SmallVector<Subscripts> all;
-  for (AffineMap map : op.getInputMaps().getAsValueRange<AffineMapAttr>())
+  for (AffineMap map : op.getInputMaps())
     all.push_back(pickSubscripts(map, ofLoops));
   return all;
 }
@@ -170,9 +170,9 @@ bool isIota(Value tensor) {
          op.getBody()->back().getOperand(0).getDefiningOp<linalg::IndexOp>();
 }
 
-bool hasMaskToFold(AttentionOp op) {
-  for (auto [input, at] : llvm::zip_equal(op.getInputs(), subscriptsOfInputs(op)))
-    if (!isIota(input) && isWorthComputing(op, input, at))
+bool hasMaskToFold(AnyAttentionOp op) {
+  for (auto [number, input, at] : llvm::enumerate(op.getInputs(), subscriptsOfInputs(op)))
+    if (number >= op.getInputGradCount() && !isIota(input) && isWorthComputing(op, input, at))
       return true;
   return false;
 }
@@ -180,19 +180,21 @@ bool hasMaskToFold(AttentionOp op) {
 class MaskFolder {
 public:
   /// `checked` has the ops whose sizes have been asserted, since layers share them.
-  MaskFolder(AttentionOp op, DenseSet<Operation *> &checked)
-      : op(op), checked(checked), outside(op), inside(op.getLoc(), op.getScoreRegion()),
+  MaskFolder(AnyAttentionOp op, DenseSet<Operation *> &checked)
+      : op(op), checked(checked), outside(op), inside(op.getLoc(), op->getRegion(0)),
         sizes(op.createLoopSizes(outside)) {}
 
   void run() {
     assertSizesAgree(op);
     for (auto [number, input, at] : llvm::enumerate(op.getInputs(), subscriptsOfInputs(op))) {
-      Value element = elementOf(input, at, 0);
+      // An input that gets a gradient stays as it is, among the first.
+      Value element = number < op.getInputGradCount() ? addInput(input, op.getInputMaps()[number])
+                                                      : elementOf(input, at, 0);
       op.getBody()->getArgument(number + 1).replaceAllUsesWith(element);
     }
     op.getBody()->eraseArguments(1, op.getInputs().size());
     op.getInputsMutable().assign(inputs);
-    op.setInputMapsAttr(outside.getAffineMapArrayAttr(maps));
+    op.setInputMaps(maps);
   }
 
 private:
@@ -307,12 +309,17 @@ private:
   }
 
   Value addInput(Value tensor, ArrayRef<unsigned> loops) {
+    return addInput(tensor,
+                    AffineMap::getMultiDimMapWithTargets(sizes.size(), loops, op.getContext()));
+  }
+
+  Value addInput(Value tensor, AffineMap map) {
     inputs.push_back(tensor);
-    maps.push_back(AffineMap::getMultiDimMapWithTargets(sizes.size(), loops, op.getContext()));
+    maps.push_back(map);
     return op.getBody()->addArgument(getElementTypeOrSelf(tensor), op.getLoc());
   }
 
-  AttentionOp op;
+  AnyAttentionOp op;
   DenseSet<Operation *> &checked;
   Asserter outside;
   /// Builds before the ops that the region had.
@@ -328,7 +335,7 @@ private:
 
 void foldAttentionMasks(func::FuncOp function) {
   DenseSet<Operation *> checked;
-  function.walk([&](AttentionOp op) {
+  function.walk([&](AnyAttentionOp op) {
     while (!op->hasAttr(kResultShardingsAttr) && hasMaskToFold(op))
       MaskFolder(op, checked).run();
   });

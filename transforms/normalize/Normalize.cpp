@@ -3,6 +3,7 @@
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/analysis/Counters.h"
+#include "dialect/reference/Random.h"
 #include "dialect/rules/ArgReduction.h"
 #include "dialect/rules/Body.h"
 #include "dialect/rules/Tensors.h"
@@ -34,6 +35,11 @@ static GreedyRewriteConfig onlyGivenAndNewOps() {
 
 static LogicalResult expandEinsum(EinsumOp op, PatternRewriter &rewriter) {
   return success(op.getInputs().size() != 2 && lowerEinsum(rewriter, op));
+}
+
+static LogicalResult expandRandom(RandomOp op, PatternRewriter &rewriter) {
+  rewriter.replaceOp(op, writeOutRandom(rewriter, op));
+  return success();
 }
 
 static LogicalResult foldRank(tensor::RankOp op, PatternRewriter &rewriter) {
@@ -143,7 +149,7 @@ static void normalize(func::FuncOp function) {
   });
   RewritePatternSet patterns(function.getContext());
   patterns.add(decomposeMatmul).add(expandEinsum).add(foldRank).add(expandSoftmax);
-  patterns.add(expandPack).add(expandUnPack);
+  patterns.add(expandPack).add(expandUnPack).add(expandRandom);
   patterns.add(eraseDeadResults, /*benefit=*/2).add<SimplifyInits>(function.getContext());
   populateEinsumOrderPatterns(patterns);
   populateElementwisePatterns(patterns);

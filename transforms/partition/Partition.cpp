@@ -11,6 +11,7 @@
 #include "transforms/partition/GlobalSizes.h"
 #include "transforms/partition/LocalBuilder.h"
 #include "transforms/partition/LocalOp.h"
+#include "transforms/partition/Pause.h"
 #include "transforms/partition/Redistributor.h"
 #include "transforms/partition/Shifter.h"
 #include "transforms/partition/Tidy.h"
@@ -59,6 +60,7 @@ public:
     source.getAllResultAttrs(attributes);
     function.setAllResultAttrs(describe(terminator->getOperands(), attributes));
     tidy(function);
+    insertPause(function);
     return {function, std::move(demands)};
   }
 
@@ -359,7 +361,7 @@ private:
   void emitBarrier(BarrierOp op) {
     auto inputs =
         llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) { return pieceFor(use); });
-    auto local = b.create<BarrierOp>(b.loc, ValueRange(inputs).getTypes(), inputs);
+    auto local = b.create<BarrierOp>(b.loc, ValueRange(inputs).getTypes(), inputs, /*pause=*/false);
     inheritAttributes(op, local);
     for (auto [input, result] : llvm::zip(op.getInputs(), op.getResults()))
       sizes.set(result, sizes.dynamicOf(input));

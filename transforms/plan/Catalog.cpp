@@ -13,9 +13,20 @@
 
 namespace mlir::strew {
 
+/// How often an optimizer such as AdamW reads or writes a parameter's size, with a kernel for each
+/// of its operations.
+constexpr double kUpdatePasses = 16;
+
+static bool isPlain(const Placement &placement, const Mesh &mesh) {
+  return placement.isShard() && !placement.isGrouped() && placement.unit == 1 &&
+         placement.axis == mesh.axis(placement.axis.axis);
+}
+
 /// Under the identity rule, the roles that give the site's annotation with its open placements
 /// taken from `roles`.
-static Roles conform(const Node &site, Roles roles) {
+static Roles conform(const Node &site, Roles roles, const Mesh &mesh) {
+  if (site.isPlain)
+    llvm::erase_if(roles.placements, [&](const Placement &role) { return !isPlain(role, mesh); });
   if (!site.mayBePartial)
     roles = roles.withoutPartials();
   if (!site.pin)
@@ -44,10 +55,12 @@ Catalog::Catalog(const Graph &graph, const CostModel &model) : model(model) {
     ShardingId constraint = -1;
     if (node.pin || node.recorded)
       constraint = intern(node.pin ? *node.pin : node.recorded->roles);
-    auto [entry, isNew] = known.try_emplace({node.rule, constraint,
-                                             node.recorded ? intern(node.recorded->partCuts) : -1,
-                                             (node.op ? 2 : 0) + (node.mayBePartial ? 1 : 0)},
-                                            static_cast<int>(kinds.size()));
+    int traits = 0;
+    for (bool trait : {node.op != nullptr, node.mayBePartial, node.isPlain, node.isTrained})
+      traits = 2 * traits + (trait ? 1 : 0);
+    auto [entry, isNew] = known.try_emplace(
+        {node.rule, constraint, node.recorded ? intern(node.recorded->partCuts) : -1, traits},
+        static_cast<int>(kinds.size()));
     kindOf.push_back(entry->second);
     if (!isNew)
       continue;
@@ -62,10 +75,8 @@ ShardingId Catalog::intern(const Sharding &sharding) {
   auto [entry, isNew] = shardingIds.try_emplace(sharding, static_cast<int>(shardings.size()));
   if (isNew) {
     shardings.push_back(sharding);
-    unusual.push_back(llvm::any_of(sharding.placements, [&](const Placement &placement) {
-      return !placement.isShard() || placement.isGrouped() || placement.unit != 1 ||
-             placement.axis != model.mesh.axis(placement.axis.axis);
-    }));
+    unusual.push_back(!llvm::all_of(
+        sharding.placements, [&](const Placement &each) { return isPlain(each, model.mesh); }));
   }
   return entry->second;
 }
@@ -76,6 +87,9 @@ OptionId Catalog::addOption(int kind, Strategy strategy) {
   option.seconds = model.opSeconds(rule, strategy);
   for (const Sharding &sharding : strategy.shardings)
     option.shardings.push_back(intern(sharding));
+  if (kinds[kind].example->isTrained)
+    option.seconds += kUpdatePasses * bytes(rule.tensors.front().type, option.shardings.front()) /
+                      model.hardware.memoryBandwidth;
   for (int tensor : llvm::seq(strategy.shifted.empty() ? 0 : rule.tensorCount()))
     if (std::optional<Transfer> shift = getShift(rule, strategy, tensor))
       option.exchanges |= !shift->axes.empty();
@@ -90,7 +104,7 @@ OptionId Catalog::addOption(int kind, Strategy strategy) {
 std::optional<OptionId> Catalog::optionFor(int kind, Roles roles) {
   const Node &node = *kinds[kind].example;
   if (!node.op)
-    roles = conform(node, std::move(roles));
+    roles = conform(node, std::move(roles), model.mesh);
   std::pair key(kind, intern(roles));
   if (auto known = optionIds.find(key); known != optionIds.end())
     return known->second;

@@ -1,6 +1,7 @@
 #include "transforms/plan/Graph.h"
 
 #include "dialect/ExtensionOps.h"
+#include "dialect/Late.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/OrderedOps.h"
 #include "dialect/rules/Regions.h"
@@ -121,6 +122,7 @@ public:
         continue;
       int site = addSite(argument, {Slot::Kind::Argument, function, argument.getArgNumber()});
       graph.nodes[site].mayBePartial = false;
+      graph.nodes[site].isPlain = bool(function.getArgAttr(argument.getArgNumber(), kPlainAttr));
       define(argument, {site, 1});
     }
     addBlock(function.front());
@@ -156,7 +158,8 @@ private:
     Sharding pin = annotation.resolveLiterally(graph.mesh, type.getRank());
     if (node.pin && failed(narrow(pin, *node.pin, type)))
       status = slot.op->emitError()
-               << "result " << slot.index << " aliases an argument, so both must have one sharding";
+               << "result " << slot.index
+               << " aliases an argument or is its gradient, so both must have one sharding";
     node.pin = std::move(pin);
   }
 
@@ -305,14 +308,18 @@ private:
         continue;
       Slot slot{Slot::Kind::Result, function, operand.getOperandNumber()};
       int site = 0;
-      if (auto alias = function.getResultAttrOfType<IntegerAttr>(slot.index, kAliasAttr)) {
-        Value argument = function.getArgument(alias.getValue().getZExtValue());
+      auto alias = function.getResultAttrOfType<IntegerAttr>(slot.index, kAliasAttr);
+      auto trained = function.getResultAttrOfType<IntegerAttr>(slot.index, kGradientOfAttr);
+      if (IntegerAttr twin = alias ? alias : trained) {
+        Value argument = function.getArgument(twin.getValue().getZExtValue());
         site = graph.nets[graph.netOf.at(argument)].source.node;
+        graph.nodes[site].isTrained |= bool(trained);
         addSlot(site, slot);
       } else {
         site = addSite(operand.get(), slot);
         graph.nodes[site].mayBePartial = false;
       }
+      graph.nodes[site].isPlain |= bool(function.getResultAttr(slot.index, kPlainAttr));
       use(operand, {site, 0});
     }
   }
@@ -440,7 +447,7 @@ FailureOr<Graph> Graph::build(func::FuncOp function) {
   if (!function.getBody().hasOneBlock())
     return function.emitOpError("has several blocks; write its control flow with scf");
   FailureOr<FlatSymbolRefAttr> meshName = findMesh(function);
-  if (failed(meshName))
+  if (failed(meshName) || failed(checkLateTensors(function)))
     return failure();
   Graph graph;
   graph.function = function;

@@ -52,6 +52,10 @@ struct Node {
   std::optional<Sharding> pin;
   /// Whether open placements may become partial, which those of the signature may not.
   bool mayBePartial = true;
+  /// Whether open placements must become whole axes that cut in the usual way, or replicate.
+  bool isPlain = false;
+  /// Whether an optimizer will update this argument, which takes time for each byte of a piece.
+  bool isTrained = false;
   /// The strategy that the IR records for an op.
   std::optional<Strategy> recorded;
 

@@ -1,31 +1,35 @@
 """A function of tensors, as the functional ATen graph that `--strew-import` reads.
 
-trace     runs the function on fake tensors, and lists its ops with their source lines
-lowered   takes those apart into ops that C++ lowers, by PyTorch's decompositions and by those
-          of ops, special and layers; any other op stays whole
-printer   prints them, with the arithmetic of sizes from sizes
-kernels   lets PyTorch run the ops that stayed whole
+trace      runs the function on fake tensors, and lists its ops with their source lines. It keeps
+           attention whole with attention, and may leave random numbers to draws
+lowered    takes those apart into ops that C++ lowers, by PyTorch's decompositions and by those
+           of ops, special and layers; any other op stays whole
+printer    prints them, with the arithmetic of sizes from sizes, as a graph of signature
+kernels    lets PyTorch run the ops that stayed whole
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from .lowered import decompose
 from .printer import Printer
+from .signature import Graph, Marks
 from .sizes import Symbols
 from .trace import capture, faking
 
+__all__ = ["Graph", "Marks", "Symbols", "faking", "trace", "trace_fakes"]
 
-@dataclass(frozen=True)
-class Graph:
-    # One public function, @main. It takes every example, and returns the function's results and
-    # then the new value of each input in `mutated`, which it aliases.
-    text: str
-    # What PyTorch runs for strew, by the names of the external kernels in `text`.
-    kernels: Mapping[str, Any]
-    # The positions of the inputs that the function changes, in rising order.
-    mutated: Sequence[int]
+
+def trace_fakes(
+    function: Callable[..., Sequence[Any]],
+    fakes: Sequence[Any],
+    symbols: Symbols,
+    rules: Mapping[str, str] | None = None,
+    root: Any = None,
+) -> Graph:
+    """As `trace`, for a caller that is `faking` and makes its own inputs: tensors and integers."""
+    block, mutated = capture(function, fakes, root)
+    return Printer(symbols, decompose(block), rules or {}).graph(block, mutated)
 
 
 def trace(
@@ -51,7 +55,4 @@ def trace(
             symbols.fake(example, dynamic[position] if position < len(dynamic) else {})
             for position, example in enumerate(examples)
         ]
-        block, mutated = capture(function, fakes, root)
-        used = decompose(block)
-        printer = Printer(symbols, used, rules or {})
-        return Graph(printer.module(block, mutated), printer.kernels, mutated)
+        return trace_fakes(function, fakes, symbols, rules, root)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
+from .attention import group_heads
 from .ops import Decomposition, Table, widen
 from .trace import aten
 
@@ -329,13 +330,6 @@ def _grouped_mm(rows: Any, weights: Any, offs: Any = None, *rest: Any, **named: 
     return torch.where(is_own[..., None], torch.ops.strew.matmul(rows, weights), 0).sum(0)
 
 
-def _written_out(q: Any, k: Any, v: Any, causal: bool, mask: Any, scale: Any) -> Any:
-    groups = q.shape[-3] != k.shape[-3]
-    return aten._scaled_dot_product_attention_math(
-        q, k, v, mask, 0.0, causal, scale=scale, enable_gqa=groups
-    )[0]
-
-
 @decomposes("_scaled_dot_product_flash_attention_for_cpu")
 def _flash_attention(
     q: Any,
@@ -347,19 +341,17 @@ def _flash_attention(
     attn_mask: Any = None,
     scale: Any = None,
 ) -> Any:
-    """Its second result serves only its gradient, which is worked out here without it."""
-    if attn_mask is not None and causal:
-        hidden = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).triu(1)
-        attn_mask, causal = torch.where(hidden, -math.inf, attn_mask), False
-    result = torch.ops.strew.scaled_dot_product_attention(
-        q, k, v, attn_mask, 0.0, causal, scale=scale, enable_gqa=bool(q.shape[1] != k.shape[1])
-    )
-    return result, None
+    q, mask = group_heads(q, k, attn_mask)
+    return [x.flatten(1, 2) for x in torch.ops.strew.attend(q, k, v, mask, None, causal, scale)]
 
 
 @decomposes("_scaled_dot_product_flash_attention_for_cpu_backward")
 def _flash_attention_backward(
-    grad: Any, q: Any, k: Any, v: Any, *rest: Any, attn_mask: Any = None, scale: Any = None
+    dy: Any, q: Any, k: Any, v: Any, *rest: Any, attn_mask: Any = None, scale: Any = None
 ) -> Any:
-    attend = partial(_written_out, causal=rest[3], mask=attn_mask, scale=scale)
-    return _gradients(attend, grad, q, k, v)
+    y, lse, _dropout, causal = rest
+    q, mask, y, lse, dy = group_heads(q, k, attn_mask, y, lse[..., None], dy)
+    dq, dk, dv = torch.ops.strew.attend_backward(
+        q, k, v, mask, None, causal, scale, y, lse[..., 0], dy, False
+    )
+    return dq.flatten(1, 2), dk, dv

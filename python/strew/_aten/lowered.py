@@ -19,7 +19,7 @@ _ANY_TYPE = """
     unfold diagonal slice select slice_scatter select_scatter cat constant_pad_nd full scalar_tensor
     index embedding index_select gather index_put scatter scatter_add _to_copy copy abs neg add sub
     mul div reciprocal _conj_physical complex where eq ne sum prod mean cumsum cumprod
-    matmul mm bmm mv dot linear
+    matmul mm bmm mv dot linear barrier
 """
 _REAL = """
     acos acosh asin asinh atan atanh cos cosh erf erfc exp exp2 expm1 log log10 log1p log2 rsqrt sin
@@ -28,7 +28,8 @@ _REAL = """
     logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
     bitwise_left_shift bitwise_right_shift arange _local_scalar_dense _assert_async
     amax amin any all max min argmax argmin cummax cummin logcumsumexp sort topk
-    scatter_reduce _int_mm convolution scaled_dot_product_attention
+    scatter_reduce _int_mm convolution scaled_dot_product_attention attend attend_backward
+    random_bits
 """
 _TAKES_COMPLEX = frozenset(_ANY_TYPE.split())
 LOWERED = _TAKES_COMPLEX | frozenset(_REAL.split())

@@ -14,6 +14,7 @@ from torch.utils._sympy.functions import FloorDiv
 
 from .kernels import FrameworkOp, as_bytes
 from .lowered import short_name
+from .signature import Graph
 from .sizes import Scalars, Symbols, Value, expression, spell_float
 from .trace import SYMBOLIC, Block, Call, Place, tensors
 
@@ -43,7 +44,7 @@ def check_elements(arguments: Mapping[str, Any]) -> None:
             raise ValueError(f"{name} is a tensor of {tensor.dtype}, which strew lacks")
 
 
-def _type(tensor: Any) -> str:
+def tensor_type(tensor: Any) -> str:
     if tensor.dtype not in _ELEMENTS or tensor.layout != torch.strided:
         kind = tensor.dtype if tensor.layout == torch.strided else tensor.layout
         raise NotImplementedError(f"has a tensor of {kind}, which strew lacks")
@@ -82,10 +83,13 @@ class Printer:
         self._values: dict[int, Value] = {}
         self._scalars = Scalars(lambda text, kind: self._emit(text, kind)[0])
 
-    def module(self, block: Block, mutated: Sequence[int]) -> str:
+    def graph(self, block: Block, mutated: Sequence[int]) -> Graph:
         try:
             conditions = self._symbols.conditions()
-            inputs = [Value(f"%arg{i}", _type(each)) for i, each in enumerate(block.inputs)]
+            inputs = [
+                Value(f"%arg{i}", tensor_type(each) if torch.is_tensor(each) else "index")
+                for i, each in enumerate(block.inputs)
+            ]
             self._read_inputs(block.inputs, inputs)
             conditions = self._require(conditions)
             outputs = self._block(block)
@@ -94,20 +98,10 @@ class Printer:
             raise self._place.refuse(str(lack)) from None
         for name in self._unmet_rules:
             raise ValueError(f"there is a rule for {name}, but PyTorch runs no such op for strew")
-        aliases = [""] * (len(outputs) - len(mutated)) + [
-            f" {{strew.alias = {i}}}" for i in mutated
-        ]
-        arguments = ", ".join(f"{name}: {kind} loc(unknown)" for name, kind in inputs)
-        results = ", ".join(each.type + alias for each, alias in zip(outputs, aliases, strict=True))
-        return "\n".join(
-            [
-                *(f"{name} = {self._spell_place(at)}" for at, name in self._locations.items()),
-                *self._declarations,
-                f"func.func @main({arguments}) -> ({results}) {{",
-                *self._lines,
-                f"  return {_listed(outputs)} loc(unknown)\n}} loc(unknown)\n",
-            ]
-        )
+        places = [f"{name} = {self._spell_place(at)}" for at, name in self._locations.items()]
+        used = frozenset(i for i, each in enumerate(block.inputs) if id(each) in self._used)
+        declarations = places + self._declarations
+        return Graph(declarations, inputs, self._lines, outputs, self.kernels, mutated, used)
 
     @staticmethod
     def _spell_place(place: Place) -> str:
@@ -126,9 +120,15 @@ class Printer:
         return results
 
     def _read_inputs(self, fakes: Sequence[Any], inputs: Sequence[Value]) -> None:
-        """Each symbol is read from the first dimension that has it, and checked in the others."""
-        known, sizes = self._scalars.known, []
+        """Each symbol is read from the first dimension that has it, or else is an input itself.
+
+        It is checked in the other dimensions.
+        """
+        known, sizes, numbers = self._scalars.known, [], {}
         for fake, value in zip(fakes, inputs, strict=True):
+            if not torch.is_tensor(fake):
+                numbers[expression(fake)] = value
+                continue
             self._values[id(fake)] = value
             for dim, size in enumerate(map(expression, fake.shape)):
                 if size.free_symbols:
@@ -136,7 +136,10 @@ class Printer:
                     (given,) = self._emit(f"tensor.dim {value.name}, {at} : {value.type}", "index")
                     known[read := sympy.Dummy(integer=True, nonnegative=True)] = given
                     sizes.append((fake, value, size, read))
-        for _, _, size, read in sorted(sizes, key=lambda each: not each[2].is_Symbol):
+                    if size.is_Symbol:
+                        known.setdefault(size, given)
+        known.update({n: value for n, value in numbers.items() if n.is_Symbol and n not in known})
+        for _, _, size, read in sizes:
             for symbol in size.free_symbols - known.keys():
                 offset, factor = size.subs(symbol, 0), size.coeff(symbol)
                 known[symbol] = self._scalars(FloorDiv(read - offset, factor))
@@ -178,7 +181,7 @@ class Printer:
         real = tensor.constant if isinstance(tensor, FakeTensor) else tensor
         if real is None or real.is_meta:
             raise NotImplementedError("reads a tensor that has no data, and is no buffer or input")
-        kind = _type(real)
+        kind = tensor_type(real)
         with unset_fake_temporarily():
             if not real.numel():
                 data = ""
@@ -232,7 +235,7 @@ class Printer:
             attributes += f", dtype = {_ELEMENTS[torch.result_type(sides[0], sides[-1])]}"
         for first in tensors(results[:1]):
             operands += map(self._scalars, _dynamic_sizes(first))
-        types = [each if isinstance(each, str) else _type(each) for each in results]
+        types = [each if isinstance(each, str) else tensor_type(each) for each in results]
         signature = f"({_types(operands)}) -> ({', '.join(types)})"
         return self._emit(
             f'"aten.{name}"({_names(operands)}) {{{attributes}}} : {signature}', *types
@@ -253,7 +256,12 @@ class Printer:
             for symbol in expression(call.result).free_symbols - self._scalars.known.keys():
                 kind = "index" if symbol.is_integer else "f64"
                 (self._scalars.known[symbol],) = self._aten(name, call.args, [kind])
-        elif name == "alias" and _type(call.args[0]) == _type(call.result):
+        elif name == "barrier":
+            inputs = list(map(self._value, call.args[0]))
+            passed = self._emit(f"strew.barrier {_listed(inputs)}", *(x.type for x in inputs))
+            for fake, value in zip(results, passed, strict=True):
+                self._define(fake, value)
+        elif name == "alias" and tensor_type(call.args[0]) == tensor_type(call.result):
             self._define(call.result, self._value(call.args[0]))
         else:
             for fake, value in zip(
@@ -277,7 +285,7 @@ class Printer:
 
     def _results(self, call: Call) -> list[Value]:
         fakes = _pytree.tree_leaves(call.result)
-        results = self._fresh(*(_type(x) if torch.is_tensor(x) else "index" for x in fakes))
+        results = self._fresh(*(tensor_type(x) if torch.is_tensor(x) else "index" for x in fakes))
         for fake, value in zip(fakes, results, strict=True):
             self._define(fake, value)
         return results
@@ -337,7 +345,7 @@ class Printer:
 
         symbol = f"{name}.{len(self.kernels)}"
         self.kernels[symbol] = kernel
-        types = list(map(_type, results))
+        types = list(map(tensor_type, results))
         signature = f"({_types(operands)}) -> ({', '.join(types)})"
         ruled = f" attributes {{strew.rule = {_quote(rule)}}}" if rule else ""
         callee = f"@{_quote(symbol)}"

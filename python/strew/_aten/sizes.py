@@ -38,6 +38,18 @@ def expression(number: Any) -> Any:
     return number.node.expr if hasattr(number, "node") else sympy.sympify(number)
 
 
+def memory_order(tensor: Any) -> list[int]:
+    """Its dimensions, from the outermost."""
+    order = list(range(tensor.dim()))
+    # Asking a symbolic stride would restrict it.
+    strides = [each.node.hint if hasattr(each, "node") else each for each in tensor.stride()]
+    sizes = [each.node.hint if hasattr(each, "node") else each for each in tensor.shape]
+    moving = [stride for stride, size in zip(strides, sizes, strict=True) if size > 1]
+    if 0 not in (*strides, *sizes) and moving != sorted(moving, reverse=True):
+        order.sort(key=strides.__getitem__, reverse=True)
+    return order
+
+
 def _is_harmless(question: Any, answer: bool, asker: CodeType) -> bool:
     if not isinstance(question, sympy.Eq | sympy.Ne):
         return asker.co_filename.startswith(_OF_LAYOUTS)
@@ -79,11 +91,17 @@ class Symbols:
         sizes = list(example.shape)
         for dim, given in dynamic.items():
             sizes[dim] = self._size(given, int(sizes[dim]))
-        order = list(range(example.dim()))
-        if not example.is_contiguous() and 0 not in example.stride():
-            order.sort(key=example.stride, reverse=True)
-        fake = torch.empty_permuted(sizes, order, dtype=example.dtype, device="cpu")
+        fake = torch.empty_permuted(sizes, memory_order(example), dtype=example.dtype, device="cpu")
         return fake.requires_grad_(example.requires_grad)
+
+    def integer(self, name: str, example: int, is_size: bool) -> Any:
+        """A new symbol. A size is taken to be at least 2."""
+        source = ConstantSource(f"s{len(self._named)}")
+        create = self.shapes.create_symbol if is_size else self.shapes.create_unspecified_symbol
+        symbol = create(example, source, DimDynamic.DYNAMIC)
+        self._words[symbol] = sympy.Symbol(name)
+        self._named[name] = self.shapes.create_symintnode(symbol, hint=example)
+        return self._named[name]
 
     def _size(self, given: Any, size: int) -> Any:
         hint = getattr(getattr(given, "type", given), "name", "")
@@ -96,10 +114,8 @@ class Symbols:
         name = f"size{len(self._named)}" if hint else getattr(given, "__name__", given)
         if name not in self._named:
             # PyTorch would take a size of 0 or 1 to be fixed.
-            size, source = max(size, 2), ConstantSource(f"s{len(self._named)}")
-            symbol = self.shapes.create_symbol(size, source, DimDynamic.DYNAMIC)
-            made = self._named[name] = self.shapes.create_symintnode(symbol, hint=size)
-            self._words[symbol] = sympy.Symbol(name)
+            size = max(size, 2)
+            made = self.integer(name, size, is_size=True)
             least, most = getattr(given, "min", None), getattr(given, "max", None) or int_oo
             torch._check(made >= (least or 0))
             if size <= most < int_oo:

@@ -23,6 +23,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTens
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.utils import _pytree
 
+from . import attention
 from .sizes import Shapes
 
 aten = torch.ops.aten
@@ -96,8 +97,9 @@ def depends_on_data(result: Any) -> bool:
 
 # PyTorch takes these apart before a tracer sees them, and so flattens batches and stores scores.
 # The tracer gets twins of them, which it leaves whole.
-_TWINS = torch.library.Library("strew", "DEF")
+_TWINS = torch.library.Library("strew", "FRAGMENT")
 _TWIN_OF: dict[Any, Any] = {}
+_ATTENTION = torch.nn.functional.scaled_dot_product_attention
 
 
 def _define_twin(packet: Any, *functions: Any) -> None:
@@ -110,18 +112,23 @@ def _define_twin(packet: Any, *functions: Any) -> None:
 
 _define_twin(aten.linear, torch.nn.functional.linear)
 _define_twin(aten.matmul, torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__)
-_define_twin(aten.scaled_dot_product_attention, torch.nn.functional.scaled_dot_product_attention)
+_define_twin(aten.scaled_dot_product_attention, _ATTENTION)
+
+
+def _is_transformed() -> bool:
+    """Neither a twin nor strew's attention knows of `torch.func` or of forward gradients."""
+    is_dual = torch.autograd.forward_ad._current_level >= 0
+    return bool(is_dual or torch._C._are_functorch_transforms_active())
 
 
 def _takes_twin(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    """A twin knows nothing of gradients, `torch.func` or autocast."""
+    """A twin knows nothing of gradients or autocast either."""
     given = tensors((args, kwargs))
     return not (
         "out" in kwargs
         or (torch.is_grad_enabled() and any(each.requires_grad for each in given))
-        or torch.autograd.forward_ad._current_level >= 0
-        or torch._C._are_functorch_transforms_active()
-        or torch.is_autocast_enabled("cpu")
+        or _is_transformed()
+        or torch.is_autocast_enabled(given[0].device.type)
     )
 
 
@@ -208,7 +215,7 @@ def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
 
 
-def _users_frame(frames: Iterable[tuple[str, int]]) -> tuple[str, int]:
+def users_frame(frames: Iterable[tuple[str, int]]) -> tuple[str, int]:
     """The first that is outside of PyTorch, or else the first in one of its layers."""
     layer = "", 0
     for file, line in frames:
@@ -221,14 +228,23 @@ def _users_frame(frames: Iterable[tuple[str, int]]) -> tuple[str, int]:
     return layer
 
 
-class _Locator(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+class Locator(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Gives each node the place of the call that made it."""
 
     def __init__(self, root: Any) -> None:
         super().__init__()
         self.replayed: Place | None = None
+        # Whether attention's dropout is to be drawn with `torch.rand`, and not left to PyTorch.
+        self.draws_dropout = False
         self._graph = proxy_tensor.get_proxy_mode().tracer.graph
         self._paths = {id(each): path for path, each in (root.named_modules() if root else ())}
+        self._repeats = attention.Repeats()
+
+    @staticmethod
+    def current() -> "Locator":
+        """That of the trace in progress."""
+        modes = torch.overrides._get_current_function_mode_stack()
+        return next(each for each in modes if isinstance(each, Locator))
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -238,13 +254,25 @@ class _Locator(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             raise self._locate(function).refuse(
                 "sets .grad, which a program lacks; use torch.autograd.grad or torch.func.grad"
             )
-        result = _call(function, args, kwargs)
+        if function is _ATTENTION and self._attends(args, kwargs):
+            result = attention.attend(self._repeats, *args, **kwargs)
+        else:
+            result = _call(function, args, kwargs)
+            self._repeats.note(function, args, result)
+        self.place_new_nodes(function)
+        return result
+
+    def _attends(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        drops = args[4] if len(args) > 4 else kwargs.get("dropout_p")
+        is_needed = self.draws_dropout if drops else not _takes_twin(args, kwargs)
+        return is_needed and not _is_transformed() and attention.can_attend(*args, **kwargs)
+
+    def place_new_nodes(self, function: Any = None) -> None:
         place = None
         for node in reversed(self._graph.nodes):
             if "place" in node.meta:
                 break
             node.meta["place"] = place = place or self.replayed or self._locate(function)
-        return result
 
     def _locate(self, function: Any) -> Place:
         frames, module = [], None
@@ -255,24 +283,33 @@ class _Locator(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if frame.f_code is capture.__code__:
                 break
         name = getattr(function, "__name__", "").partition(".")[0]
-        return Place(re.sub(r"^__(\w+)__$", r"\1", name), module or "", *_users_frame(frames))
+        return Place(re.sub(r"^__(\w+)__$", r"\1", name), module or "", *users_frame(frames))
 
 
-class _Replay(torch.fx.Interpreter):  # type: ignore[misc]
+def recorded_place(node: Any) -> Place:
+    """Of a node that Dynamo or export has made."""
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+    return Place(
+        name.partition(".")[0],
+        paths[-1] if paths else "",
+        *users_frame((file, int(line)) for file, line in reversed(frames)),
+    )
+
+
+class Replay(torch.fx.Interpreter):  # type: ignore[misc]
     """Runs a graph that was traced before, at the places that it recorded."""
 
-    def __init__(self, module: Any, locator: _Locator) -> None:
+    def __init__(self, module: Any, locator: Locator) -> None:
         super().__init__(module)
-        self.extra_traceback, self._locator = False, locator
+        self.extra_traceback, self.locator = False, locator
+
+    def place_of(self, node: Any) -> Place:
+        return recorded_place(node)
 
     def run_node(self, node: Any) -> Any:
-        frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-        paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-        self._locator.replayed = Place(
-            getattr(node.target, "__name__", "").partition(".")[0],
-            paths[-1] if paths else "",
-            *_users_frame((file, int(line)) for file, line in reversed(frames)),
-        )
+        self.locator.replayed = self.place_of(node)
         return super().run_node(node)
 
 
@@ -305,13 +342,13 @@ def capture(function: Any, fakes: Sequence[Any], root: Any) -> tuple[Block, list
 
     def functional(*inputs: Any) -> list[Any]:
         with FunctionalTensorMode(_allow_token_discovery=True), ExitStack() as stack:
-            given = [FunctionalTensor.to_functional(each) for each in inputs]
+            given = _pytree.tree_map_only(torch.Tensor, FunctionalTensor.to_functional, inputs)
             # Models leave out their checks of data when they are told that they are exported.
             stack.enter_context(_compiling_state_context())
             stack.enter_context(_NonStrictTorchFunctionHandler())
-            locator = stack.enter_context(_Locator(root))
+            locator = stack.enter_context(Locator(root))
             is_graph = isinstance(function, torch.fx.GraphModule)
-            results = (_Replay(function, locator).run if is_graph else function)(*given)
+            results = (Replay(function, locator).run if is_graph else function)(*given)
         results, ends = list(map(unwrap, results)), list(map(unwrap, given))
         for position, (start, end) in enumerate(zip(inputs, ends, strict=True)):
             if end is not start:
@@ -330,7 +367,7 @@ def capture(function: Any, fakes: Sequence[Any], root: Any) -> tuple[Block, list
         fake_tensor.DynamicOutputShapeException,
     ) as error:
         frames = reversed(traceback.extract_tb(error.__traceback__))
-        place = Place("", "", *_users_frame((each.filename, each.lineno or 0) for each in frames))
+        place = Place("", "", *users_frame((each.filename, each.lineno or 0) for each in frames))
         raise place.refuse(
             "has a size or a branch that depends on data; use torch.where or torch.cond"
         ) from error

@@ -1,6 +1,5 @@
 """Keeps a module's tensors and the ranks' copies of them alike."""
 
-import functools
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,42 +12,7 @@ from .._arrays import Array, to_array
 from .._native import Error
 from .inputs import Inputs
 from .slots import Slot, extent
-
-# Up to this size, comparing a tensor with a copy takes microseconds.
-_BYTES_COMPARED_WHOLE = 1 << 18
-
-
-@functools.lru_cache(maxsize=256)
-def _sample_offsets(shape: tuple[int, ...]) -> Array:
-    """Scattered elements, at least one at each index of each dimension, in row-major order."""
-    random = np.random.default_rng(0)
-    indices = tuple(random.permutation(max(*shape, 1024)) % size for size in shape)
-    return np.sort(np.ravel_multi_index(indices, shape))
-
-
-def _sample(tensor: Any) -> bytes:
-    if tensor.nbytes <= _BYTES_COMPARED_WHOLE or tensor.numel() == max(tensor.shape):
-        return to_array(tensor).tobytes()
-    offsets = _sample_offsets(tuple(tensor.shape))
-    if not tensor.is_cpu:
-        return to_array(tensor[np.unravel_index(offsets, tensor.shape)]).tobytes()
-    # PyTorch's own threads would hang in a forked process.
-    array = to_array(tensor)
-    return (array.ravel() if array.flags.c_contiguous else array.flat)[offsets].tobytes()
-
-
-class _Stamp:
-    """Tells whether a tensor has changed, without reading all of a large one.
-
-    PyTorch counts a tensor's changes, but not those through `.data` or NumPy, nor those of fused
-    optimizers and inference tensors. So some values are compared too.
-    """
-
-    def __init__(self, tensor: Any) -> None:
-        # Or another tensor could get its address.
-        self._storage = tensor.untyped_storage()
-        version = None if tensor.is_inference() else tensor._version
-        self.marks = extent(tensor), version, _sample(tensor)
+from .stamps import Stamp
 
 
 def _to_tensor(array: Array, dtype: Any) -> Any:
@@ -74,7 +38,7 @@ class ModuleState:
 
     def __post_init__(self) -> None:
         self._were_training = {path: each.training for path, each in self.modules.items()}
-        self._stamps: dict[str, _Stamp] = {}
+        self._stamps: dict[str, Stamp] = {}
         self._parameters = self._find_parameters(self.find_slots())
 
     @staticmethod
@@ -159,10 +123,10 @@ class ModuleState:
                 raise ValueError(f"the module changes {name}, so {other} cannot share its memory")
 
     def is_copied(self, name: str, value: Any) -> bool:
-        return name in self._stamps and self._stamps[name].marks == _Stamp(value).marks
+        return name in self._stamps and self._stamps[name].marks == Stamp(value).marks
 
     def note_copy(self, name: str, value: Any) -> None:
-        self._stamps[name] = _Stamp(value)
+        self._stamps[name] = Stamp(value)
 
     def forget_copy(self, name: str) -> None:
         self._stamps.pop(name, None)

@@ -1,4 +1,5 @@
-// scaled_dot_product_attention. Normalising later folds its masks and repeated heads into the op.
+// scaled_dot_product_attention, and the form of it that has a gradient. Normalising later folds
+// masks and repeated heads into the op.
 
 #include "dialect/AttentionOp.h"
 #include "dialect/Elements.h"
@@ -43,37 +44,26 @@ static Value broadcastBatch(Node &node, Value tensor) {
   return read.at == all ? tensor : node.copy(sizes, read);
 }
 
-static Values lowerAttention(Node &node) {
+/// Attention of the node's scale and causality. Operands have their batch dimensions in full. Each
+/// weight is multiplied by its element of `factors`, unless that is null.
+static AttentionOp createAttention(Node &node, Value query, Value key, Value value, Value factors) {
   const Argument &mask = node[3], &scale = node[6];
-  const bool isCausal = node[5].integer(), sharesHeads = node[7].integer();
-  auto dropout = dyn_cast_if_present<FloatAttr>(node[4].constant);
-  auto isOperand = [&](size_t position) {
-    return node[position].rank() >= (sharesHeads ? 3 : 2) && node[position].rank() <= node.rank() &&
-           node[position].dtype == node.dtype();
-  };
-  if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(node.dtype()) ||
-      !llvm::all_of(llvm::seq(3), isOperand) || node[4].value ||
-      (dropout ? !dropout.getValue().isZero() : node[4].integer() != 0))
-    return {};
-  auto forEachHead = [&](Value tensor) {
-    return broadcastBatch(node, sharesHeads ? repeatHeads(node, tensor) : tensor);
-  };
-  Value query = broadcastBatch(node, node[0].value);
-  Value key = forEachHead(node[1].value), value = forEachHead(node[2].value);
-
   Sizes scores = node.sizes();
   scores.back() = node.sizesOf(node[1].value).end()[-2];
   Indices loops = node.loops(node.rank());
   SmallVector<Read> reads;
   if (!mask.isNone())
     reads.push_back(node.broadcast(mask.value, scores, loops));
-  if (isCausal) {
+  if (node[5].integer()) {
     Value sees = node.map(ArrayRef(scores).take_back(2), node.getI1Type(), {}, [&](ValueRange) {
       Number row = node.index(node.create<linalg::IndexOp>(0).getResult());
       return (node.index(node.create<linalg::IndexOp>(1).getResult()) <= row).value;
     });
     reads.push_back({sees, {loops.end() - 2, loops.end()}});
   }
+  const size_t maskCount = reads.size();
+  if (factors)
+    reads.push_back(node.broadcast(factors, scores, loops));
   auto inputs = llvm::map_to_vector(reads, [](const Read &read) { return read.tensor; });
   auto maps = llvm::map_to_vector(reads, [&](const Read &read) {
     return AffineMap::get(node.rank(), 0, read.at, node.getContext());
@@ -99,7 +89,7 @@ static Values lowerAttention(Node &node) {
     Number score(node, given, wide);
     if (lateScale)
       score = score * *lateScale;
-    for (Value element : elements) {
+    for (Value element : elements.take_front(maskCount)) {
       Number entry(node, element, element.getType());
       score = entry.isBool()
                   ? where(entry, score,
@@ -108,14 +98,74 @@ static Values lowerAttention(Node &node) {
     }
     return score.value;
   };
+  node.isMalformed |= factors && typeOf(factors).getElementType() != wide;
   if (node.isMalformed)
     return {};
-  return {node.create<AttentionOp>(query, key, value, knownScale, inputs, maps, changeScore)
-              .getResult()};
+  auto attention = node.create<AttentionOp>(query, key, value, knownScale, inputs, maps, changeScore);
+  if (factors)
+    cast<ScoreOp>(attention.getBody()->back())
+        .getFactorMutable()
+        .assign(attention.getBody()->getArguments().back());
+  return attention;
+}
+
+static bool hasOperandsOfRank(Node &node, int64_t least) {
+  return isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(node.dtype()) &&
+         llvm::all_of(llvm::seq(3), [&](size_t position) {
+           return node[position].rank() >= least && node[position].rank() <= node.rank() &&
+                  node[position].dtype == node.dtype();
+         });
+}
+
+static Values lowerAttention(Node &node) {
+  const bool sharesHeads = node[7].integer();
+  auto dropout = dyn_cast_if_present<FloatAttr>(node[4].constant);
+  if (!hasOperandsOfRank(node, sharesHeads ? 3 : 2) || node[4].value ||
+      (dropout ? !dropout.getValue().isZero() : node[4].integer() != 0))
+    return {};
+  auto forEachHead = [&](Value tensor) {
+    return broadcastBatch(node, sharesHeads ? repeatHeads(node, tensor) : tensor);
+  };
+  Value query = broadcastBatch(node, node[0].value);
+  Value key = forEachHead(node[1].value), value = forEachHead(node[2].value);
+  AttentionOp attention = createAttention(node, query, key, value, nullptr);
+  return attention ? Values{attention.getResult()} : Values();
+}
+
+/// `attend(query, key, value, mask, factors, is_causal, scale)`, with the operands and results of
+/// `strew.attention`.
+static AttentionOp createPlainAttention(Node &node) {
+  if (!hasOperandsOfRank(node, 2) || node[0].rank() != node.rank())
+    return {};
+  return createAttention(node, node[0].value, node[1].value, node[2].value, node[4].value);
+}
+
+static Values lowerAttend(Node &node) {
+  AttentionOp attention = createPlainAttention(node);
+  return attention ? Values(attention->getResults()) : Values();
+}
+
+/// It also takes the two results and the first one's gradient. A fourth result is for the mask.
+static Values lowerAttendBackward(Node &node) {
+  const size_t maskGradients = node.op->getNumResults() == 4 ? 1 : 0;
+  AttentionOp forward = createPlainAttention(node);
+  if (!forward || (maskGradients > 0 && node[3].isNone()))
+    return {};
+  auto like = [&](size_t position, Value result) {
+    return castTensor(node, node.getLoc(), node[position].value, result.getType());
+  };
+  Values gradients(node.create<AttentionGradOp>(forward, like(7, forward.getResult()),
+                                                like(8, forward.getLogSumExp()),
+                                                like(9, forward.getResult()), maskGradients)
+                       ->getResults());
+  forward.erase();
+  return gradients;
 }
 
 void addAttention(Lowerings &table) {
   table["scaled_dot_product_attention"] = {"tttt?s?i?s?i?", lowerAttention};
+  table["attend"] = {"tttt?t?is?", lowerAttend};
+  table["attend_backward"] = {"tttt?t?is?ttt", lowerAttendBackward};
 }
 
 } // namespace mlir::strew::aten

@@ -1,5 +1,6 @@
 // The ops between scalars and tensors.
 
+#include "dialect/IndexedOps.h"
 #include "transforms/import/aten/Node.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -44,11 +45,20 @@ static Values lowerAssertion(Node &node) {
   return {};
 }
 
+/// `random_bits(seed, sizes, stream)`. Each stream of a seed has a key of its own.
+static Values lowerRandomBits(Node &node) {
+  if (!node[0].dtype.isInteger(64) || !isa<IntegerType>(node.element()))
+    return {};
+  Number key = onlyElement(node) + node.scalar(node[2], node[0].dtype);
+  return {node.create<RandomOp>(key.value, node.sizes(), node.element())};
+}
+
 void addFactories(Lowerings &table) {
   table["arange"] = {"ss?s?", lowerArange};
   table["scalar_tensor"] = {"s", [](Node &node) { return fillWith(node, node[0]); }};
   table["full"] = {"_s", [](Node &node) { return fillWith(node, node[1]); }};
   table["_local_scalar_dense"] = {"t", lowerItem};
+  table["random_bits"] = {"t_i", lowerRandomBits};
   table["_assert_async"] = {"tw?", lowerAssertion};
 }
 

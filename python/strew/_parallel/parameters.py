@@ -1,0 +1,136 @@
+"""A parallelized module's tensors: where it keeps them, and what stands in while it runs."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from .._native import Error
+from .._report import Report
+from . import layouts
+from .copies import Copies
+from .group import device_of
+from .setting import Operand, Options, Setting
+
+
+def _make_stand_in(tensor: Any, device: Any) -> Any:
+    """It has one element, and that shows if code ever computes with it."""
+    with torch.inference_mode(False):
+        filler = math.nan if tensor.is_floating_point() else 0
+        wide = torch.full((), filler, dtype=tensor.dtype, device=device).expand(tensor.shape)
+        if isinstance(tensor, torch.nn.Parameter):
+            return torch.nn.Parameter(wide, tensor.requires_grad)
+        return wide
+
+
+class Parameters:
+    """Dynamo refuses DTensors among plain tensors, so it is shown plain ones of the whole shape."""
+
+    def __init__(self, root: Any, mesh: Any, options: Options) -> None:
+        self.mesh, self.options = mesh, options
+        # Each is a module's `_parameters` or `_buffers`, a key in that, and the tensor's name.
+        self.slots = [
+            (getattr(module, kind), key, f"{path}.{key}" if path else key)
+            for kind in ("_parameters", "_buffers")
+            for path, module in root.named_modules(remove_duplicate=False)
+            for key in getattr(module, kind)
+        ]
+        # By name, the shardings that the user gave to inputs, and to parameters that are stored in
+        # others. While the example is planned, it has those of all parameters.
+        self.wanted: dict[str, str] = {}
+        self.report: Report | None = None
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.is_hidden = False
+        self._lock = threading.RLock()
+        self._stand_ins: dict[str, Any] = {}
+        # By the identity of what the module holds during a call: its name, and the real tensor.
+        self._real: dict[int, tuple[str, Any]] = {}
+        self._whole = ", ".join(["replicate"] * self.mesh.ndim)
+        self.copies = Copies(self.mesh, self.wanted, self._find_real)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("mesh", "options", "slots", "wanted", "report")}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_afresh()
+
+    def tensors(self) -> dict[str, Any]:
+        """By all their names."""
+        found = {name: holder.get(key) for holder, key, name in self.slots}
+        return {name: tensor for name, tensor in found.items() if tensor is not None}
+
+    def _find_real(self) -> dict[str, Any]:
+        return dict(self._real.values()) if self.is_hidden else self.tensors()
+
+    def replace(self, replacements: Mapping[int, Any]) -> None:
+        """Puts each in the places of the tensor whose identity is its key."""
+        for holder, key, _ in self.slots:
+            if id(holder.get(key)) in replacements:
+                holder[key] = replacements[id(holder[key])]
+
+    def _stand_in_for(self, name: str, tensor: Any) -> Any:
+        known = self._stand_ins.get(name)
+        if known is None or (known.requires_grad, known.dtype, known.shape) != (
+            tensor.requires_grad,
+            tensor.dtype,
+            tensor.shape,
+        ):
+            known = self._stand_ins[name] = _make_stand_in(tensor, device_of(self.mesh.device_type))
+        return known
+
+    @contextlib.contextmanager
+    def hidden(self, is_example: bool) -> Iterator[None]:
+        with self._lock:
+            shown: dict[int, Any] = {}
+            swapped = []
+            try:
+                for holder, key, name in self.slots:
+                    if (real := holder.get(key)) is None:
+                        continue
+                    if id(real) not in shown:
+                        # Before the plan, parameters are still whole, and may lack values.
+                        is_pending = is_example and (real.is_meta or isinstance(real, torch.nn.Parameter))
+                        hides = is_pending or isinstance(real, DTensor)
+                        shown[id(real)] = self._stand_in_for(name, real) if hides else real
+                        self._real[id(shown[id(real)])] = name, real
+                    if (stand_in := shown[id(real)]) is not real:
+                        holder[key] = stand_in
+                        swapped.append((holder, key, real))
+                self.is_hidden = True
+                yield
+            finally:
+                for holder, key, real in swapped:
+                    holder[key] = real
+                self.is_hidden = False
+                self._real = {}
+
+    def real(self, tensor: Any) -> Any:
+        return self._real.get(id(tensor), (None, tensor))[1]
+
+    def name_of(self, tensor: Any) -> str | None:
+        return self._real.get(id(tensor), (None,))[0]
+
+    def operand_for(self, tensor: Any, now: Setting) -> Operand | None:
+        """For a tensor of the module's, or an input that the user has placed."""
+        if id(tensor) not in self._real:
+            wanted = self.wanted.get(now.input_names.get(id(tensor), ""))
+            return Operand(tensor, tensor, None, wanted) if wanted and type(tensor) is torch.Tensor else None
+        name, real = self._real[id(tensor)]
+        if now.is_example and isinstance(real, torch.nn.Parameter):
+            open_axes = ", ".join("?" * self.mesh.ndim)
+            return Operand(real, real, self.wanted.get(name, open_axes), is_parameter=True)
+        if real.is_meta and not now.is_example:
+            raise Error(f"{name} is on the meta device and has no values; see strew.load_weights")
+        if not isinstance(real, DTensor):
+            return Operand(real, real, self._whole)
+        if real._spec.mesh != self.mesh:
+            raise Error(f"{name} is on {real.device_mesh}, not on the model's {self.mesh}")
+        sharding = layouts.to_text(real._spec.placements)
+        return Operand(real, real._local_tensor, sharding, self.wanted.get(name), True)

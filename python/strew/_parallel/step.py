@@ -1,0 +1,158 @@
+"""A traced graph, for one way in which its operands lie."""
+
+import enum
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from .. import _aten, _compiler
+from .._native import Error
+from .._placements import Flags
+from . import layouts
+from .executable import Executable, key_of
+from .group import Group
+from .joint import Joint
+from .recorded import Recorded
+from .setting import Operand, Setting
+
+_PLAIN, _LATE = "strew.plain", "strew.late"
+
+
+class Kind(enum.Enum):
+    """How a result reaches the caller."""
+
+    WHOLE, HELD, DTENSOR = range(3)
+
+
+def describe_mesh(mesh: Any) -> str:
+    axes = (f"{re.sub(r'^(?=\d)|\W', '_', n)} = {s}" for n, s in layouts.axes_of(mesh).items())
+    return f"strew.mesh @mesh [{', '.join(axes)}]"
+
+
+def base_request(group: Group, text: str) -> dict[str, Any]:
+    """The fields of a request that depend on the device and on PyTorch's settings."""
+    fields: dict[str, Any] = {"text": text.encode(), "source_name": "<torch>"}
+    fields["target"] = group.target
+    if group.device.type == "cuda":
+        fields["target"] += ":sm_{}{}".format(*torch.cuda.get_device_capability(group.device))
+        fields["allow_tf32"] = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return fields
+
+
+class Step:
+    def __init__(
+        self,
+        recorded: Recorded,
+        joint: Joint,
+        operands: Sequence[Operand],
+        names: Sequence[str],
+        setting: Setting,
+        group: Group,
+    ) -> None:
+        self.joint, self.names, self.mesh, self.group = joint, names, setting.mesh, group
+        self.examples = [recorded.outputs[i] for i in joint.outputs]
+        self.kinds = [self._kind_of(recorded, i, setting) for i in joint.outputs]
+        self.pauses = bool(joint.seeded)
+        self._whole = ", ".join(["replicate"] * len(layouts.axes_of(self.mesh)))
+        # Parameters that are used in another sharding, of which a copy is kept between calls.
+        self.copied = {
+            i: names[i]
+            for i, each in enumerate(operands)
+            if each.is_parameter and each.wanted and not self.pauses and not setting.is_example
+        }
+        self.compared = [i for i, x in enumerate(operands) if not x.sharding and i in joint.graph.used]
+        if joint.graph.kernels and group.target == "cuda":
+            raise Error(f"on GPUs strew cannot run {', '.join(joint.graph.kernels)}")
+        self.request = self._to_request(operands, len(recorded.symbols), setting)
+        self.key = key_of(recorded.key, joint.seeded, joint.graph.inputs, self.request.flags)
+        self.executable = Executable(group, self.request, self.key, joint.graph.kernels)
+        self._numbers = recorded.evaluator(
+            recorded.outputs[i] for kind, i in joint.sources if kind == "number"
+        )
+        self._tangent_shapes = [recorded.evaluator(recorded.outputs[i].shape) for i in joint.seeded]
+
+    def tangent_shapes(self, symbols: Sequence[int]) -> list[Sequence[int]]:
+        return [shape(*symbols) for shape in self._tangent_shapes]
+
+    @staticmethod
+    def _kind_of(recorded: Recorded, output: int, setting: Setting) -> Kind:
+        example = recorded.outputs[output]
+        if not setting.parameters:
+            return Kind.DTENSOR if isinstance(example, DTensor) else Kind.WHOLE
+        if setting.gives_dtensors and output in recorded.direct:
+            return Kind.DTENSOR
+        is_number = not torch.is_tensor(example) or not example.dim()
+        return Kind.WHOLE if is_number or output in recorded.main else Kind.HELD
+
+    def _to_request(
+        self, operands: Sequence[Operand], symbol_count: int, setting: Setting
+    ) -> _compiler.Request:
+        joint, graph = self.joint, self.joint.graph
+        arguments: dict[int, list[str]] = {i: [_PLAIN] for i in range(len(operands))}
+        given = {i: each.sharding or self._whole for i, each in enumerate(operands)}
+        moves = {}
+        for i, each in enumerate(operands):
+            if i in self.copied and each.wanted:
+                given[i] = each.wanted
+            elif each.wanted:
+                moves[i] = f"#strew.sharding<@mesh, [{each.wanted}]>"
+        seed = len(operands) + symbol_count
+        given[seed] = self._whole
+        for i, output in enumerate(joint.seeded, seed + 1):
+            arguments[i] = [_PLAIN, _LATE]
+            if self.kinds[joint.sources[output][1]] != Kind.DTENSOR:
+                given[i] = self._whole
+
+        results: dict[int, list[str]] = {i: [_PLAIN] for i in range(len(self.kinds))}
+        wanted = {i: self._whole for i, kind in enumerate(self.kinds) if kind == Kind.WHOLE}
+        for i, example in enumerate(self.examples):
+            if isinstance(example, DTensor) and all(map(layouts.is_known, example.placements)):
+                wanted[i] = layouts.to_text(example.placements)
+        for i, number in enumerate(joint.differentiated, len(self.kinds)):
+            results[i] = [_LATE]
+            if operands[number].is_parameter:
+                results[i].append(f"strew.gradient_of = {number}")
+            else:
+                wanted[i] = layouts.to_text(self.gradient_placements(operands[number]))
+        if self.pauses:
+            wanted |= {i: given[number] for i, number in zip(graph.aliases, graph.mutated, strict=True)}
+        else:
+            results |= graph.aliases
+
+        text = graph.text(_aten.Marks(describe_mesh(self.mesh), arguments, results, moves))
+        extras = [*(f"size{i}" for i in range(symbol_count)), "seed"]
+        names = [*self.names, *extras, *(f"gradient of output {i}" for i in joint.seeded)]
+        return _compiler.Request(
+            **base_request(self.group, text),
+            argument_names=names,
+            flags=Flags(
+                {f"{i}={text}": names[i] for i, text in given.items()},
+                {f"{i}={text}": f"result {i}" for i, text in wanted.items()},
+            ),
+            hardware=setting.options.hardware,
+            memory_limit=setting.options.memory_limit,
+            auto=setting.options.auto,
+        )
+
+    def gradient_placements(self, operand: Operand) -> tuple[Any, ...]:
+        if isinstance(operand.value, DTensor):
+            return layouts.without_partials(operand.value.placements)
+        return layouts.to_placements(self._whole)
+
+    def arrange(
+        self, results: Sequence[Any], args: Sequence[Any], symbols: Sequence[int]
+    ) -> list[Any]:
+        """Dynamo's outputs, given its tensor inputs."""
+        numbers, outputs = iter(self._numbers(*symbols)), []
+        for kind, number in self.joint.sources:
+            if kind == "number":
+                outputs.append(next(numbers))
+            elif kind == "operand":
+                outputs.append(args[number])
+            else:
+                is_tensor = torch.is_tensor(self.examples[number])
+                outputs.append(results[number] if is_tensor else results[number].item())
+        return outputs

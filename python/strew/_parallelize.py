@@ -1,0 +1,58 @@
+"""The functions for PyTorch under torchrun. They import it only when they are called."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ._compiler import locate_hardware
+from ._placements import Placements
+from ._report import Report
+
+
+def parallelize[Module](
+    model: Module,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    mesh: Any,
+    placements: Mapping[str, Placements] | None = None,
+    auto: bool = False,
+    memory_limit: int | str | None = None,
+    hardware: str | os.PathLike[str] = "",
+) -> Module:
+    """Shards a module over processes, which all call this. It returns the same module.
+
+    Its parameters become DTensors with the first rank's values, so make the optimizer afterwards.
+
+    Args:
+      args, kwargs: An example of a call. The plan is for a training step if gradients are on, and
+        the module is in training mode or returns a loss.
+      mesh: From `torch.distributed.device_mesh.init_device_mesh`.
+      placements: By patterns of the names of parameters and inputs, in which `*` fits any text.
+      auto: Whether the solver chooses what is left open, within `memory_limit` on each rank.
+      hardware: A profile's name or file, by which plans are priced.
+    """
+    from ._parallel import module, setting
+
+    options = setting.Options(auto, memory_limit, locate_hardware(hardware))
+    module.parallelize(model, args, kwargs or {}, mesh, placements or {}, options)
+    return model
+
+
+def report(model: Any) -> Report:
+    """The plan of a parallelized module's last call, or before any that of its example."""
+    from ._parallel import module
+
+    found = module.parameters_of(model).report
+    assert found is not None
+    return found
+
+
+def load_weights(model: Any, path: str | os.PathLike[str]) -> None:
+    """Fills a parallelized module from a .safetensors file, or from a folder of them.
+
+    Each rank reads only its parts. The module may have been built on the meta device.
+    """
+    from ._parallel import weights
+
+    weights.load_weights(model, Path(path))
