@@ -2,6 +2,7 @@
 
 import ctypes as c
 import os
+import tempfile
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -23,10 +24,10 @@ class Handle:
 
 
 def load_library(library: bytes) -> Handle:
-    with open(os.memfd_create("strew library"), "wb") as file:
+    with tempfile.NamedTemporaryFile(prefix="strew-", suffix=".so") as file:
         file.write(library)
         file.flush()
-        return Handle("program", "load", f"/proc/self/fd/{file.fileno()}".encode())
+        return Handle("program", "load", os.fsencode(file.name))
 
 
 class Memory:

@@ -1,6 +1,6 @@
 """A function of tensors, as the functional ATen graph that `--strew-import` reads.
 
-trace      runs the function on fake tensors, and lists its ops with their source lines. It keeps
+tracing    runs the function on fake tensors, and lists its ops with their source lines. It keeps
            attention whole with attention, and may leave random numbers to draws
 lowered    takes those apart into ops that C++ lowers, by PyTorch's decompositions and by those
            of ops, special and layers; any other op stays whole
@@ -15,7 +15,7 @@ from .lowered import decompose
 from .printer import Printer
 from .signature import Graph, Marks
 from .sizes import Symbols
-from .trace import capture, faking
+from .tracing import capture, faking
 
 __all__ = ["Graph", "Marks", "Symbols", "faking", "trace", "trace_fakes"]
 

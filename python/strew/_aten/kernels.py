@@ -12,7 +12,7 @@ import torch
 from torch.utils import _pytree
 
 from .._arrays import Array
-from .trace import SYMBOLIC, Call, tensors
+from .tracing import SYMBOLIC, Call, tensors
 
 
 def as_bytes(tensor: Any) -> Array:

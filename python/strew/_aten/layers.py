@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 
 from .attention import group_heads
 from .ops import Decomposition, Table, widen
-from .trace import aten
+from .tracing import aten
 
 DECOMPOSITIONS = decomposes = Table()
 

@@ -11,7 +11,7 @@ from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import layers, ops, special
-from .trace import Block, Call, Place, aten, depends_on_data, tensors
+from .tracing import Block, Call, Place, aten, depends_on_data, tensors
 
 # The names in the tables of transforms/import/aten. The first also take complex numbers.
 _ANY_TYPE = """

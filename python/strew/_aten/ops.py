@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .trace import aten
+from .tracing import aten
 
 type Decomposition = Callable[..., Any]
 

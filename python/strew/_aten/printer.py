@@ -16,7 +16,7 @@ from .kernels import FrameworkOp, as_bytes
 from .lowered import short_name
 from .signature import Graph
 from .sizes import Scalars, Symbols, Value, expression, spell_float
-from .trace import SYMBOLIC, Block, Call, Place, tensors
+from .tracing import SYMBOLIC, Block, Call, Place, tensors
 
 _ELEMENTS = {
     torch.bool: "i1",

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .ops import Decomposition, Table
-from .trace import aten
+from .tracing import aten
 
 DECOMPOSITIONS = decomposes = Table()
 

@@ -14,7 +14,7 @@ from torch.distributed.tensor import DTensor
 from torch.fx.experimental import _config as size_config
 from torch.utils import _pytree
 
-from .._aten.trace import Place, users_frame
+from .._aten.tracing import Place, users_frame
 from .._native import Error
 from . import layouts, setting
 from .backend import compile_graph

@@ -8,7 +8,7 @@ import torch
 from torch._functorch import config as fake_config
 
 from .. import _aten
-from .._aten import trace
+from .._aten import tracing
 from .._aten.draws import Draws
 from .._aten.sizes import expression, memory_order
 from .._progress import progress
@@ -57,7 +57,7 @@ class _Function:
             next(given) if torch.is_tensor(each) else recorded.evaluator([each])(*symbols)[0]
             for each in recorded.inputs
         ]
-        locator = trace.Locator.current()
+        locator = tracing.Locator.current()
         locator.draws_dropout = True
         with Draws(seed) as draws, torch.set_grad_enabled(bool(self._seeded)):
             outputs = Replay(recorded.module, locator, draws, self._prefix).run(*args)

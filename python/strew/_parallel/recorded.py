@@ -8,7 +8,7 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._sympy.printers import PythonPrinter
 
 from .._aten.sizes import expression
-from .._aten.trace import SYMBOLIC
+from .._aten.tracing import SYMBOLIC
 from .executable import key_of
 
 

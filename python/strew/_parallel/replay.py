@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from .._aten import trace
+from .._aten import tracing
 from .._aten.draws import Draws
 
 _OPS = torch.library.Library("strew", "FRAGMENT")
@@ -26,16 +26,16 @@ def _module_path(source: str) -> str:
     return ".".join(steps[2:])
 
 
-class Replay(trace.Replay):
-    def __init__(self, module: Any, locator: trace.Locator, draws: Draws, prefix: str) -> None:
+class Replay(tracing.Replay):
+    def __init__(self, module: Any, locator: tracing.Locator, draws: Draws, prefix: str) -> None:
         super().__init__(module, locator)
         self.draws, self._prefix = draws, prefix
 
     def within(self, module: Any) -> "Replay":
         return Replay(module, self.locator, self.draws, self._prefix)
 
-    def place_of(self, node: Any) -> trace.Place:
-        place = trace.recorded_place(node)
+    def place_of(self, node: Any) -> tracing.Place:
+        place = tracing.recorded_place(node)
         path = ".".join(filter(None, (self._prefix, _module_path(place.module))))
         return dataclasses.replace(place, module=path)
 
@@ -54,12 +54,12 @@ class Replay(trace.Replay):
             result = super().run_node(node)
         except NotImplementedError as lack:
             raise self.place_of(node).refuse(str(lack)) from None
-        for each in trace.tensors(result):
+        for each in tracing.tensors(result):
             if each.grad_fn:
                 each.grad_fn.register_prehook(self._enter_gradient(self.place_of(node)))
         return result
 
-    def _enter_gradient(self, place: trace.Place) -> Any:
+    def _enter_gradient(self, place: tracing.Place) -> Any:
         def hook(_: Any) -> None:
             self.locator.place_new_nodes()
             self.locator.replayed = dataclasses.replace(place, op=f"gradient of {place.op}")
@@ -79,7 +79,7 @@ class _Recomputed(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, replay: Replay, *args: Any) -> Any:
-        kind = trace.tensors(args)[0].device.type
+        kind = tracing.tensors(args)[0].device.type
         context.autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
         context.replay, context.args, context.stream = replay, args, replay.draws.stream
         context.set_materialize_grads(False)
@@ -97,7 +97,7 @@ class _Recomputed(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:
         replay, given = context.replay, (*context.args, *gradients)
-        passed = iter(torch.ops.strew.barrier(trace.tensors(given)))
+        passed = iter(torch.ops.strew.barrier(tracing.tensors(given)))
         given = [next(passed) if torch.is_tensor(each) else each for each in given]
         args, needs = given[: len(context.args)], context.needs_input_grad[1:]
         leaves = [each.requires_grad_() for each, need in zip(args, needs, strict=True) if need]
