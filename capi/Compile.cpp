@@ -71,7 +71,8 @@ static LogicalResult compile(StringRef source, const strew_compile_options &opti
                  .spmd = {.hardware = textOr(options.hardware),
                           .widenReductions = options.widen_reductions != 0,
                           .solves = options.auto_shard != 0,
-                          .memoryLimit = textOr(options.memory_limit)},
+                          .memoryLimit = textOr(options.memory_limit),
+.reportedSizes = ArrayRef(options.reported_sizes, options.reported_sizes ? std::max<int64_t>(options.reported_size_count, 0) : 0)},
                  .reports = true},
                 diagnostics);
   if (failed(driver.load(

@@ -6,6 +6,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Diagnostics.h"
+#include "mlir/IR/Verifier.h"
 
 #include <optional>
 #include <utility>
@@ -63,6 +64,8 @@ public:
         status = verifyFits(report, *limit, function.getLoc());
     if (failed(status))
       return signalPassFailure();
+    if (!options.reportedSizes.empty() && failed(resize(functions().front(), last.reports.front())))
+      return signalPassFailure();
     if (!options.partitions)
       restore(*last.savedPlan);
     // The passes within have verified the result, and have left no analysis.
@@ -79,6 +82,38 @@ private:
 
   void restore(ModuleOp copy) { getOperation().getBodyRegion().takeBody(copy.getBodyRegion()); }
 
+  void addBackEnd(func::FuncOp local, Report &report) {
+    if (int64_t added = heldBytes(local, isCuda ? Target::Cuda : Target::Cpu) - report.peakBytes;
+        added > 0) {
+      report.peakShares.push_back({"what the back end adds", added});
+      report.peakBytes += added;
+    }
+  }
+
+  /// Makes the figures of `report` those of `reportedSizes`.
+  LogicalResult resize(func::FuncOp local, Report &report) {
+    ArrayRef<int64_t> left = options.reportedSizes;
+    for (unsigned number : llvm::seq(local.getNumArguments())) {
+      auto typical = local.getArgAttrOfType<DenseI64ArrayAttr>(number, kTypicalAttr);
+      if (!typical)
+        continue;
+      if (std::cmp_less(left.size(), typical.size()))
+        return emitError(local.getLoc()) << "too few sizes are given for the report";
+      local.setArgAttr(number, kTypicalAttr,
+                       DenseI64ArrayAttr::get(&getContext(), left.take_front(typical.size())));
+      left = left.drop_front(typical.size());
+    }
+    if (failed(verify(local)))
+      return failure();
+    Report resized = makeReport(local, llvm::cantFail(Hardware::load(options.hardware)));
+    for (auto [now, before] : llvm::zip_equal(resized.collectives, report.collectives))
+      now.cause = before.cause;
+    resized.gap = report.gap;
+    resized.opsWithoutRule = report.opsWithoutRule;
+    addBackEnd(local, report = std::move(resized));
+    return success();
+  }
+
   LogicalResult search(Attempt &last) {
     constexpr int kMostCorrections = 4;
     SmallVector<int64_t> reserve(functions().size());
@@ -91,11 +126,7 @@ private:
       bool isSettled = true;
       for (auto [function, report, room] : llvm::zip(functions(), last.reports, reserve)) {
         int64_t tensors = report.peakBytes;
-        if (int64_t added = heldBytes(function, isCuda ? Target::Cuda : Target::Cpu) - tensors;
-            added > 0) {
-          report.peakShares.push_back({"what the back end adds", added});
-          report.peakBytes += added;
-        }
+        addBackEnd(function, report);
         // A planner that overran its room has given its leanest plan already.
         if (!limit || report.peakBytes <= *limit || !report.gap || tensors > *limit - room)
           continue;

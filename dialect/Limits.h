@@ -10,6 +10,8 @@ namespace mlir::strew {
 
 /// On a function: the bytes a rank may hold, which bound how early a back end starts collectives.
 inline constexpr StringLiteral kMemoryLimitAttr = "strew.memory_limit";
+/// On an argument: the whole shape, or an integer's value, for which to plan and to report.
+inline constexpr StringLiteral kTypicalAttr = "strew.typical";
 
 /// Checks the ranks and sizes of the tensors that an op takes and gives.
 LogicalResult verifyTensorLimits(Operation *op);

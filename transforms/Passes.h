@@ -35,6 +35,9 @@ struct SpmdOptions {
   bool replicates = false;
   /// Gives each op's strategy, and the prices of the next best, as a remark.
   bool explainsChoices = false;
+  /// If given, reports are at these sizes, and not at those for which the plan was made: in order,
+  /// the numbers of each argument's `strew.typical`.
+  std::vector<int64_t> reportedSizes;
 };
 
 /// `--strew-spmd`: from an annotated program on whole tensors to the local program.

@@ -20,20 +20,21 @@ int64_t signatureBytes(host::EntryOp entry, abi::Target target, SizeEvaluator &s
   if (failed(described))
     return 0;
   int64_t bytes = 0;
-  auto add = [&](const abi::Tensor &tensor, function_ref<int64_t()> nextSize) {
+  auto add = [&](const abi::Tensor &tensor, function_ref<int64_t(size_t)> sizeAlong) {
     ::strew::Shape shape = tensor.shape;
-    for (int64_t &size : shape)
+    for (auto [dim, size] : llvm::enumerate(shape))
       if (size == ::strew::kDynamic)
-        size = nextSize();
+        size = sizeAlong(dim);
     if (tensor.alias < 0)
       bytes += ShapedType::getNumElements(localShape(tensor.sharding, shape, 0)) *
                tensor.localType.bytes();
   };
-  for (const abi::Tensor &argument : described.value().arguments)
-    add(argument, [] { return kAssumedSize; });
+  for (auto [argument, attributes] : llvm::zip(
+           described.value().arguments, entry.getArgumentAttrs().getAsRange<DictionaryAttr>()))
+    add(argument, [&](size_t dim) { return typicalSize(attributes, dim); });
   auto resultSize = entry.getBody()->getTerminator()->operand_begin();
   for (const abi::Tensor &result : described.value().results)
-    add(result, [&] { return *sizes(*resultSize++); });
+    add(result, [&](size_t) { return *sizes(*resultSize++); });
   return bytes;
 }
 
@@ -51,6 +52,14 @@ std::optional<int64_t> assumeFirstRank(Value value, SizeEvaluator &sizes) {
     return value.getDefiningOp<host::RankOp>() ? 0 : 1;
   if (!value.getType().isIndex())
     return std::nullopt;
+  auto attributesOf = [&](auto op) {
+    return cast<DictionaryAttr>(
+        op->template getParentOfType<host::EntryOp>().getArgumentAttrs()[op.getNumber()]);
+  };
+  if (auto size = value.getDefiningOp<host::GlobalSizeOp>())
+    return typicalSize(attributesOf(size), size.getDim());
+  if (auto scalar = value.getDefiningOp<host::ScalarArgumentOp>())
+    return typicalSize(attributesOf(scalar));
   auto select = value.getDefiningOp<arith::SelectOp>();
   return select ? std::max(sizes(select.getTrueValue()), sizes(select.getFalseValue()))
                 : kAssumedSize;

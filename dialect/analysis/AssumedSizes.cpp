@@ -1,10 +1,17 @@
 #include "dialect/analysis/AssumedSizes.h"
 
+#include "dialect/Limits.h"
+
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/OpDefinition.h"
 #include "mlir/IR/OwningOpRef.h"
 
 namespace mlir::strew {
+
+int64_t typicalSize(DictionaryAttr argument, size_t dim) {
+  auto sizes = argument ? argument.getAs<DenseI64ArrayAttr>(kTypicalAttr) : nullptr;
+  return sizes ? sizes[dim] : kAssumedSize;
+}
 
 std::optional<int64_t> SizeEvaluator::operator()(Value integer) {
   IntegerAttr number = evaluate(integer);

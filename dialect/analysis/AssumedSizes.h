@@ -14,9 +14,13 @@
 
 namespace mlir::strew {
 
-/// What a dynamic size counts as in prices. No result depends on it, so choices that must suit any
+/// What a dynamic size counts as in prices, if no better figure is known. No result depends on it, so choices that must suit any
 /// size do not use it: the order of an einsum, and the width of a sum.
 inline constexpr int64_t kAssumedSize = 1024;
+
+/// What an argument with these attributes counts as: its size along `dim`, or an integer's value.
+/// That is `kAssumedSize` unless it has a `strew.typical`.
+int64_t typicalSize(DictionaryAttr argument, size_t dim = 0);
 
 /// Works out a program's integers by folding the ops that make them. Told that `%rank` is 0 and
 /// `%rows` is 1,024, it finds the size of the first rank's piece from the `arith` ops on those.

@@ -5,13 +5,17 @@ from ._kernels import Piece
 from ._native import Error
 from ._parallelize import load_weights, parallelize, report
 from ._program import Program
+from ._ranks import Context
 from ._report import Report
+from ._resident import Resident
 
 __all__ = [
+    "Context",
     "Error",
     "Piece",
     "Program",
     "Report",
+    "Resident",
     "compile",
     "load",
     "load_weights",

@@ -1,8 +1,8 @@
-"""Whole arrays, and ranks' pieces of them, as NumPy sees them."""
+"""Arrays and their elements, as NumPy sees them."""
 
-import itertools
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ _SUM, _MAX, _MIN, _PROD = range(1, 5)
 _NARROW_FLOATS = {1: "bfloat16", 6: "float8_e4m3fn", 7: "float8_e5m2"}
 
 
-def _ml_dtype(name: str) -> np.dtype[Any]:
+def ml_dtype(name: str) -> np.dtype[Any]:
     import ml_dtypes
 
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
@@ -29,7 +29,7 @@ def _ml_dtype(name: str) -> np.dtype[Any]:
 
 def to_dtype(element: _native.Type) -> np.dtype[Any]:
     if element.kind in _NARROW_FLOATS:
-        return _ml_dtype(_NARROW_FLOATS[element.kind])
+        return ml_dtype(_NARROW_FLOATS[element.kind])
     kind = "f-iuic"[element.kind]
     if element.bits == 1:
         return np.dtype(bool)
@@ -46,7 +46,7 @@ def to_array(value: Any) -> Array:
         value = value.detach().cpu().resolve_conj()
         if (name := str(value.dtype).removeprefix("torch.")) in _NARROW_FLOATS.values():
             bits = value.view(torch.int16 if value.itemsize == 2 else torch.int8)
-            return np.from_dlpack(bits).view(_ml_dtype(name))
+            return np.from_dlpack(bits).view(ml_dtype(name))
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     return np.asarray(value)
@@ -92,28 +92,6 @@ def identity(combiner: int, whole: Array) -> Array:
     return np.broadcast_to(np.array(neutral).astype(whole.dtype), whole.shape)
 
 
-def empty_piece(
-    piece: _native.PieceInfo, dtype: np.dtype[Any], dimensions: int, room: Array | None = None
-) -> Array:
-    """Dense, with the piece's strides, in the bytes of `room` or in new ones."""
-    strides = [stride * dtype.itemsize for stride in piece.strides[:dimensions]]
-    shape = piece.shape[:dimensions]
-    return np.ndarray(
-        shape, dtype, np.empty(piece.bytes, np.uint8) if room is None else room, strides=strides
-    )
-
-
-def boxes(piece: _native.PieceInfo, dimensions: int) -> Iterator[tuple[Box, Box]]:
-    """Each block of a piece: where it lies in the piece, and where in the whole."""
-    pairs = []
-    for dimension in range(dimensions):
-        ranges = piece.ranges[dimension][: piece.range_counts[dimension]]
-        ends = itertools.accumulate(each.size for each in ranges)
-        pairs.append(
-            [
-                (slice(end - each.size, end), slice(each.start, each.start + each.size))
-                for each, end in zip(ranges, ends, strict=True)
-            ]
-        )
-    for block in itertools.product(*pairs):
-        yield tuple(local for local, _ in block), tuple(whole for _, whole in block)
+def dense_steps(shape: Sequence[int]) -> list[int]:
+    """Row-major strides, in elements."""
+    return [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]

@@ -15,7 +15,7 @@ from ._kernels import Kernel
 from ._placements import Placements, to_flags
 from ._program import Convention, Program
 from ._progress import progress
-from ._ranks import Handle, load_library
+from ._ranks import Context, Handle, load_library
 from ._source import Source
 
 
@@ -86,6 +86,7 @@ def compile(
     widen_reductions: bool = False,
     kernels: Mapping[str, Kernel] | None = None,
     rules: Mapping[Any, str] | None = None,
+    context: Context | None = None,
 ) -> Program:
     """Shards and compiles a model.
 
@@ -101,6 +102,7 @@ def compile(
       auto: Whether the solver chooses what is left open, within `memory_limit` on each rank.
       kernels: A function for each external kernel. Ranks call it from their own threads.
       rules: For ops that PyTorch runs, how each may be divided: `{"lib::norm": "bD,D->bD"}`.
+      context: Another program's, to share its ranks and the arrays that lie on them.
 
     The rest are as the flags of strew-compile.
     """
@@ -137,7 +139,7 @@ def compile(
 
     bound = {**source.kernels, **(kernels or {})}
     handle = load_library(answer.output)
-    return Program(handle, entry, bound, source.convention, answer.report, build_library)
+    return Program(handle, entry, bound, source.convention, context, answer.report, build_library)
 
 
 def load(
@@ -145,7 +147,8 @@ def load(
     *,
     entry: str | None = None,
     kernels: Mapping[str, Kernel] | None = None,
+    context: Context | None = None,
 ) -> Program:
     """Loads a library from strew-compile or `Program.save`. That runs its code, and needs no LLVM."""
     handle = Handle("program", "load", os.fsencode(os.path.abspath(path)))
-    return Program(handle, entry, kernels or {}, Convention())
+    return Program(handle, entry, kernels or {}, Convention(), context)

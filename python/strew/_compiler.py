@@ -36,6 +36,7 @@ class Request:
     allow_tf32: bool = False
     # The bytes of the arguments that become constants, by position.
     constants: Mapping[int, bytes] = field(default_factory=dict)
+    reported_sizes: Sequence[int] = ()
 
     def emitting(self, emit: int) -> "Request":
         return dataclasses.replace(self, emit=emit)
@@ -93,6 +94,8 @@ def _to_options(request: Request) -> _native.CompileOptions:
         allow_tf32=request.allow_tf32,
         constants=(_native.Constant * len(constants))(*constants),
         constant_count=len(constants),
+        reported_sizes=(c.c_int64 * len(request.reported_sizes))(*request.reported_sizes),
+        reported_size_count=len(request.reported_sizes),
     )
 
 

@@ -46,7 +46,9 @@ class Range(c.Structure):
 
 
 class ProgramInfo(_Sized):
-    _fields_ = _fields(target=c.c_int, rank_count=c.c_int64)
+    _fields_ = _fields(
+        target=c.c_int, rank_count=c.c_int64, axis_count=c.c_int64, axis_names=_STRINGS, axis_sizes=_INTEGERS
+    )
 
 
 class EntryInfo(_Sized):
@@ -166,6 +168,8 @@ class CompileOptions(_Sized):
         allow_tf32=c.c_int32,
         constants=c.POINTER(Constant),
         constant_count=c.c_int64,
+        reported_sizes=_INTEGERS,
+        reported_size_count=c.c_int64,
     )
 
 

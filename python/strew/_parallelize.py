@@ -43,7 +43,8 @@ def report(model: Any) -> Report:
     """The plan of a parallelized module's last call, or before any that of its example."""
     from ._parallel import module
 
-    found = module.parameters_of(model).report
+    parameters = module.parameters_of(model)
+    found = parameters.report() if parameters.report else parameters.example_report
     assert found is not None
     return found
 

@@ -2,19 +2,24 @@
 
 import ctypes as c
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from . import _arrays, _files, _native
+import numpy as np
+
+from . import _arrays, _dlpack, _files, _native
 from ._arrays import Array
+from ._calls import Call, Cancellation
 from ._kernels import BoundKernels, Kernel
 from ._native import ask
 from ._placements import suggest
-from ._ranks import Call, Cancellation, Handle, Pieces, Tensor
+from ._ranks import Context, Handle, Tensor
 from ._report import Report
-from ._threads import Turns, interruptibly
+from ._resident import Resident
+from ._stored import Stored
+from ._threads import interruptibly
 
 
 class Owner(Protocol):
@@ -50,12 +55,8 @@ class Owner(Protocol):
     def update(self, name: str, value: Any, new: Array) -> Any:
         """Shows the caller what became of `value`. Gives the tensor that has the new values."""
 
-    def is_copied(self, name: str, value: Any) -> bool:
-        """Whether `value` is as it was at the last `note_copy`."""
-
-    def note_copy(self, name: str, value: Any) -> None: ...
-
-    def forget_copy(self, name: str) -> None: ...
+    def stamp(self, value: Any) -> tuple[Hashable, object]:
+        """What is equal for as long as `value` does not change, and what keeps that so."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Convention:
 
     # With none, keywords are the arguments' own names.
     flatten: Callable[[tuple[Any, ...], Mapping[str, Any]], Sequence[Any]] | None = None
-    unflatten: Callable[[list[Array]], Any] = lambda flat: flat[0] if len(flat) == 1 else (*flat,)
+    unflatten: Callable[[list[Any]], Any] = lambda flat: flat[0] if len(flat) == 1 else (*flat,)
     # It binds calls in place of `flatten`.
     owner: Owner | None = None
     # Makes the user's call of one that takes what `flatten` does.
@@ -82,6 +83,7 @@ class Program:
         entry: str | None,
         kernels: Mapping[str, Kernel],
         convention: Convention,
+        context: Context | None,
         report: Report | None = None,
         build_library: Callable[[Path, Mapping[str, Array]], bytes] | None = None,
     ) -> None:
@@ -94,20 +96,18 @@ class Program:
             for role, count in enumerate([counts.argument_count, counts.result_count])
         )
         self._named = {argument.name: argument for argument in self._arguments}
-        info = ask(_native.ProgramInfo(), "program_describe", handle)
-        self._options = _native.ContextOptions(target=info.target, rank_count=info.rank_count)
-        if kernels and info.target:
+        self._written = {self._arguments[x.alias] for x in self._results if x.alias >= 0}
+        self.context = context or Context()
+        self.context.admit(handle)
+        if kernels and self.context.is_on_gpus:
             raise ValueError("kernels written in Python run only on the CPU")
         self._kernels = BoundKernels(kernels)
         self._kernels.bind(handle)
 
-        self._turns = Turns()
-        # Made by the first call, so that a plan for devices that are not here can still be read.
-        self._context: Handle | None = None
         self._call: Call | None = None
-        self._waiting: dict[Tensor, Array] = {}
-        self._placed: dict[Tensor, Pieces] = {}
-        self._placed_sizes: dict[Tensor, list[int]] = {}
+        self._placed: dict[Tensor, Stored] = {}
+        # Of the owner's tensors, as they were when the ranks got them.
+        self._stamps: dict[str, tuple[Hashable, object]] = {}
         self._placed_unused: set[str] = set()
         # The owner's arguments, unless `place` has given them other values.
         self._followed = set(self._owner.names if self._owner else ())
@@ -123,25 +123,51 @@ class Program:
     def argument_names(self) -> list[str]:
         return [argument.name for argument in self._arguments]
 
+    @property
+    def placed(self) -> dict[str, Resident]:
+        """The placed arguments by name, to be read, or to be shared with another program."""
+        with self.context.turns:
+            self._follow()
+            return {x.name: Resident(self._placed[x]) for x in self._arguments if x in self._placed}
+
     def place(self, weights: Mapping[str, Any]) -> None:
         """Fixes arguments by name, so that calls leave them out.
 
         The next call copies them to the ranks, where they stay; do not change them before it. One
-        that a result aliases is updated there by each call. A module's own tensor is copied again,
-        and then followed as before.
+        that a result aliases is updated there by each call. A `Resident` that lies as its argument
+        must is shared. A module's own tensor is copied again, and then followed as before.
         """
         unused = (weights.keys() - self._named.keys()).intersection(
             self._convention.unused.values()
         )
         weights = self._untie({name: weights[name] for name in weights if name not in unused})
-        arrays = {self._named[n]: self._named[n].accept(value) for n, value in weights.items()}
-        with self._turns:
-            self._wait(arrays)
+        stored = {
+            self._named[name]: self._find_stored(self._named[name], value)
+            or self._to_wait(self._named[name], value)
+            for name, value in weights.items()
+        }
+        with self.context.turns:
+            self._placed |= stored
             self._placed_unused |= unused
             if self._owner:
-                self._followed = self._followed - weights.keys() | self._owner.holds(weights)
-                for name in weights:
-                    self._owner.forget_copy(name)
+                own = self._owner.holds(weights)
+                self._followed = self._followed - weights.keys() | own
+                for name in own:
+                    self._note_copy(name, weights[name])
+
+    def _find_stored(self, tensor: Tensor, value: Any) -> Stored | None:
+        stored = value.on_ranks() if isinstance(value, Resident) else None
+        if not stored or not stored.serves(self.context, tensor):
+            return None
+        tensor.check(value.dtype, value.shape)
+        # What a module lends must not be written.
+        return None if stored.kept and tensor in self._written else stored
+
+    def _to_wait(self, tensor: Tensor, value: Any) -> Stored:
+        array = tensor.accept(value)
+        stored = Stored(self.context, tensor, array.shape)
+        stored.waiting = array
+        return stored
 
     def _untie(self, weights: Mapping[str, Any]) -> dict[str, Any]:
         """A `state_dict` has a tied weight under each of its names. An argument has the first."""
@@ -163,10 +189,6 @@ class Program:
                 raise ValueError(f"no argument is named {name!r}{suggest(name, self._named)}")
         return known
 
-    def _wait(self, arrays: Mapping[Tensor, Array]) -> None:
-        self._waiting |= arrays
-        self._placed_sizes |= {tensor: tensor.sizes(array) for tensor, array in arrays.items()}
-
     def save(
         self, path: str | os.PathLike[str], *, weights: str | os.PathLike[str] | None = None
     ) -> None:
@@ -182,40 +204,43 @@ class Program:
         files: dict[Path, _files.Contents] = {}
         if weights is not None:
             _files.check_output(Path(weights), ".safetensors", [Path(path)])
-            with self._turns:
-                arrays = {n: each for n, each in self._read_placed().items() if n not in constants}
+            arrays = {n: np.asarray(each) for n, each in self.placed.items() if n not in constants}
             files[Path(weights)] = _files.as_safetensors(arrays)
         _files.write_all({Path(path): [self._build_library(Path(path), constants)]} | files)
 
-    def _read_placed(self) -> dict[str, Array]:
-        self._follow()
-        arrays = dict(self._waiting)
-        for tensor in self._placed.keys() - arrays.keys():
-            if self._call is None:
-                raise _native.Error(f"{tensor.name} cannot be read until a call has succeeded")
-            arrays[tensor] = self._call.gather(tensor, self._placed[tensor])
-        return {tensor.name: arrays[tensor] for tensor in self._arguments if tensor in arrays}
-
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        """Takes the arguments that are not placed, as NumPy or DLPack arrays. Gives NumPy's."""
+        """Takes the arguments that are not placed, as NumPy or DLPack arrays. Gives NumPy's.
+
+        A result is a `Resident` if it aliases an argument, or if an argument was on a GPU.
+        """
         return self._convention.adapt(self._call_entry)(*inputs, **named)
 
     def _call_entry(self, /, *inputs: Any, **named: Any) -> Any:
         values = self._bind(inputs, named)
-        given = {tensor: tensor.accept(value) for tensor, value in values.items()}
+        given = {tensor: self._accept(tensor, value) for tensor, value in values.items()}
         cancellation = Cancellation()
 
-        def run() -> list[Array]:
-            with self._turns:
+        def run() -> list[Any]:
+            with self.context.turns:
                 return self._run(values, given, cancellation)
 
         return self._convention.unflatten(interruptibly(run, cancellation.request))
 
+    def _accept(self, tensor: Tensor, value: Any) -> Any:
+        """An array, a value that stays on its GPU, or what is stored on the ranks already."""
+        if stored := self._find_stored(tensor, value):
+            return stored
+        if isinstance(value, Resident) or not (self.context.is_on_gpus and _dlpack.is_on_gpu(value)):
+            return tensor.accept(value)
+        lent = _dlpack.borrow(value)
+        tensor.check(lent.dtype, lent.shape)
+        return value
+
     def _bind(self, inputs: tuple[Any, ...], named: Mapping[str, Any]) -> dict[Tensor, Any]:
         if self._owner:
-            bound = self._owner.bind(inputs, named, {each.name for each in [*self._placed_sizes]})
+            bound = self._owner.bind(inputs, named, {each.name for each in [*self._placed]})
             return {self._named[name]: value for name, value in bound.items()}
-        free = [tensor for tensor in self._arguments if tensor not in self._placed_sizes]
+        free = [tensor for tensor in self._arguments if tensor not in self._placed]
         if self._convention.flatten:
             values = self._drop_unused(self._convention.flatten(inputs, named))
         else:
@@ -233,11 +258,20 @@ class Program:
         leaves: list[Tensor | str] = [*self._arguments]
         for position, name in sorted(self._convention.unused.items()):
             leaves.insert(position, name)
-        placed = {*self._placed_sizes, *self._placed_unused}
+        placed = {*self._placed, *self._placed_unused}
         left = [leaf for leaf in leaves if leaf not in placed]
         if len(values) != len(left):
             return values
         return [value for leaf, value in zip(left, values, strict=True) if isinstance(leaf, Tensor)]
+
+    def _note_copy(self, name: str, value: Any) -> None:
+        """The ranks have the owner's tensor as it is now, or will get it."""
+        assert self._owner
+        tensor = self._named[name]
+        marks, _ = self._stamps[name] = self._owner.stamp(value)
+        if tensor not in self._written:
+            self._placed[tensor].kept = self._stamps[name]
+            self.context.copies[marks, tensor.layout_key] = self._placed[tensor]
 
     def _follow(self) -> dict[str, Any]:
         """The module's tensors. Those that have changed now wait to be copied."""
@@ -245,49 +279,76 @@ class Program:
             return {}
         values = self._owner.values(self._followed)
         for name, value in values.items():
-            tensor = self._named[name]
-            # One that still waits is a view, which may have changed again.
-            if tensor in self._waiting or not self._owner.is_copied(name, value):
-                self._wait({tensor: tensor.accept(value)})
-                self._owner.note_copy(name, value)
+            tensor, (marks, _) = self._named[name], self._owner.stamp(value)
+            shared = self.context.copies.get((marks, tensor.layout_key))
+            if tensor in self._written:
+                is_current = name in self._stamps and self._stamps[name][0] == marks
+                shared = self._placed[tensor] if is_current else None
+            # One that still waits may be an old copy from a GPU.
+            if shared and shared.waiting is None:
+                self._placed[tensor] = shared
+            else:
+                self._placed[tensor] = self._to_wait(tensor, value)
+                self._note_copy(name, value)
         return values
 
-    def _prepare(self, given: Mapping[Tensor, Array]) -> Call:
-        known = self._placed_sizes | {t: t.sizes(array) for t, array in given.items()}
-        sizes = [size for tensor in self._arguments for size in known[tensor]]
-        self._context = self._context or Handle("context", "create", c.byref(self._options))
+    def _prepare(self, given: Mapping[Tensor, Any]) -> Call:
+        def readable(tensor: Tensor, value: Any) -> Any:
+            return value.gather() if tensor.is_size and isinstance(value, Stored) else value
+
+        known = {**self._placed, **given}
+        sizes = [size for x in self._arguments for size in x.sizes(readable(x, known[x]))]
         if self._call is None or self._call.sizes != sizes or self._call.is_cancelled:
             self._call = None  # Or the ranks would hold two workspaces at once.
-            self._call = Call(self._context, self._handle, self._entry, self._options, sizes)
+            self._call = Call(self.context, self._handle, self._entry, sizes)
         return self._call
 
+    def _store_arguments(self, step: Call, given: Mapping[Tensor, Any]) -> dict[Tensor, Stored]:
+        buffers: dict[Tensor, Stored] = {}
+        for tensor, value in {**self._placed, **given}.items():
+            shape, layouts = step.describe(tensor)
+            is_stored = isinstance(value, Stored)
+            stored = buffers[tensor] = value if is_stored else Stored(self.context, tensor, shape)
+            if not is_stored:
+                stored.scatter(layouts, value, may_borrow=tensor not in self._written)
+            elif stored.waiting is not None:
+                stored.scatter(layouts, stored.waiting, may_borrow=stored.kept is not None)
+        return buffers
+
     def _run(
-        self, values: Mapping[Tensor, Any], given: Mapping[Tensor, Array], stop: Cancellation
-    ) -> list[Array]:
+        self, values: Mapping[Tensor, Any], given: Mapping[Tensor, Any], stop: Cancellation
+    ) -> list[Any]:
         owner, changed = self._owner, self._owner.changed if self._owner else ()
         held = self._follow() | {tensor.name: value for tensor, value in values.items()}
         if owner:
             owner.check(held)
         step = self._prepare(given)
-        for tensor in list(self._waiting):
-            self._placed[tensor] = step.scatter(tensor, self._waiting[tensor])
-            del self._waiting[tensor]
-        buffers = self._placed | {t: step.scatter(t, array) for t, array in given.items()}
-        buffers |= {result: step.room_for(result) for result in self._results if result.alias < 0}
-        if owner:
-            for name in changed:  # A call that fails may leave them half written.
-                owner.forget_copy(name)
-        with self._kernels.running(self._options.rank_count):
+        buffers = self._store_arguments(step, given)
+        stays = self.context.is_on_gpus and any(map(_dlpack.is_on_gpu, values.values()))
+        wholes: dict[Tensor, Array] = {}
+        for result in (each for each in self._results if each.alias < 0):
+            shape, layouts = step.describe(result)
+            buffers[result] = Stored(self.context, result, shape) if stays else step.room_for(result)
+            if not stays:
+                wholes[result] = np.empty(shape, result.local_dtype)
+            buffers[result].make_room(layouts, wholes.get(result))
+        # A call that fails may leave them half written.
+        for tensor in self._written:
+            buffers[tensor].version += 1
+            self._stamps.pop(tensor.name, None)
+        with self._kernels.running(self.context.rank_count):
             stop.run(step, list(buffers.items()))
 
-        def gather(result: Tensor) -> Array:
-            home = result if result.alias < 0 else self._arguments[result.alias]
-            return step.gather(result, buffers[home])
+        def home(result: Tensor) -> Stored:
+            return buffers[result if result.alias < 0 else self._arguments[result.alias]]
 
         count = len(self._results) - len(changed)
         for name, result in zip(changed, self._results[count:], strict=True):
             if owner and name in held:
-                updated = owner.update(name, held[name], gather(result))
+                updated = owner.update(name, held[name], home(result).gather())
                 if name in self._followed:
-                    owner.note_copy(name, updated)
-        return [gather(result) for result in self._results[:count]]
+                    self._note_copy(name, updated)
+        return [
+            home(result).gather(wholes[result]) if result in wholes else Resident(home(result))
+            for result in self._results[:count]
+        ]

@@ -1,17 +1,18 @@
-"""A context, the memory of its ranks, and calls that use them."""
+"""The runtime's objects: programs and their tensors, contexts and their memory."""
 
 import ctypes as c
+import functools
 import os
 import tempfile
-import threading
-from collections.abc import Sequence
+import weakref
 from typing import Any
 
 import numpy as np
 
 from . import _arrays, _native
 from ._arrays import Array
-from ._native import ask, call
+from ._native import ask
+from ._threads import Turns
 
 
 class Handle:
@@ -37,11 +38,11 @@ class Memory:
         self._as_parameter_ = ask(c.c_void_p(), "memory_allocate", context, rank, size)
         free = _native.runtime().strew_memory_free
         _native.release_with(self, free, context, c.c_int64(rank), self._as_parameter_)
-        self.size = size
+        self.size, self.address = size, int(self._as_parameter_.value or 0)
 
     def as_bytes(self) -> Array:
         """A CPU rank's buffer as an array, which keeps it alive."""
-        memory: Any = (c.c_char * self.size).from_address(self._as_parameter_.value or 0)
+        memory: Any = (c.c_char * self.size).from_address(self.address)
         memory.owner = self
         return np.frombuffer(memory, np.uint8)
 
@@ -65,6 +66,12 @@ class Tensor:
         self.alias: int = info.alias
         self.on_host = bool(info.on_host)
         self.is_size = bool(info.is_size)
+        self.alignment: int = info.alignment
+        program_info = ask(_native.ProgramInfo(), "program_describe", program)
+        mesh = program_info.axis_sizes[: program_info.axis_count]
+        order = info.stride_order[: info.dimension_count]
+        # Equal for tensors whose pieces lie alike, if their shapes are equal too.
+        self.layout_key = str((mesh, self.sharding, order, self.local_dtype, self.on_host))
 
     def accept(self, value: Any) -> Array:
         """Checks a value for this argument. Only Python's own numbers and lists are converted."""
@@ -77,149 +84,44 @@ class Tensor:
         # MLIR's plain integers have no sign.
         if self.dtype.kind == "i" and array.dtype == f"u{self.dtype.itemsize}":
             array = array.view(self.dtype)
-        fits = len(self.shape) == array.ndim and all(
-            wanted in (size, _native.DYNAMIC)
-            for wanted, size in zip(self.shape, array.shape, strict=True)
-        )
-        if array.dtype != self.dtype or not fits:
-            shape = ", ".join("?" if size < 0 else str(size) for size in self.shape)
-            raise ValueError(
-                f"{self.name} must be {self.dtype}[{shape}], not {array.dtype}{list(array.shape)}"
-            )
+        self.check(array.dtype, array.shape)
         return array
 
-    def sizes(self, array: Array) -> list[int]:
+    def check(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+        fits = len(self.shape) == len(shape) and all(
+            wanted in (size, _native.DYNAMIC) for wanted, size in zip(self.shape, shape, strict=True)
+        )
+        if dtype != self.dtype or not fits:
+            due = ", ".join("?" if size < 0 else str(size) for size in self.shape)
+            raise ValueError(f"{self.name} must be {self.dtype}[{due}], not {dtype}{list(shape)}")
+
+    def sizes(self, array: Any) -> list[int]:
         """What a call needs to know of this argument."""
         pairs = zip(self.shape, array.shape, strict=True)
         return [int(array)] if self.is_size else [size for known, size in pairs if known < 0]
 
 
-type Pieces = list[Memory | Array]
-
-
-def _address(piece: Memory | Array) -> object:
-    return piece if isinstance(piece, Memory) else c.c_void_p(piece.ctypes.data)
-
-
-class Call:
-    """An entry at fixed sizes, with its workspace."""
-
-    def __init__(
-        self,
-        context: Handle,
-        program: Handle,
-        entry: int,
-        options: _native.ContextOptions,
-        sizes: Sequence[int],
-    ) -> None:
-        self.sizes = sizes
-        self._context, self._ranks = context, range(options.rank_count)
-        self._is_on_cpu = not options.target
-        listed = (c.c_int64 * len(sizes))(*sizes)
-        self._handle = Handle("call", "create", context, program, entry, listed, len(sizes))
-        call("call_tally_collectives", self._handle)
-        self.is_cancelled = False
-        self._results: dict[Tensor, Pieces] = {}
-        self._workspaces = []
-        for rank in self._ranks:
-            size = ask(c.c_int64(), "call_workspace_size", self._handle, rank).value
-            self._workspaces.append(Memory(context, rank, size))
-            call("call_set_workspace", self._handle, rank, self._workspaces[-1], size)
-
-    def _describe(self, tensor: Tensor, rank: int) -> tuple[_native.PieceInfo, Array]:
-        where = self._handle, rank, tensor.role, tensor.index
-        info = ask(_native.PieceInfo(), "call_describe_piece", *where)
-        return info, _arrays.empty_piece(info, tensor.local_dtype, len(tensor.shape))
-
-    def _allocate_piece(self, tensor: Tensor, rank: int) -> Memory | Array:
-        info, piece = self._describe(tensor, rank)
-        if tensor.on_host:
-            return piece
-        memory = Memory(self._context, rank, piece.nbytes)
-        if self._is_on_cpu and piece.size:
-            return _arrays.empty_piece(info, piece.dtype, piece.ndim, memory.as_bytes())
-        return memory
-
-    def _allocate(self, tensor: Tensor) -> Pieces:
-        """Arrays where this process can read and write the ranks' memory directly."""
-        return [self._allocate_piece(tensor, rank) for rank in self._ranks]
-
-    def room_for(self, result: Tensor) -> Pieces:
-        """The same each time, since `gather` copies from it and new pages are slow."""
-        if result not in self._results:
-            self._results[result] = self._allocate(result)
-        return self._results[result]
-
-    def scatter(self, tensor: Tensor, whole: Array) -> Pieces:
-        pieces = self._allocate(tensor)
-        for rank, target in enumerate(pieces):
-            info, piece = self._describe(tensor, rank)
-            if not isinstance(target, Memory):
-                piece = target
-            source = _arrays.identity(tensor.combiner, whole) if info.partial_index else whole
-            for local, owned in _arrays.boxes(info, whole.ndim):
-                piece[local] = source[owned]
-            if isinstance(target, Memory):
-                call("memory_write", self._context, rank, target, _address(piece), piece.nbytes)
-        return pieces
-
-    def gather(self, tensor: Tensor, pieces: Pieces) -> Array:
-        dimensions = len(tensor.shape)
-        shape = self._describe(tensor, 0)[0].global_shape[:dimensions]
-        dtype = tensor.local_dtype
-        whole = np.empty(shape, _arrays.combining_dtype(dtype) if tensor.combiner else dtype)
-        # Of ranks that hold the same indices, the one with the first term comes first.
-        for rank, source in enumerate(pieces):
-            info, piece = self._describe(tensor, rank)
-            if info.replica_index:
-                continue
-            if isinstance(source, Memory):
-                call("memory_read", self._context, rank, source, _address(piece), piece.nbytes)
-            else:
-                piece = source
-            for local, owned in _arrays.boxes(info, dimensions):
-                whole[owned] = (
-                    _arrays.combine(tensor.combiner, whole[owned], piece[local].astype(whole.dtype))
-                    if info.partial_index
-                    else piece[local]
-                )
-        return whole.astype(tensor.dtype, copy=False)
-
-    def run(self, buffers: Sequence[tuple[Tensor, Pieces]]) -> None:
-        for tensor, pieces in buffers:
-            for rank, piece in enumerate(pieces):
-                where = self._handle, rank, tensor.role, tensor.index
-                call("call_set_buffer", *where, _address(piece))
-        call("call_launch", self._handle)
-        call("call_wait", self._handle)
-
-    def cancel(self) -> None:
-        """For good: it cannot run again."""
-        self.is_cancelled = True
-        _native.runtime().strew_call_cancel(self._handle)
-
-
-class Cancellation:
-    """Lets another thread stop one run, whether that has started or not."""
+class Context:
+    """Ranks, which are threads of this process. Programs that share them take turns."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._is_requested = False
-        self._running: Call | None = None
+        self.turns = Turns()
+        # The tensors of modules that lie on the ranks, so that programs need only one copy.
+        self.copies: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+        self._options: _native.ContextOptions | None = None
 
-    def request(self) -> None:
-        with self._lock:
-            self._is_requested = True
-            if self._running:
-                self._running.cancel()
+    def admit(self, program: Handle) -> None:
+        info = ask(_native.ProgramInfo(), "program_describe", program)
+        self._options = self._options or _native.ContextOptions(
+            target=info.target, rank_count=info.rank_count
+        )
+        self.rank_count: int = self._options.rank_count
+        self.is_on_gpus = bool(self._options.target == _native.CUDA)
+        if (info.target, info.rank_count) != (self._options.target, self.rank_count):
+            raise ValueError("programs that share a context need one target, and as many ranks")
 
-    def run(self, step: Call, buffers: Sequence[tuple[Tensor, Pieces]]) -> None:
-        with self._lock:
-            if self._is_requested:
-                raise _native.Error("the call was cancelled")
-            self._running = step
-        try:
-            step.run(buffers)
-        finally:
-            with self._lock:
-                self._running = None
+    @functools.cached_property
+    def handle(self) -> Handle:
+        """Made by the first call, so that a plan for devices that are not here can still be read."""
+        assert self._options is not None
+        return Handle("context", "create", c.byref(self._options))

@@ -50,7 +50,7 @@ static Roles conform(const Node &site, Roles roles, const Mesh &mesh) {
 }
 
 Catalog::Catalog(const Graph &graph, const CostModel &model) : model(model) {
-  DenseMap<std::tuple<const Rule *, ShardingId, ShardingId, int>, int> known;
+  DenseMap<std::tuple<const Rule *, const Rule *, ShardingId, ShardingId, int>, int> known;
   for (const Node &node : graph.nodes) {
     ShardingId constraint = -1;
     if (node.pin || node.recorded)
@@ -59,7 +59,7 @@ Catalog::Catalog(const Graph &graph, const CostModel &model) : model(model) {
     for (bool trait : {node.op != nullptr, node.mayBePartial, node.isPlain, node.isTrained})
       traits = 2 * traits + (trait ? 1 : 0);
     auto [entry, isNew] = known.try_emplace(
-        {node.rule, constraint, node.recorded ? intern(node.recorded->partCuts) : -1, traits},
+        {node.rule, node.priced, constraint, node.recorded ? intern(node.recorded->partCuts) : -1, traits},
         static_cast<int>(kinds.size()));
     kindOf.push_back(entry->second);
     if (!isNew)
@@ -84,7 +84,7 @@ ShardingId Catalog::intern(const Sharding &sharding) {
 OptionId Catalog::addOption(int kind, Strategy strategy) {
   Option &option = options.emplace_back();
   const Rule &rule = *kinds[kind].example->rule;
-  option.seconds = model.opSeconds(rule, strategy);
+  option.seconds = model.opSeconds(rule, *kinds[kind].example->priced, strategy);
   for (const Sharding &sharding : strategy.shardings)
     option.shardings.push_back(intern(sharding));
   if (kinds[kind].example->isTrained)

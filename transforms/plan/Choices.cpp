@@ -17,7 +17,7 @@ static double secondsAround(int node, ArrayRef<const Net *> nets, const Graph &g
   double seconds = graph.nodes[node].weight * catalog.option(plan[node]).seconds;
   for (const Net *net : nets) {
     std::set<ShardingId> needs;
-    auto type = cast<RankedTensorType>(net->value.getType());
+    RankedTensorType type = graph.pricedType(*net);
     for (Port use : net->uses)
       if (needs.insert(at(use)).second)
         seconds += net->weight * catalog.route(type, at(net->source), at(use)).seconds;

@@ -251,10 +251,10 @@ static double multiplyingSeconds(const CostModel &model, const Rule &rule,
                           {sizes.batch, 1, sizes.m, sizes.n, sizes.k / 2, sizes.k / 2}, element);
 }
 
-double CostModel::opSeconds(const Rule &rule, const Strategy &strategy) const {
+double CostModel::opSeconds(const Rule &rule, const Rule &priced, const Strategy &strategy) const {
   double bytes = 0;
   double seconds = 0;
-  for (auto [index, tensor, sharding] : llvm::enumerate(rule.tensors, strategy.shardings)) {
+  for (auto [index, tensor, sharding] : llvm::enumerate(priced.tensors, strategy.shardings)) {
     Type element = tensor.type.getElementType();
     bytes += tensor.traffic * workElements(*this, sharding, tensor.type.getShape()) *
              static_cast<double>(getElementBytes(localElement(element, sharding)));
@@ -265,7 +265,7 @@ double CostModel::opSeconds(const Rule &rule, const Strategy &strategy) const {
   }
   if (std::optional<Transfer> summaries = getSummaryGather(rule, strategy))
     seconds += transferSeconds(*summaries, rule.summary->word);
-  double compute = rule.productLoops > 0 ? multiplyingSeconds(*this, rule, strategy) : 0;
+  double compute = rule.productLoops > 0 ? multiplyingSeconds(*this, priced, strategy) : 0;
   return seconds + std::max(compute, kernelSeconds(hardware, bytes));
 }
 

@@ -54,8 +54,8 @@ struct CostModel {
   /// Of the exchange that `getShift` gives, if any.
   double shiftSeconds(const Rule &rule, const Strategy &strategy, int tensor) const;
 
-  /// With the exchanges that the strategy includes.
-  double opSeconds(const Rule &rule, const Strategy &strategy) const;
+  /// With the exchanges that the strategy includes. `priced` is the rule at typical sizes.
+  double opSeconds(const Rule &rule, const Rule &priced, const Strategy &strategy) const;
 };
 
 /// The number of elements on the busiest rank, with `kAssumedSize` for each dynamic size.

@@ -41,7 +41,7 @@ double Formulator::measure(Measure what, RankedTensorType type, ShardingId from,
 }
 
 Formulator::Matrix Formulator::tabulate(Measure what, const Net &net, const Leg &leg) {
-  auto type = cast<RankedTensorType>(net.value.getType());
+  RankedTensorType type = graph.pricedType(net);
   bool isTime = what == Measure::Seconds || what == Measure::PenalizedSeconds;
   double weight = isTime ? net.weight : 1;
   Matrix &known = matrices[{what, type.getAsOpaquePointer(), weight, leg}];

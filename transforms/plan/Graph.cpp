@@ -8,6 +8,7 @@
 #include "dialect/rules/Tensors.h"
 #include "layout/Ownership.h"
 #include "transforms/plan/CostModel.h"
+#include "transforms/plan/TypicalSizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -455,6 +456,7 @@ FailureOr<Graph> Graph::build(func::FuncOp function) {
   graph.mesh = getMesh(function, graph.meshName);
   if (failed(GraphBuilder(graph).build()))
     return failure();
+  priceAtTypicalSizes(graph);
   return graph;
 }
 

@@ -43,6 +43,8 @@ struct Slot {
 /// argument, a redistribution or what a loop carries. A site has the identity rule.
 struct Node {
   const Rule *rule = nullptr;
+  /// The same at typical sizes.
+  const Rule *priced = nullptr;
   /// Null for a site.
   Operation *op = nullptr;
   /// How often it runs.
@@ -103,6 +105,10 @@ public:
   std::vector<Operation *> opsWithoutRule;
 
   bool isFactory(Value value) const { return factories.contains(value.getDefiningOp()); }
+
+  RankedTensorType pricedType(const Net &net) const {
+    return nodes[net.source.node].priced->tensors[net.source.tensor].type;
+  }
 
   /// The splits of single dimensions that annotations ask for.
   std::vector<Split> annotatedSplits() const;

@@ -35,6 +35,8 @@ std::string toJson(const Report &report) {
           json.attribute("type", tensor.type);
           json.attribute("sharding", tensor.sharding);
           json.attribute("bytes", tensor.bytes);
+          if (!tensor.typical.empty())
+            json.attribute("typical", llvm::json::Array(tensor.typical));
         });
     });
   };
@@ -70,7 +72,7 @@ std::string toJson(const Report &report) {
     json.attribute("matmul_flops", report.matmulFlops);
     json.attribute("peak_bytes", report.peakBytes);
     json.attribute("assumed_size",
-                   report.assumesSizes ? std::optional(kAssumedSize) : std::nullopt);
+                   report.assumesSizes && !report.hasTypicalSizes ? std::optional(kAssumedSize) : std::nullopt);
     json.attribute("modelled_seconds", report.matmulSeconds + report.wireSeconds());
     json.attribute("solver_gap", report.gap);
     json.attributeArray("collectives", [&] {
@@ -137,7 +139,9 @@ std::string getTitle(const Report &report) {
 std::vector<std::string> getNotes(const Report &report) {
   std::vector<std::string> notes;
   if (report.assumesSizes)
-    notes.push_back(llvm::formatv("dynamic sizes are taken as {0}", kAssumedSize));
+    notes.push_back(report.hasTypicalSizes
+                        ? "dynamic sizes are taken as the arguments' typical ones"
+                        : llvm::formatv("dynamic sizes are taken as {0}", kAssumedSize).str());
   if (report.gap)
     notes.push_back(llvm::formatv(
         "the solver's plan is within {0:f2}% of the best of its candidates", 100 * *report.gap));

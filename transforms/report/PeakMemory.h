@@ -1,7 +1,7 @@
 #ifndef STREW_TRANSFORMS_REPORT_PEAKMEMORY_H
 #define STREW_TRANSFORMS_REPORT_PEAKMEMORY_H
 
-#include "transforms/report/FirstRank.h"
+#include "transforms/plan/FirstRank.h"
 #include "transforms/report/Report.h"
 
 #include <vector>

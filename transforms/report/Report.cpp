@@ -3,11 +3,12 @@
 #include "dialect/AttentionOp.h"
 #include "dialect/Elements.h"
 #include "dialect/Likely.h"
+#include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/Wording.h"
 #include "dialect/analysis/Products.h"
 #include "transforms/plan/CostModel.h"
-#include "transforms/report/FirstRank.h"
+#include "transforms/plan/FirstRank.h"
 #include "transforms/report/PeakMemory.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -33,10 +34,12 @@ static int64_t saturate(Count count) {
 }
 
 static Count countFlops(Operation *op, const FirstRank &rank) {
-  if (auto attention = dyn_cast<AttentionOp>(op)) {
+  if (auto attention = dyn_cast<AnyAttentionOp>(op)) {
     ::strew::Shape query = rank.shapeOf(attention.getQuery());
     ::strew::Shape value = rank.shapeOf(attention.getValue());
-    query.back() += value.back();
+    // The gradient has five products: the scores again, and one for each operand of the two.
+    query.back() = attention.isGradient() ? 3 * query.back() + 2 * value.back()
+                                          : query.back() + value.back();
     return std::accumulate(query.begin(), query.end(), Count{2} * value[attention.getBatchRank()],
                            std::multiplies<Count>());
   }
@@ -82,6 +85,9 @@ public:
             {name.str(), describePlace(op->getLoc()), getSourceWords(op->getLoc()).module});
     });
     report.assumesSizes = rank.assumesSizes();
+    report.hasTypicalSizes = llvm::any_of(llvm::seq(local.getNumArguments()), [&](unsigned number) {
+      return local.getArgAttr(number, kTypicalAttr);
+    });
     return std::move(report);
   }
 
@@ -98,6 +104,8 @@ private:
     entry.bytes = tensor ? rank.bytesOf(value) : getElementBytes(type);
     if (tensor)
       entry.shape = tensor.getShape().vec();
+    if (auto typical = attributes ? attributes.getAs<DenseI64ArrayAttr>(kTypicalAttr) : nullptr)
+      entry.typical = typical.asArrayRef().vec();
     if (sharding)
       entry.placements = sharding.resolveLiterally(model.mesh, tensor.getRank());
     entry.sharding = toString(entry.placements, model.mesh);
@@ -144,7 +152,7 @@ private:
       if (auto collective = dyn_cast<CollectiveOpInterface>(op)) {
         if (!collective.getAxes().empty())
           addCollective(collective, count);
-      } else if (isProduct(&op) || isa<AttentionOp>(op)) {
+      } else if (isProduct(&op) || isa<AnyAttentionOp>(op)) {
         Count flops = countFlops(&op, rank);
         work.add({flops, static_cast<double>(flops) /
                              model.hardware.flopsFor(getElementTypeOrSelf(op.getOperand(0)))});

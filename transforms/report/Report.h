@@ -43,6 +43,8 @@ struct Report {
     int64_t bytes = 0;
     ::strew::Shape shape;
     Sharding placements;
+    /// Its `strew.typical`, if it has one.
+    ::strew::Shape typical;
   };
 
   struct Op {
@@ -73,6 +75,8 @@ struct Report {
   std::optional<double> gap;
   /// Whether the figures take `kAssumedSize` for a size that is known only at run time.
   bool assumesSizes = false;
+  /// Whether they take the arguments' typical sizes instead.
+  bool hasTypicalSizes = false;
 
   /// Modelled. A collective that runs an unknown number of times counts once.
   double wireSeconds() const;

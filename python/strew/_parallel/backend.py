@@ -1,5 +1,6 @@
 """The back end that `torch.compile` calls."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,7 +78,7 @@ class _Call:
                 return step
         with torch.autocast(*self.autocast):
             joint = trace_joint(recorded, self.symbols, seeded, self.group.device, now.path)
-        known.append(Step(recorded, joint, self.operands, self._names(), now, self.group))
+        known.append(Step(recorded, joint, self.operands, self._names(), self.symbols, now, self.group))
         return known[-1]
 
     def plan(self, seeded: tuple[int, ...]) -> Planned:
@@ -90,7 +91,7 @@ class _Call:
     def run(self, step: Step, seed: int | None = None) -> Run:
         run = Run(step, self.operands, self.symbols, self.setting, seed)
         if self.setting.parameters:
-            self.setting.parameters.report = step.executable.report
+            self.setting.parameters.report = functools.partial(step.report, self.symbols)
         return run
 
 

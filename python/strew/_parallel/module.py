@@ -129,7 +129,7 @@ def parallelize(
         parameters.wanted.pop(name, None)
     chosen = settled | dict(planned.shardings)
     _spread(parameters, {name: chosen[name] for name in weights if name in chosen})
-    parameters.report = planned.report
+    parameters.example_report = planned.report
 
     model.forward = entry
     for path, module in model.named_modules():

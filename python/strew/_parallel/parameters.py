@@ -3,7 +3,7 @@
 import contextlib
 import math
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -42,10 +42,12 @@ class Parameters:
         # By name, the shardings that the user gave to inputs, and to parameters that are stored in
         # others. While the example is planned, it has those of all parameters.
         self.wanted: dict[str, str] = {}
-        self.report: Report | None = None
+        self.example_report: Report | None = None
         self._start_afresh()
 
     def _start_afresh(self) -> None:
+        # Makes that of the last call.
+        self.report: Callable[[], Report] | None = None
         self.is_hidden = False
         self._lock = threading.RLock()
         self._stand_ins: dict[str, Any] = {}
@@ -55,7 +57,7 @@ class Parameters:
         self.copies = Copies(self.mesh, self.wanted, self._find_real)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("mesh", "options", "slots", "wanted", "report")}
+        return {name: vars(self)[name] for name in ("mesh", "options", "slots", "wanted", "example_report")}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         vars(self).update(state)

@@ -1,5 +1,6 @@
 """A traced graph, for one way in which its operands lie."""
 
+import dataclasses
 import enum
 import re
 from collections.abc import Sequence
@@ -8,9 +9,10 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from .. import _aten, _compiler
+from .. import _aten, _compiler, _native
 from .._native import Error
 from .._placements import Flags
+from .._report import Report
 from . import layouts
 from .executable import Executable, key_of
 from .group import Group
@@ -42,6 +44,11 @@ def base_request(group: Group, text: str) -> dict[str, Any]:
     return fields
 
 
+def _typical(value: int) -> int:
+    """A plan serves later calls too, so it is made for a size that ranks can share evenly."""
+    return max(8, 1 << (value - 1).bit_length())
+
+
 class Step:
     def __init__(
         self,
@@ -49,6 +56,7 @@ class Step:
         joint: Joint,
         operands: Sequence[Operand],
         names: Sequence[str],
+        symbols: Sequence[int],
         setting: Setting,
         group: Group,
     ) -> None:
@@ -66,16 +74,32 @@ class Step:
         self.compared = [i for i, x in enumerate(operands) if not x.sharding and i in joint.graph.used]
         if joint.graph.kernels and group.target == "cuda":
             raise Error(f"on GPUs strew cannot run {', '.join(joint.graph.kernels)}")
-        self.request = self._to_request(operands, len(recorded.symbols), setting)
+        self._shapes = [recorded.evaluator(recorded.inputs[i].shape) for i in recorded.tensor_positions]
+        self._tangent_shapes = [recorded.evaluator(recorded.outputs[i].shape) for i in joint.seeded]
+        self.request = self._to_request(operands, list(map(_typical, symbols)), setting)
         self.key = key_of(recorded.key, joint.seeded, joint.graph.inputs, self.request.flags)
         self.executable = Executable(group, self.request, self.key, joint.graph.kernels)
         self._numbers = recorded.evaluator(
             recorded.outputs[i] for kind, i in joint.sources if kind == "number"
         )
-        self._tangent_shapes = [recorded.evaluator(recorded.outputs[i].shape) for i in joint.seeded]
 
     def tangent_shapes(self, symbols: Sequence[int]) -> list[Sequence[int]]:
         return [shape(*symbols) for shape in self._tangent_shapes]
+
+    def _dynamic_sizes(self, symbols: Sequence[int]) -> dict[int, Sequence[int]]:
+        """By argument: the shape of each that is dynamic, and the value of each integer."""
+        shapes = [shape(*symbols) for shape in self._shapes]
+        sizes = [*shapes, *([value] for value in symbols), [], *self.tangent_shapes(symbols)]
+        types = (each.type for each in self.joint.graph.inputs)
+        return {i: sizes[i] for i, kind in enumerate(types) if "?" in kind or kind == "index"}
+
+    def report(self, symbols: Sequence[int]) -> Report:
+        """Each rank can make it alone."""
+        if not symbols and self.executable.report:
+            return self.executable.report
+        sizes = [size for some in self._dynamic_sizes(symbols).values() for size in some]
+        request = dataclasses.replace(self.request.emitting(_native.EMIT_SPMD), reported_sizes=sizes)
+        return _compiler.ask_cached(request).report
 
     @staticmethod
     def _kind_of(recorded: Recorded, output: int, setting: Setting) -> Kind:
@@ -88,7 +112,7 @@ class Step:
         return Kind.WHOLE if is_number or output in recorded.main else Kind.HELD
 
     def _to_request(
-        self, operands: Sequence[Operand], symbol_count: int, setting: Setting
+        self, operands: Sequence[Operand], symbols: Sequence[int], setting: Setting
     ) -> _compiler.Request:
         joint, graph = self.joint, self.joint.graph
         arguments: dict[int, list[str]] = {i: [_PLAIN] for i in range(len(operands))}
@@ -99,12 +123,15 @@ class Step:
                 given[i] = each.wanted
             elif each.wanted:
                 moves[i] = f"#strew.sharding<@mesh, [{each.wanted}]>"
-        seed = len(operands) + symbol_count
+        seed = len(operands) + len(symbols)
         given[seed] = self._whole
         for i, output in enumerate(joint.seeded, seed + 1):
             arguments[i] = [_PLAIN, _LATE]
             if self.kinds[joint.sources[output][1]] != Kind.DTENSOR:
                 given[i] = self._whole
+        for i, sizes in self._dynamic_sizes(symbols).items():
+            typical = f"strew.typical = array<i64: {', '.join(map(str, sizes))}>"
+            arguments.setdefault(i, []).append(typical)
 
         results: dict[int, list[str]] = {i: [_PLAIN] for i in range(len(self.kinds))}
         wanted = {i: self._whole for i, kind in enumerate(self.kinds) if kind == Kind.WHOLE}
@@ -123,7 +150,7 @@ class Step:
             results |= graph.aliases
 
         text = graph.text(_aten.Marks(describe_mesh(self.mesh), arguments, results, moves))
-        extras = [*(f"size{i}" for i in range(symbol_count)), "seed"]
+        extras = [*(f"size{i}" for i in range(len(symbols))), "seed"]
         names = [*self.names, *extras, *(f"gradient of output {i}" for i in joint.seeded)]
         return _compiler.Request(
             **base_request(self.group, text),

@@ -1,7 +1,7 @@
 """Keeps a module's tensors and the ranks' copies of them alike."""
 
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,7 +38,6 @@ class ModuleState:
 
     def __post_init__(self) -> None:
         self._were_training = {path: each.training for path, each in self.modules.items()}
-        self._stamps: dict[str, Stamp] = {}
         self._parameters = self._find_parameters(self.find_slots())
 
     @staticmethod
@@ -122,14 +121,9 @@ class ModuleState:
             if overlaps and name != other:
                 raise ValueError(f"the module changes {name}, so {other} cannot share its memory")
 
-    def is_copied(self, name: str, value: Any) -> bool:
-        return name in self._stamps and self._stamps[name].marks == Stamp(value).marks
-
-    def note_copy(self, name: str, value: Any) -> None:
-        self._stamps[name] = Stamp(value)
-
-    def forget_copy(self, name: str) -> None:
-        self._stamps.pop(name, None)
+    def stamp(self, value: Any) -> tuple[Hashable, object]:
+        made = Stamp(value)
+        return made.marks, made
 
     def update(self, name: str, value: Any, new: Array) -> Any:
         if not torch.is_tensor(value):

@@ -1,7 +1,8 @@
-#include "transforms/report/FirstRank.h"
+#include "transforms/plan/FirstRank.h"
 
 #include "dialect/AttentionOp.h"
 #include "dialect/Elements.h"
+#include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/OrderedOps.h"
 #include "dialect/rules/Tensors.h"
@@ -29,17 +30,24 @@ static bool isDynamicTensor(Value value) {
 }
 
 FirstRank::FirstRank(func::FuncOp local)
-    : local(local), mesh(getMesh(local)),
+    : local(local), mesh(local->hasAttr(kPartitionedAttr) ? getMesh(local) : Mesh()),
       scalars([this](Value scalar, SizeEvaluator &) { return assume(scalar); }) {
   for (BlockArgument argument : local.getArguments()) {
     unsigned index = argument.getArgNumber();
     assumes |= local.getArgAttr(index, kSizeOfAttr) != nullptr;
+    if (!isDynamicTensor(argument))
+      continue;
+    assumes = true;
     auto global = local.getArgAttrOfType<TypeAttr>(index, kGlobalTypeAttr);
     auto sharding = local.getArgAttrOfType<ShardingAttr>(index, kShardingAttr);
-    if (!isDynamicTensor(argument) || !global || !sharding)
-      continue;
-    ArrayRef<int64_t> shape = cast<RankedTensorType>(global.getValue()).getShape();
-    shapes[argument] = localShape(sharding.resolve(mesh, shape), sizesOf(shape, {}), 0);
+    ArrayRef<int64_t> declared =
+        cast<RankedTensorType>(global ? global.getValue() : argument.getType()).getShape();
+    Shape shape = declared.vec();
+    for (auto [dim, size] : llvm::enumerate(shape))
+      if (ShapedType::isDynamic(size))
+        size = typicalSize(local.getArgAttrDict(index), dim);
+    shapes[argument] =
+        global && sharding ? localShape(sharding.resolve(mesh, declared), shape, 0) : shape;
   }
   evaluate(local.front());
 }
@@ -131,6 +139,10 @@ Shape FirstRank::inferShape(OpResult result) {
     shape.resize(declared.size());
     return shape;
   }
+  if (auto gradient = dyn_cast<AttentionGradOp>(op)) {
+    const unsigned number = result.getResultNumber(), own = 3;
+    return shapeOf(number < own ? op->getOperand(number) : gradient.getInputs()[number - own]);
+  }
   if (auto einsum = dyn_cast<EinsumOp>(op)) {
     for (auto [input, map] : llvm::zip(einsum.getInputs(), einsum.getIndexingMaps()))
       for (auto [dim, size] : llvm::enumerate(shapeOf(input)))
@@ -144,7 +156,7 @@ Shape FirstRank::inferShape(OpResult result) {
     return shape;
   }
   if (!isa<tensor::ConcatOp, tensor::PadOp, tensor::CastOp, tensor::BitcastOp, StrideOrderOp,
-           BarrierOp, ViewAsRealOp, ViewAsComplexOp>(op)) {
+           BarrierOp, RedistributeOp, ViewAsRealOp, ViewAsComplexOp>(op)) {
     assumes = true;
     return shape;
   }
@@ -168,9 +180,13 @@ std::optional<int64_t> FirstRank::assume(Value scalar) const {
       return shape[index];
   }
   auto argument = dyn_cast<BlockArgument>(scalar);
-  if (argument && argument.getOwner()->getParentOp() == local &&
-      func::FuncOp(local).getArgAttr(argument.getArgNumber(), kSizeOfAttr))
-    return kAssumedSize;
+  if (!argument || argument.getOwner()->getParentOp() != local)
+    return std::nullopt;
+  func::FuncOp function = local;
+  if (auto of = function.getArgAttrOfType<DenseI64ArrayAttr>(argument.getArgNumber(), kSizeOfAttr))
+    return typicalSize(function.getArgAttrDict(of[0]), of[1]);
+  if (function.getArgAttr(argument.getArgNumber(), kTypicalAttr))
+    return typicalSize(function.getArgAttrDict(argument.getArgNumber()));
   return std::nullopt;
 }
 

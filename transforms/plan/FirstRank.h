@@ -1,5 +1,5 @@
-#ifndef STREW_TRANSFORMS_REPORT_FIRSTRANK_H
-#define STREW_TRANSFORMS_REPORT_FIRSTRANK_H
+#ifndef STREW_TRANSFORMS_PLAN_FIRSTRANK_H
+#define STREW_TRANSFORMS_PLAN_FIRSTRANK_H
 
 #include "dialect/Dialect.h"
 #include "dialect/analysis/AssumedSizes.h"
@@ -12,7 +12,8 @@
 
 namespace mlir::strew {
 
-/// The shapes in a local program on rank 0, which has the largest piece of every tensor.
+/// The shapes in a local program on rank 0, which has the largest piece of every tensor. In a
+/// program on whole tensors they are the whole shapes.
 class FirstRank {
 public:
   explicit FirstRank(func::FuncOp local);
@@ -29,7 +30,7 @@ public:
   /// How often one run of `op` runs its regions, if that is known.
   std::optional<int64_t> tripsOf(Operation *op) const;
 
-  /// Whether a size had to be taken as `kAssumedSize`.
+  /// Whether a size is only typical, or was taken as `kAssumedSize`.
   bool assumesSizes() const { return assumes; }
 
 private:
@@ -50,4 +51,4 @@ private:
 
 } // namespace mlir::strew
 
-#endif // STREW_TRANSFORMS_REPORT_FIRSTRANK_H
+#endif // STREW_TRANSFORMS_PLAN_FIRSTRANK_H
