@@ -9,6 +9,8 @@
 #include "dialect/analysis/Constants.h"
 #include "dialect/analysis/Counters.h"
 #include "dialect/analysis/Products.h"
+#include "dialect/reference/GroupedProduct.h"
+#include "dialect/reference/Random.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -196,8 +198,23 @@ LogicalResult expandOrdered(Op op, PatternRewriter &rewriter) {
   return success();
 }
 
-void expandOrderedOps(func::FuncOp function) {
+template <typename Grouped>
+LogicalResult expandGrouped(Grouped op, PatternRewriter &rewriter) {
+  if (!op.getStarts())
+    op.getStartsMutable().assign(createRunStarts(rewriter, op));
+  rewriter.replaceOp(op, writeOutGroupedProduct(rewriter, op));
+  return success();
+}
+
+LogicalResult expandRandom(RandomOp op, PatternRewriter &rewriter) {
+  rewriter.replaceOp(op, writeOutRandom(rewriter, op));
+  return success();
+}
+
+void expandOwnOps(func::FuncOp function) {
   RewritePatternSet patterns(function.getContext());
+  patterns.add(expandGrouped<GroupedMatmulOp>).add(expandGrouped<GroupedMatmulGradOp>);
+  patterns.add(expandRandom);
   patterns.add(expandOrdered<ScanOp, expandScan>);
   patterns.add(expandOrdered<SortOp, expandSort>);
   patterns.add(expandOrdered<TopKOp, expandTopK>);
@@ -274,7 +291,7 @@ void dropInvariantLoopValues(func::FuncOp function) {
 void generalize(func::FuncOp function) {
   function.walk(inlineStart);
   expandRareOps(function);
-  expandOrderedOps(function);
+  expandOwnOps(function);
   function.walk(widenCounter);
   dropInvariantLoopValues(function);
 

@@ -22,6 +22,9 @@ Rule getAttentionRule(AnyAttentionOp op);
 /// Factor i is loop i. Further factors are the dimensions of tables that the body looks up.
 std::optional<Rule> getLinalgRule(linalg::LinalgOp op);
 
+/// For a grouped product or its gradient. Factor i is loop i.
+Rule getGroupedRule(Operation *op);
+
 /// From the `strew.rule` of the call or its callee.
 std::optional<Rule> getCallRule(func::CallOp call);
 

@@ -1,6 +1,7 @@
 #include "dialect/rules/Rule.h"
 
 #include "dialect/ExtensionOps.h"
+#include "dialect/IndexedOps.h"
 #include "dialect/Likely.h"
 #include "dialect/rules/ArgReduction.h"
 #include "dialect/rules/Models.h"
@@ -98,6 +99,8 @@ std::optional<Rule> getRule(Operation *op) {
     return getEinsumRule(einsum);
   if (auto attention = dyn_cast<AnyAttentionOp>(op))
     return getAttentionRule(attention);
+  if (isa<GroupedMatmulOp, GroupedMatmulGradOp>(op))
+    return getGroupedRule(op);
   if (auto structured = dyn_cast<linalg::LinalgOp>(op)) {
     std::optional<Rule> rule = getLinalgRule(structured);
     if (std::optional<ArgReduction> search = rule ? matchArgReduction(structured) : std::nullopt)

@@ -138,6 +138,8 @@ struct Rule {
   std::vector<Linearity> unsafeLinearities;
   /// For a contraction or convolution, the number of leading factors that are its loops.
   int productLoops = 0;
+  /// The loops are those of `GroupedLoop`, and each row meets only one group.
+  bool isGrouped = false;
   /// The one result consists of the operands' elements, as for a slice, a concatenation or a pad.
   bool movesData = false;
   /// Within a `strew.local`, the axes that can take no role.

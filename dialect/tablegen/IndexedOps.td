@@ -138,7 +138,8 @@ def Strew_GroupedMatmulOp : Strew_GroupedOp<"grouped_matmul"> {
 
     Ranks may divide the groups, the rows, the columns and the contracted dimension. If they divide
     the groups, each multiplies only its own runs, and the result is a partial sum. For that,
-    normalising adds `starts`, of which each but the first is the end before it.
+    normalising adds `starts`, of which each but the first is the end before it. With those, runs
+    are cut to the rows that there are, so the op means the same on a range of them.
 
     The gradient of `%x` is this op again, on the transposed matrices.
   }];

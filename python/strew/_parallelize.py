@@ -28,7 +28,7 @@ def parallelize[Module](
       args, kwargs: An example of a call. The plan is for a training step if gradients are on, and
         the module is in training mode or returns a loss.
       mesh: From `torch.distributed.device_mesh.init_device_mesh`.
-      placements: By patterns of the names of parameters and inputs, in which `*` fits any text.
+      placements: By patterns of parameters' names, in which `*` fits any text, or by inputs' names.
       auto: Whether the solver chooses what is left open, within `memory_limit` on each rank.
       hardware: A profile's name or file, by which plans are priced.
     """

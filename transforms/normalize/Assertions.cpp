@@ -2,6 +2,7 @@
 
 #include "dialect/AttentionOp.h"
 #include "dialect/Dialect.h"
+#include "dialect/IndexedOps.h"
 #include "dialect/OrderedOps.h"
 #include "dialect/Wording.h"
 #include "dialect/rules/Sizes.h"
@@ -66,6 +67,8 @@ public:
   void check(linalg::LinalgOp structured) { checkLoops(structured.getIndexingMapsArray()); }
   void check(EinsumOp einsum) { checkLoops(einsum.getIndexingMaps()); }
   void check(AnyAttentionOp attention) { checkLoops(attention.getIndexingMaps()); }
+  void check(GroupedMatmulOp product) { checkLoops(product.getIndexingMaps()); }
+  void check(GroupedMatmulGradOp product) { checkLoops(product.getIndexingMaps()); }
 
   void check(SortOp sort) {
     AffineMap same = b.getMultiDimIdentityMap(typeOf(sort.getOperand(0)).getRank());
@@ -157,7 +160,7 @@ void assertSizesAgree(Operation *op) {
   if (llvm::any_of(op->getOperands(), isDynamic) || llvm::any_of(op->getResults(), isDynamic) ||
       isa<tensor::PadOp>(op))
     TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, EinsumOp, AnyAttentionOp, SortOp, tensor::CastOp, ViewOp,
+        .Case<linalg::LinalgOp, EinsumOp, AnyAttentionOp, GroupedMatmulOp, GroupedMatmulGradOp, SortOp, tensor::CastOp, ViewOp,
               tensor::ConcatOp, tensor::PadOp>([&](auto typed) { SizeChecker(op).check(typed); });
 }
 

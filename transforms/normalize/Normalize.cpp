@@ -3,6 +3,7 @@
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/analysis/Counters.h"
+#include "dialect/reference/GroupedProduct.h"
 #include "dialect/reference/Random.h"
 #include "dialect/rules/ArgReduction.h"
 #include "dialect/rules/Body.h"
@@ -39,6 +40,15 @@ static LogicalResult expandEinsum(EinsumOp op, PatternRewriter &rewriter) {
 
 static LogicalResult expandRandom(RandomOp op, PatternRewriter &rewriter) {
   rewriter.replaceOp(op, writeOutRandom(rewriter, op));
+  return success();
+}
+
+template <typename Grouped>
+static LogicalResult addRunStarts(Grouped op, PatternRewriter &rewriter) {
+  if (op.getStarts())
+    return failure();
+  Value starts = createRunStarts(rewriter, op);
+  rewriter.modifyOpInPlace(op, [&] { op.getStartsMutable().assign(starts); });
   return success();
 }
 
@@ -150,6 +160,7 @@ static void normalize(func::FuncOp function) {
   RewritePatternSet patterns(function.getContext());
   patterns.add(decomposeMatmul).add(expandEinsum).add(foldRank).add(expandSoftmax);
   patterns.add(expandPack).add(expandUnPack).add(expandRandom);
+  patterns.add(addRunStarts<GroupedMatmulOp>).add(addRunStarts<GroupedMatmulGradOp>);
   patterns.add(eraseDeadResults, /*benefit=*/2).add<SimplifyInits>(function.getContext());
   populateEinsumOrderPatterns(patterns);
   populateElementwisePatterns(patterns);

@@ -340,6 +340,8 @@ SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local) {
     return localizeLinalg(builder, local);
   if (isa<EinsumOp>(op))
     matchOperandElements(builder, local);
+  if (local.rule.isGrouped)
+    countRunsFromOwnRows(builder, local);
 
   Value replacement =
       TypeSwitch<Operation *, Value>(op)

@@ -51,6 +51,9 @@ SmallVector<Value> localizeArgReduction(LocalBuilder &builder, const LocalOp &lo
 /// For a scan or a top-k whose own dimension is divided.
 SmallVector<Value> localizeOrdered(LocalBuilder &builder, const LocalOp &local);
 
+/// For a grouped product.
+void countRunsFromOwnRows(LocalBuilder &builder, const LocalOp &local);
+
 // These give a replacement for the copy.
 Value localizeCollective(LocalBuilder &builder, const LocalOp &local);
 Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local);

@@ -1,6 +1,7 @@
 #include "transforms/plan/CostModel.h"
 
 #include "dialect/Elements.h"
+#include "dialect/IndexedOps.h"
 #include "dialect/rules/Strategy.h"
 #include "layout/Ownership.h"
 #include "layout/Refine.h"
@@ -239,7 +240,12 @@ static double multiplyingSeconds(const CostModel &model, const Rule &rule,
     Split split = Split::of(strategy.roles, factor, rule.factors[factor].size);
     double size = workElements(model, Sharding{split.cuts}, split.size);
     bool isLeft = follows(0, factor), isRight = follows(1, factor);
-    if (isAttention ? factor == last : !follows(rule.operandCount, factor))
+    if (rule.isGrouped && factor == GroupedLoop::kRow)
+      size /= static_cast<double>(
+          std::max<int64_t>(nominal(rule.factors[GroupedLoop::kGroup].size), 1));
+    if (rule.isGrouped && factor == GroupedLoop::kGroup)
+      sizes.batch *= size;
+    else if (isAttention ? factor == last : !follows(rule.operandCount, factor))
       sizes.k *= size;
     else
       (isLeft && isRight ? sizes.batch : (isRight ? sizes.n : sizes.m)) *= size;

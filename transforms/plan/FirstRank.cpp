@@ -2,6 +2,7 @@
 
 #include "dialect/AttentionOp.h"
 #include "dialect/Elements.h"
+#include "dialect/IndexedOps.h"
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/OrderedOps.h"
@@ -143,6 +144,11 @@ Shape FirstRank::inferShape(OpResult result) {
     const unsigned number = result.getResultNumber(), own = 3;
     return shapeOf(number < own ? op->getOperand(number) : gradient.getInputs()[number - own]);
   }
+  if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
+    return {shapeOf(grouped.getLhs()).front(), shapeOf(grouped.getRhs()).back()};
+  if (auto grouped = dyn_cast<GroupedMatmulGradOp>(op))
+    return {shapeOf(grouped.getEnds()).front(), shapeOf(grouped.getLhs()).back(),
+            shapeOf(grouped.getRhs()).back()};
   if (auto einsum = dyn_cast<EinsumOp>(op)) {
     for (auto [input, map] : llvm::zip(einsum.getInputs(), einsum.getIndexingMaps()))
       for (auto [dim, size] : llvm::enumerate(shapeOf(input)))

@@ -1,6 +1,7 @@
 #include "transforms/plan/Graph.h"
 
 #include "dialect/ExtensionOps.h"
+#include "dialect/IndexedOps.h"
 #include "dialect/Late.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/OrderedOps.h"
@@ -407,7 +408,7 @@ private:
     return op->getNumResults() == 1 && isTensor(op->getResult(0)) &&
            llvm::all_of(uses, [&](OpOperand *use) { return graph.isFactory(use->get()); }) &&
            !isa<EinsumOp, ShardingRuleOpInterface, tensor::InsertSliceOp>(op) &&
-           !isa<CollectiveOpInterface, LocalSliceOp, ScanOp, SortOp>(op) &&
+           !isa<CollectiveOpInterface, LocalSliceOp, ScanOp, SortOp, GroupedMatmulOp, GroupedMatmulGradOp>(op) &&
            !(structured && structured.getNumReductionLoops() > 0) && isMemoryEffectFree(op);
   }
 

@@ -2,6 +2,7 @@
 
 #include "dialect/AttentionOp.h"
 #include "dialect/Elements.h"
+#include "dialect/IndexedOps.h"
 #include "dialect/Likely.h"
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
@@ -43,6 +44,10 @@ static Count countFlops(Operation *op, const FirstRank &rank) {
     return std::accumulate(query.begin(), query.end(), Count{2} * value[attention.getBatchRank()],
                            std::multiplies<Count>());
   }
+  // All rows may fall to one rank's groups.
+  if (isa<GroupedMatmulOp, GroupedMatmulGradOp>(op))
+    return Count{2} * ShapedType::getNumElements(rank.shapeOf(op->getOperand(0))) *
+           rank.shapeOf(op->getOperand(1)).back();
   auto einsum = dyn_cast<EinsumOp>(op);
   SmallVector<AffineMap> maps =
       einsum ? einsum.getIndexingMaps() : cast<linalg::LinalgOp>(op).getIndexingMapsArray();
@@ -152,7 +157,7 @@ private:
       if (auto collective = dyn_cast<CollectiveOpInterface>(op)) {
         if (!collective.getAxes().empty())
           addCollective(collective, count);
-      } else if (isProduct(&op) || isa<AnyAttentionOp>(op)) {
+      } else if (isProduct(&op) || isa<AnyAttentionOp, GroupedMatmulOp, GroupedMatmulGradOp>(op)) {
         Count flops = countFlops(&op, rank);
         work.add({flops, static_cast<double>(flops) /
                              model.hardware.flopsFor(getElementTypeOrSelf(op.getOperand(0)))});

@@ -320,14 +320,12 @@ def _trilinear(a: Any, b: Any, c: Any, *lists: Any) -> Any:
 
 
 @decomposes("_grouped_mm", "transformers::grouped_mm_fallback")
-def _grouped_mm(rows: Any, weights: Any, offs: Any = None, *rest: Any, **named: Any) -> Any:
-    """Every group multiplies every row, since which rows are its own is known only at run time."""
-    given = [each for each in (*rest, *named.values()) if each is not None]
-    if (rows.dim(), weights.dim()) != (2, 3) or offs is None or given:
+def _grouped_mm(a: Any, b: Any, offs: Any = None, *rest: Any, **named: Any) -> Any:
+    if offs is None or any(each is not None for each in (*rest, *named.values())):
         return NotImplemented
-    group = (torch.arange(rows.shape[0]) >= offs[:, None]).sum(0)
-    is_own = group == torch.arange(weights.shape[0])[:, None]
-    return torch.where(is_own[..., None], torch.ops.strew.matmul(rows, weights), 0).sum(0)
+    if (a.dim(), b.dim()) == (2, 2):
+        return torch.ops.strew.grouped_matmul_grad(a.T, b, offs)
+    return torch.ops.strew.grouped_matmul(a, b, offs) if a.dim() < b.dim() else NotImplemented
 
 
 @decomposes("_scaled_dot_product_flash_attention_for_cpu")

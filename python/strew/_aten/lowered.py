@@ -29,7 +29,7 @@ _REAL = """
     bitwise_left_shift bitwise_right_shift arange _local_scalar_dense _assert_async
     amax amin any all max min argmax argmin cummax cummin logcumsumexp sort topk
     scatter_reduce _int_mm convolution scaled_dot_product_attention attend attend_backward
-    random_bits
+    random_bits grouped_matmul grouped_matmul_grad
 """
 _TAKES_COMPLEX = frozenset(_ANY_TYPE.split())
 LOWERED = _TAKES_COMPLEX | frozenset(_REAL.split())

@@ -23,7 +23,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTens
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.utils import _pytree
 
-from . import attention
+from . import attention, experts
 from .sizes import Shapes
 
 aten = torch.ops.aten
@@ -203,6 +203,8 @@ def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Calls one of PyTorch's functions, in the way that traces best."""
     if function in _TWIN_OF and _takes_twin(args, kwargs):
         return _TWIN_OF[function](*args, **kwargs)
+    if not _is_transformed() and (operands := experts.find_operands(function, args, kwargs)):
+        return experts.GroupedProduct.apply(*operands)
     if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
         return function(*_select_first(*args[:2]), *args[2:])
     if function in (torch.lstm, aten.lstm.input, aten.lstm.data):

@@ -1,30 +1,24 @@
 """What takes the place of a parallelized module's `forward`, and of its submodules' calls."""
 
-import contextlib
 import functools
 import inspect
-import logging
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo import exc
 from torch.distributed.tensor import DTensor
-from torch.fx.experimental import _config as size_config
 from torch.utils import _pytree
 
 from .._aten.tracing import Place, users_frame
 from .._native import Error
-from . import layouts, setting
+from . import dynamo, layouts, setting
 from .backend import compile_graph
 from .held import Contents, Held
 from .parameters import Parameters
 from .recorded import note_result
 from .setting import Setting
-
-_LOGGING = ("debug", "info", "warning", "warning_once", "info_once", "warning_advice", "error")
-_MOST_GRAPHS = 256
 
 
 def _note_results(value: Any) -> None:
@@ -41,19 +35,6 @@ def _traced(module: Any, inner: Any, args: Any, kwargs: Any) -> Any:
     results = module(*args, **kwargs) if inner is None else inner(*args, **kwargs)
     _note_results(results)
     return results
-
-
-@contextlib.contextmanager
-def _configured() -> Iterator[None]:
-    loggers = {getattr(logging.Logger, name, None) for name in _LOGGING} - {None}
-    dynamo = torch._dynamo.config.patch(
-        recompile_limit=_MOST_GRAPHS,
-        specialize_float=True,
-        ignore_logger_methods=loggers | torch._dynamo.config.ignore_logger_methods,
-    )
-    # Sizes that happen to be equal in the first call need not stay so.
-    with dynamo, size_config.patch(use_duck_shape=False):
-        yield
 
 
 def _locate(error: Any) -> Exception:
@@ -133,7 +114,7 @@ class Entry:
         )
         token = setting.current.set(now)
         try:
-            with parameters.hidden(is_example), _configured():
+            with parameters.hidden(is_example), dynamo.configured():
                 results = self._function(is_decoder)(self._module, self._inner, args, kwargs)
                 return self._without_stand_ins(results)
         except (exc.Unsupported, exc.UserError) as error:

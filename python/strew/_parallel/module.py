@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from .. import _native
 from .._aten.printer import check_elements
 from .._placements import Placements, match, spell, to_flags
-from . import layouts
+from . import dynamo, layouts
 from .copies import passing_on
 from .entries import Entry
 from .executable import ask_first_rank, key_of
@@ -119,9 +119,11 @@ def parallelize(
     shapes = [(name, each.dtype, tuple(each.shape)) for name, each in tensors.items()]
     group_of(mesh).meet("parallelizes a model", key_of(shapes))
 
+    dynamo.note_configs(model)
     entry = Entry(parameters, model, "", model.forward)
     weights = {n: each for n, each in tensors.items() if isinstance(each, torch.nn.Parameter)}
-    inputs = {n: each for n, each in entry.name_inputs(args, kwargs).items() if n not in weights}
+    # A pattern such as `*` is meant for parameters, so inputs go by their exact names.
+    inputs = {n: each for n, each in entry.name_inputs(args, kwargs).items() if n in placements}
     given, settled = _read_placements(placements, weights | inputs, mesh)
     parameters.wanted |= given
     planned = _plan(entry, args, kwargs)

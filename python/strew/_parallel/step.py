@@ -122,7 +122,7 @@ class Step:
             if i in self.copied and each.wanted:
                 given[i] = each.wanted
             elif each.wanted:
-                moves[i] = f"#strew.sharding<@mesh, [{each.wanted}]>"
+                moves[i] = f"<@mesh, [{each.wanted}]>"
         seed = len(operands) + len(symbols)
         given[seed] = self._whole
         for i, output in enumerate(joint.seeded, seed + 1):

@@ -76,4 +76,5 @@ def test_the_report_is_at_the_last_calls_sizes(mesh):
             model(**prompts(rows, 8))
             flops.append(strew.report(model)["matmul_flops"])
     assert flops[1] == pytest.approx(3 * flops[0], rel=0.02)
-    assert all("modeling_llama.py" in x["location"] for x in strew.report(model)["collectives"])
+    modules = [each["module"] for each in strew.report(model)["collectives"]]
+    assert "model.layers.0.self_attn.o_proj" in modules

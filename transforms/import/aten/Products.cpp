@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/Elements.h"
+#include "dialect/IndexedOps.h"
 #include "transforms/import/aten/Node.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -14,6 +15,11 @@ namespace mlir::strew::aten {
 
 static Values lowerMatmul(Node &node) {
   return {node.create<MatmulOp>(node.type(), node[0].value, node[1].value)};
+}
+
+template <typename Grouped>
+static Values lowerGrouped(Node &node) {
+  return {node.create<Grouped>(node.type(), node[0].value, node[1].value, node[2].value, Value())};
 }
 
 /// Adds `bias` along dimension `dim` of `sums`, and rounds to the result's type.
@@ -101,6 +107,8 @@ static Values lowerConvolution(Node &node) {
 void addProducts(Lowerings &table) {
   for (StringRef name : {"matmul", "mm", "bmm", "mv", "dot", "_int_mm"})
     table[name] = {"tt", lowerMatmul};
+  table["grouped_matmul"] = {"ttt", lowerGrouped<GroupedMatmulOp>};
+  table["grouped_matmul_grad"] = {"ttt", lowerGrouped<GroupedMatmulGradOp>};
   table["linear"] = {"ttt?", lowerLinear};
   table["convolution"] = {"ttt?IIIi_i", lowerConvolution};
 }
