@@ -42,7 +42,7 @@ def write_archive(root: Path, version: str, folder: Path) -> Path:
 def wheel_members(root: Path, version: str) -> Iterator[tuple[str, bytes, int]]:
     """Each file's name, bytes and mode. The archive's folders lie inside the Python package."""
     for path in sorted(root.rglob("*")):
-        if path.is_file():
+        if path.is_file() and path.parent.suffix != ".egg-info":
             name = path.relative_to(root).as_posix().removeprefix("python/strew/")
             yield f"strew/{name}", path.read_bytes(), path.stat().st_mode
     for tool in sorted(root.glob("bin/strew-*")):
@@ -67,6 +67,7 @@ def wheel_members(root: Path, version: str) -> Iterator[tuple[str, bytes, int]]:
         f"Tag: {WHEEL_TAG}",
     ]
     scripts = ["[console_scripts]", *map(" = ".join, PROJECT["scripts"].items())]
+    scripts += (root / "python/strew.egg-info/entry_points.txt").read_text().splitlines()
     for name, lines in (("METADATA", metadata), ("WHEEL", wheel), ("entry_points.txt", scripts)):
         yield f"strew-{version}.dist-info/{name}", "\n".join([*lines, ""]).encode(), 0o100644
 

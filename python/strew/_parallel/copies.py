@@ -1,5 +1,6 @@
 """Parameters in shardings that DTensor lacks, for as long as they do not change."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -23,8 +24,7 @@ def passing_on(mesh: Any, tensors: Mapping[str, Any], flags: Flags) -> _compiler
     values = [Value(f"%arg{i}", tensor_type(each)) for i, each in enumerate(tensors.values())]
     graph = _aten.Graph([], values, [], values, {}, [], frozenset())
     text = graph.text(_aten.Marks(describe_mesh(mesh)))
-    fields = base_request(group_of(mesh), text)
-    return _compiler.Request(**fields, argument_names=list(tensors), flags=flags)
+    return dataclasses.replace(base_request(group_of(mesh), text), argument_names=list(tensors), flags=flags)
 
 
 class Copies:

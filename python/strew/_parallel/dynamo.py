@@ -2,36 +2,30 @@
 
 import contextlib
 import logging
+import operator
 import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch._dynamo.variables.tensor import TensorVariable
+from torch._dynamo.variables import BuiltinVariable, ConstantVariable, TensorVariable
 from torch.fx.experimental import _config as size_config
 
 _MOST_GRAPHS = 256
 _LOGGING = ("debug", "info", "warning", "warning_once", "info_once", "warning_advice", "error")
-_rand, _requires_grad = torch.rand, TensorVariable.method_requires_grad_
+_call_builtin, _requires_grad = BuiltinVariable.call_function, TensorVariable.method_requires_grad_
 
 
-class _Uniform(torch.Tensor):  # type: ignore[misc]
-    """One draw from [0, 1). Models branch on `torch.rand([]) < layerdrop` even if that is 0."""
-
-    @classmethod
-    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_less = function is torch.Tensor.__lt__ or function is torch.Tensor.lt or function is torch.lt
-        if is_less and isinstance(args[1], int | float) and args[1] <= 0:
-            return False
-        with torch._C.DisableTorchFunctionSubclass():
-            return function(*args, **(kwargs or {}))
-
-
-def _draw(*sizes: Any, **options: Any) -> Any:
-    drawn = _rand(*sizes, **options)
-    is_traced_number = torch.compiler.is_dynamo_compiling() and drawn.dim() == 0
-    return drawn.as_subclass(_Uniform) if is_traced_number else drawn
+def _fold_layer_drop(variable: Any, tracer: Any, args: Any, kwargs: Any) -> Any:
+    """Models branch on `torch.rand([]) < layerdrop` even if that is 0."""
+    if variable.fn is operator.lt and len(args) == 2:
+        drawn, limit = (each.realize() for each in args)
+        is_number = isinstance(drawn, TensorVariable) and not drawn.ndim
+        is_draw = is_number and drawn.proxy.node.target is torch.rand
+        if is_draw and limit.is_python_constant() and limit.as_python_constant() == 0:
+            return ConstantVariable.create(False)
+    return _call_builtin(variable, tracer, args, kwargs)
 
 
 def _ignore_requires_grad(variable: Any, requires_grad: Any = True) -> Any:
@@ -41,28 +35,24 @@ def _ignore_requires_grad(variable: Any, requires_grad: Any = True) -> Any:
     return variable if is_intermediate and asks else _requires_grad(variable, requires_grad)
 
 
-_configs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# By the identity of a config of transformers that has both: its decoder's part and its encoder's.
+_text_configs: dict[int, tuple[Any, Any]] = {}
 
 
 def note_configs(model: Any) -> None:
+    """transformers makes those parts as deep copies, which Dynamo cannot."""
     for module in model.modules():
-        if getattr(config := vars(module).get("config"), "is_encoder_decoder", False):
-            _configs[id(config)] = config
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _find_text_config(identity: int, decoder: Any, encoder: Any) -> Any:
-    config = _configs.get(identity)
-    return config and config.get_text_config(decoder, encoder)
+        config = vars(module).get("config")
+        if getattr(config, "is_encoder_decoder", False) and id(config) not in _text_configs:
+            parts = config.get_text_config(decoder=True), config.get_text_config(encoder=True)
+            _text_configs[id(config)] = parts
+            weakref.finalize(config, _text_configs.pop, id(config))
 
 
 def _patch_text_config(original: Any) -> Any:
     def get_text_config(self: Any, decoder: Any = None, encoder: Any = None) -> Any:
-        """That of an encoder and a decoder is a deep copy, which Dynamo cannot make."""
-        if torch.compiler.is_dynamo_compiling() and self.is_encoder_decoder:
-            found = _find_text_config(id(self), decoder, encoder)
-            if found is not None:
-                return found
+        if decoder != encoder and self.is_encoder_decoder and id(self) in _text_configs:
+            return _text_configs[id(self)][0 if decoder else 1]
         return original(self, decoder, encoder)
 
     return get_text_config
@@ -70,7 +60,7 @@ def _patch_text_config(original: Any) -> Any:
 
 # Each has an owner, an attribute, its own value, and what takes its place.
 _patches: list[tuple[Any, str, Any, Any]] = [
-    (torch, "rand", _rand, _draw),
+    (BuiltinVariable, "call_function", _call_builtin, _fold_layer_drop),
     (TensorVariable, "method_requires_grad_", _requires_grad, _ignore_requires_grad),
 ]
 

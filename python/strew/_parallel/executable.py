@@ -12,6 +12,7 @@ from .._kernels import BoundKernels
 from .._native import Error, ask, call
 from .._ranks import Handle, Tensor, load_library
 from .._report import Report
+from . import devices
 from .group import Group, Workspace
 
 # What a rank tells the others that it lacks.
@@ -63,9 +64,9 @@ class Launch:
         group = self._group
         for role, addresses in enumerate((arguments, results)):
             call("call_set_buffers", *self._here, role, (c.c_void_p * len(addresses))(*addresses))
-        if group.target == "cuda":
+        if group.is_on_gpus:
             self._report_earlier_failure()
-            call("call_set_stream", *self._here, c.c_void_p(current_stream(group.device)))
+            call("call_set_stream", *self._here, c.c_void_p(devices.current_stream(group.device)))
             group.running = self._handle
         with self._kernels.running(ranks=1):
             group.together(lambda: call(f"call_{part}", self._handle))
@@ -75,10 +76,6 @@ class Launch:
         earlier, self._group.running = self._group.running, None
         if earlier:
             self._group.together(lambda: ask(c.c_int64(), "call_poll", earlier))
-
-
-def current_stream(device: Any) -> int:
-    return int(torch.cuda.current_stream(device).cuda_stream)
 
 
 class Executable:

@@ -15,6 +15,7 @@ from .. import _native
 from .._native import Error
 from .._ranks import Handle, Memory
 from .._threads import interruptibly
+from . import devices
 
 # Rank 0 may compile for longer than a collective may take. If it dies, the others hear at once.
 _SECONDS_TO_COMPILE = 24 * 3600.0
@@ -33,7 +34,7 @@ class Workspace:
 
     def __init__(self, group: "Group", size: int) -> None:
         self._spare = group.spare_memory
-        if group.device.type != "cpu":
+        if group.is_on_gpus:
             self._memory: Any = torch.empty(size, dtype=torch.uint8, device=group.device)
             self.address: object = c.c_void_p(self._memory.data_ptr())
             return
@@ -56,18 +57,20 @@ class Group:
     def __init__(self, members: Sequence[int], device: Any) -> None:
         self.members, self.size, self.device = members, len(members), device
         self.rank = members.index(dist.get_rank()) if self.size > 1 else 0
-        self.target = "cuda" if device.type == "cuda" else "cpu"
+        gpu = devices.find_gpu(device)
+        number, self.target = gpu or (0, "cpu")
+        self.is_on_gpus = gpu is not None
         self.spare_memory: list[Memory] = []
         # The last launch, while a GPU may still be running it.
         self.running: Handle | None = None
         self._interruption: BaseException | None = None
         options = _native.ContextOptions(
-            target=_native.CUDA if self.target == "cuda" else _native.CPU,
+            target=_native.CUDA if gpu else _native.CPU,
             rank_count=self.size,
             rank=self.rank,
             threads_per_rank=torch.get_num_threads(),
         )
-        ordinal = c.c_int32(device.index or 0)
+        ordinal = c.c_int32(number)
         options.devices = c.addressof(ordinal)
         if self.size > 1:
             self._transport = self._connect()
@@ -203,19 +206,13 @@ _groups: weakref.WeakKeyDictionary[Any, dict[Any, Group]] = weakref.WeakKeyDicti
 _loners: dict[Any, Group] = {}
 
 
-def device_of(kind: str) -> Any:
-    if kind not in ("cpu", "cuda"):
-        raise ValueError(f"strew runs on 'cpu' or 'cuda', not on {kind!r}")
-    return torch.device(kind, torch.cuda.current_device() if kind == "cuda" else None)
-
-
 def group_of(mesh: Any) -> Group:
     """The first call for a set of processes is collective."""
     known = _groups.setdefault(dist.group.WORLD, {})
     if mesh not in known:
         if mesh.get_coordinate() is None:
             raise ValueError(f"rank {dist.get_rank()} is not in {mesh}")
-        key = tuple(mesh.mesh.flatten().tolist()), device_of(mesh.device_type)
+        key = tuple(mesh.mesh.flatten().tolist()), devices.current(mesh.device_type)
         known[mesh] = known[key] = known.get(key) or Group(*key)
     return known[mesh]
 
@@ -223,5 +220,5 @@ def group_of(mesh: Any) -> Group:
 def alone_on(device: Any) -> Group:
     """This process by itself, which needs no process group."""
     if device not in _loners:
-        _loners[device] = Group([0], device_of(device.type) if device.index is None else device)
+        _loners[device] = Group([0], devices.current(device.type) if device.index is None else device)
     return _loners[device]

@@ -11,9 +11,8 @@ from torch.distributed.tensor import DTensor
 
 from .._native import Error
 from .._report import Report
-from . import layouts
+from . import devices, layouts
 from .copies import Copies
-from .group import device_of
 from .setting import Operand, Options, Setting
 
 
@@ -84,7 +83,7 @@ class Parameters:
             tensor.dtype,
             tensor.shape,
         ):
-            known = self._stand_ins[name] = _make_stand_in(tensor, device_of(self.mesh.device_type))
+            known = self._stand_ins[name] = _make_stand_in(tensor, devices.current(self.mesh.device_type))
         return known
 
     @contextlib.contextmanager

@@ -66,7 +66,7 @@ class Run:
         start = c.addressof(self._numbers)
         self._addresses = [each.data_ptr() for each in self._pieces]
         self._addresses += range(start, start + 8 * len(symbols) + 8, 8)
-        if group.target == "cuda":
+        if group.is_on_gpus:
             self._seed = torch.full((), self.seed, device=group.device)
             self._addresses[-1] = self._seed.data_ptr()
 

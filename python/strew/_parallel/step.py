@@ -13,7 +13,7 @@ from .. import _aten, _compiler, _native
 from .._native import Error
 from .._placements import Flags
 from .._report import Report
-from . import layouts
+from . import devices, layouts
 from .executable import Executable, key_of
 from .group import Group
 from .joint import Joint
@@ -34,14 +34,9 @@ def describe_mesh(mesh: Any) -> str:
     return f"strew.mesh @mesh [{', '.join(axes)}]"
 
 
-def base_request(group: Group, text: str) -> dict[str, Any]:
-    """The fields of a request that depend on the device and on PyTorch's settings."""
-    fields: dict[str, Any] = {"text": text.encode(), "source_name": "<torch>"}
-    fields["target"] = group.target
-    if group.device.type == "cuda":
-        fields["target"] += ":sm_{}{}".format(*torch.cuda.get_device_capability(group.device))
-        fields["allow_tf32"] = torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return fields
+def base_request(group: Group, text: str) -> _compiler.Request:
+    allows_tf32 = group.is_on_gpus and devices.allows_tf32()
+    return _compiler.Request(text.encode(), "<torch>", target=group.target, allow_tf32=allows_tf32)
 
 
 def _typical(value: int) -> int:
@@ -72,7 +67,7 @@ class Step:
             if each.is_parameter and each.wanted and not self.pauses and not setting.is_example
         }
         self.compared = [i for i, x in enumerate(operands) if not x.sharding and i in joint.graph.used]
-        if joint.graph.kernels and group.target == "cuda":
+        if joint.graph.kernels and group.is_on_gpus:
             raise Error(f"on GPUs strew cannot run {', '.join(joint.graph.kernels)}")
         self._shapes = [recorded.evaluator(recorded.inputs[i].shape) for i in recorded.tensor_positions]
         self._tangent_shapes = [recorded.evaluator(recorded.outputs[i].shape) for i in joint.seeded]
@@ -152,8 +147,8 @@ class Step:
         text = graph.text(_aten.Marks(describe_mesh(self.mesh), arguments, results, moves))
         extras = [*(f"size{i}" for i in range(len(symbols))), "seed"]
         names = [*self.names, *extras, *(f"gradient of output {i}" for i in joint.seeded)]
-        return _compiler.Request(
-            **base_request(self.group, text),
+        return dataclasses.replace(
+            base_request(self.group, text),
             argument_names=names,
             flags=Flags(
                 {f"{i}={text}": names[i] for i, text in given.items()},

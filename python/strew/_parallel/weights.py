@@ -13,8 +13,7 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
 from .._placements import suggest
-from . import layouts
-from .group import device_of
+from . import devices, layouts
 from .module import parameters_of
 
 
@@ -94,7 +93,7 @@ def _compute_buffers(model: Any, lacking: Mapping[str, Any], device: Any) -> dic
 
 def load_weights(model: Any, path: Path) -> None:
     parameters = parameters_of(model)
-    device, saved = device_of(parameters.mesh.device_type), model.state_dict().keys()
+    device, saved = devices.current(parameters.mesh.device_type), model.state_dict().keys()
     tensors, names = parameters.tensors(), dict[int, list[str]]()
     for name, tensor in tensors.items():
         names.setdefault(id(tensor), []).append(name)

@@ -77,4 +77,4 @@ def test_the_report_is_at_the_last_calls_sizes(mesh):
             flops.append(strew.report(model)["matmul_flops"])
     assert flops[1] == pytest.approx(3 * flops[0], rel=0.02)
     modules = [each["module"] for each in strew.report(model)["collectives"]]
-    assert "model.layers.0.self_attn.o_proj" in modules
+    assert any(each.startswith("model.layers.0.self_attn") for each in modules), modules

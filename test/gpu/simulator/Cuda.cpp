@@ -390,3 +390,12 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
 } // extern "C"
 
 // NOLINTEND(readability-identifier-naming)
+
+// For tests in Python, whose arrays stand for those of a framework on the device.
+extern "C" cudaError_t strewSimAdopt(char *start, size_t size, int device) {
+  return call(__func__, [&](Machine &) { Allocation::adopt(start, size, device); });
+}
+
+extern "C" cudaError_t strewSimRelease(const void *start) {
+  return call(__func__, [&](Machine &) { Allocation::destroy(start); });
+}

@@ -38,7 +38,13 @@ Allocation::Allocation(size_t size, int device)
     std::memset(storage, 0xff, size);
 }
 
+Allocation::Allocation(char *start, size_t size, int device)
+    : device(device), size(size), start(start), storage(start), isAdopted(true),
+      filledPages(size / kPage + 1, true) {}
+
 Allocation::~Allocation() {
+  if (isAdopted)
+    return;
   munmap(start, mappedSize(size));
   if (storage != start)
     munmap(storage, mappedSize(size));
@@ -51,6 +57,10 @@ void *Allocation::create(size_t size, int device) {
   char *address = allocation->start;
   allocations()[address] = std::move(allocation);
   return address;
+}
+
+void Allocation::adopt(char *start, size_t size, int device) {
+  allocations()[start] = std::make_unique<Allocation>(start, size, device);
 }
 
 void Allocation::destroy(const void *address) {

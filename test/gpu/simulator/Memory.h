@@ -21,6 +21,8 @@ public:
   static constexpr int kHost = -1;
 
   static void *create(size_t size, int device);
+  /// Takes the caller's memory for a device's, until `destroy`.
+  static void adopt(char *start, size_t size, int device);
   static void destroy(const void *address);
   /// The allocation that holds `address`, or null.
   static Allocation *find(const void *address);
@@ -28,6 +30,7 @@ public:
   static Allocation &reachedBy(const Work &work, const void *address);
 
   Allocation(size_t size, int device);
+  Allocation(char *start, size_t size, int device);
   Allocation(const Allocation &) = delete;
   ~Allocation();
 
@@ -51,6 +54,7 @@ private:
   };
 
   char *const storage;
+  const bool isAdopted = false;
   /// Pages are filled on first use, so that large buffers cost little.
   std::vector<bool> filledPages;
   std::vector<Use> uses;
