@@ -4,7 +4,7 @@ _LAUNCHER = """\
 #!/usr/bin/env bash
 set -euo pipefail
 export PATH="{path}:$PATH" PYTHONPATH="$PWD:$PWD/python" STREW_BIN="$PWD/tools"
-export PYTHONDONTWRITEBYTECODE=1 PYTHONNOUSERSITE=1
+export PYTHONDONTWRITEBYTECODE=1 PYTHONNOUSERSITE=1 STREW_LIBRARY_CACHE=
 exec python {scripts} "$@"
 """
 

@@ -63,18 +63,22 @@ static std::string printWithNames(Operation *module) {
 static LogicalResult compile(StringRef source, const strew_compile_options &options,
                              strew_compilation &result) {
   llvm::raw_string_ostream diagnostics(result.products[STREW_DIAGNOSTICS]);
-  Driver driver({.target = textOr(options.target, "cpu"),
-                 .allowsTf32 = options.allow_tf32 != 0,
-                 .annotations = {toVector(options.entries), textOr(options.mesh),
-                                 toVector(options.arguments), toVector(options.results)},
-                 .argumentNames = toVector(options.argument_names),
-                 .spmd = {.hardware = textOr(options.hardware),
-                          .widenReductions = options.widen_reductions != 0,
-                          .solves = options.auto_shard != 0,
-                          .memoryLimit = textOr(options.memory_limit),
-.reportedSizes = ArrayRef(options.reported_sizes, options.reported_sizes ? std::max<int64_t>(options.reported_size_count, 0) : 0)},
-                 .reports = true},
-                diagnostics);
+  Driver driver(
+      {.target = textOr(options.target, "cpu"),
+       .allowsTf32 = options.allow_tf32 != 0,
+       .annotations = {toVector(options.entries), textOr(options.mesh), toVector(options.arguments),
+                       toVector(options.results)},
+       .argumentNames = toVector(options.argument_names),
+       .spmd = {.hardware = textOr(options.hardware),
+                .widenReductions = options.widen_reductions != 0,
+                .solves = options.auto_shard != 0,
+                .memoryLimit = textOr(options.memory_limit),
+                .reportedSizes = ArrayRef(options.reported_sizes,
+                                          options.reported_sizes
+                                              ? std::max<int64_t>(options.reported_size_count, 0)
+                                              : 0)},
+       .reports = true},
+      diagnostics);
   if (failed(driver.load(
           llvm::MemoryBuffer::getMemBufferCopy(source, textOr(options.source_name, "<source>")))))
     return failure();

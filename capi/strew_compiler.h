@@ -67,8 +67,8 @@ typedef struct strew_compile_options {
   /// These arguments become constants of the program. The fields above still count them.
   const strew_constant *constants;
   int64_t constant_count;
-  /// If given, the report is at these sizes, and the plan still for the typical ones. In order, they
-  /// replace the numbers of each argument's `strew.typical`.
+  /// If given, the report is at these sizes, and the plan still for the typical ones. In order,
+  /// they replace the numbers of each argument's `strew.typical`.
   const int64_t *reported_sizes;
   int64_t reported_size_count;
 } strew_compile_options;

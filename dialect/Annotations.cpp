@@ -95,9 +95,10 @@ static LogicalResult verifyBoundaryAttribute(FunctionOpInterface function, Type 
   }
   if (name == kTypicalAttr) {
     auto global = dyn_cast<RankedTensorType>(globalType(type, siblings));
-    if (!numbers || (global ? failed(verifyCompatibleShape(global.getShape(), numbers)) ||
-                                  llvm::any_of(numbers.asArrayRef(), [](int64_t n) { return n < 0; })
-                            : !type.isIntOrIndex() || numbers.size() != 1))
+    if (!numbers ||
+        (global ? failed(verifyCompatibleShape(global.getShape(), numbers)) ||
+                      llvm::any_of(numbers.asArrayRef(), [](int64_t n) { return n < 0; })
+                : !type.isIntOrIndex() || numbers.size() != 1))
       return emitError() << "'" << name << "' must be an array<i64> with a shape that the tensor "
                          << "may have, or with an integer's value";
     return success();

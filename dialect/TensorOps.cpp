@@ -109,7 +109,9 @@ LogicalResult BarrierOp::verify() {
   if (!getPause())
     return success();
   auto function = dyn_cast<func::FuncOp>((*this)->getParentOp());
-  auto isPassed = [](OpOperand *early, Value own) { return early->get() == own && own.hasOneUse(); };
+  auto isPassed = [](OpOperand *early, Value own) {
+    return early->get() == own && own.hasOneUse();
+  };
   if (!function || !function->hasAttr(kPartitionedAttr) || !function.front().mightHaveTerminator())
     return emitOpError("can pause only in the body of a local program");
   SmallVector<OpOperand *> early = getEarlyResults(function);

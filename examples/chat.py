@@ -39,7 +39,9 @@ while True:
     if not line[0]:
         break
     messages.append({"role": "user", "content": line[0].strip()})
-    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+    prompt = tokenizer.apply_chat_template(
+        messages, add_generation_prompt=True, return_tensors="pt"
+    )
     streamer = printer if is_first else None
     tokens = model.generate(**prompt.to(device), max_new_tokens=options.tokens, streamer=streamer)
     answer = tokenizer.decode(tokens[0, prompt.input_ids.shape[1] :], skip_special_tokens=True)

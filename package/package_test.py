@@ -198,6 +198,8 @@ def test_pip_installs_the_wheel(package, tmp_path, monkeypatch):
     llama = site / "strew" / LLAMA
     assert "matches" in run(site / "bin/strew-run", llama, "--check", cwd=tmp_path, PYTHONPATH=site)
     assert "StableHLO" in run(site / "bin/strew-convert", "--help", cwd=tmp_path, PYTHONPATH=site)
+    (listing,) = site.glob("strew-*.dist-info/entry_points.txt")
+    assert "[torch_dynamo_backends]\nstrew = " in listing.read_text()
     matmul = llama.with_name("matmul.mlir")
     run(sys.executable, "-c", FROM_PYTHON, site, matmul, cwd=tmp_path, PYTHONPATH=site)
     shutil.rmtree(tmp_path)

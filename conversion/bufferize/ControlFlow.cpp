@@ -144,11 +144,11 @@ static unsigned resultOfPause(OpOperand &operand) {
 
 /// The operands of the return that no pause has passed on.
 static SmallVector<OpOperand *> remainingResults(func::FuncOp function) {
-  return llvm::filter_to_vector(
-      tensorOperands(function.front().getTerminator()), [](OpOperand *operand) {
-        auto barrier = operand->get().getDefiningOp<strew::BarrierOp>();
-        return !barrier || !barrier.getPause();
-      });
+  return llvm::filter_to_vector(tensorOperands(function.front().getTerminator()),
+                                [](OpOperand *operand) {
+                                  auto barrier = operand->get().getDefiningOp<strew::BarrierOp>();
+                                  return !barrier || !barrier.getPause();
+                                });
 }
 
 void Converter::bindResults(strew::BarrierOp pause) {

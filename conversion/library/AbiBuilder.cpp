@@ -293,16 +293,17 @@ void AbiBuilder::defineLibrary(ArrayRef<EntryFunctions> entries) {
       for (const EntryFunctions &entry : entries) {
         for (Role role : roles) {
           func::FuncOp function = entry.*role;
-          fields.push_back(function ? functionPointer(function.getSymNameAttr(),
-                                                      function.getFunctionType())
-                                    : null());
+          fields.push_back(
+              function ? functionPointer(function.getSymNameAttr(), function.getFunctionType())
+                       : null());
         }
       }
       return fields;
     });
   };
-  StringAttr code = defineTable("strew.entries", {&EntryFunctions::run, &EntryFunctions::resultSizes,
-                                                  &EntryFunctions::workspaceSize});
+  StringAttr code =
+      defineTable("strew.entries", {&EntryFunctions::run, &EntryFunctions::resultSizes,
+                                    &EntryFunctions::workspaceSize});
   StringAttr preparations = defineTable("strew.preparations", &EntryFunctions::preparation);
   StringAttr resumptions = defineTable("strew.resumptions", &EntryFunctions::resumption);
   StringAttr blobTable = defineStruct("strew.blobs", LLVM::Linkage::Private, [&] {
@@ -313,7 +314,7 @@ void AbiBuilder::defineLibrary(ArrayRef<EntryFunctions> entries) {
   });
   std::string encoded = abi::encode(descriptor);
   defineStruct(abi::kLibrarySymbol, LLVM::Linkage::External, [&]() -> SmallVector<Value> {
-    return {word(abi::kMagic),         word(abi::kVersion),      bytes(encoded),
+    return {word(abi::kMagic),         word(abi::kVersion),   bytes(encoded),
             word(std::ssize(encoded)), address(code),         address(blobTable),
             word(std::ssize(blobs)),   address(preparations), address(resumptions)};
   });

@@ -350,8 +350,7 @@ LogicalResult lowerEntries(ModuleOp module, AbiBuilder &builder, LowerOp lowerOp
       return emitError(entry.getLoc()) << "all functions of a library must use the same mesh";
     builder.descriptor.mesh = mesh;
     FailureOr<abi::Entry> described = describeEntry(entry, builder.descriptor.target);
-    if (failed(described) ||
-        failed(EntryLowering(entry, *described, builder, lowerOp).run(code)))
+    if (failed(described) || failed(EntryLowering(entry, *described, builder, lowerOp).run(code)))
       return failure();
   }
   for (MeshOp mesh : llvm::make_early_inc_range(module.getOps<MeshOp>()))

@@ -14,8 +14,8 @@ namespace mlir::strew {
 
 void moveAfterPause(AbiBuilder &builder, host::PauseOp pause, func::FuncOp resumption) {
   Block *early = pause->getBlock(), &late = resumption.front();
-  late.getOperations().splice(late.begin(), early->getOperations(),
-                              std::next(pause->getIterator()), early->back().getIterator());
+  late.getOperations().splice(late.begin(), early->getOperations(), std::next(pause->getIterator()),
+                              early->back().getIterator());
   // The constant that the early function returns has gone along.
   builder.setInsertionPoint(pause);
   early->back().setOperand(0, builder.create<arith::ConstantIntOp>(0, 32));
@@ -25,8 +25,8 @@ void moveAfterPause(AbiBuilder &builder, host::PauseOp pause, func::FuncOp resum
   SmallVector<Operation *> repeated;
   SmallVector<Value> kept;
   for (Operation &op : llvm::reverse(*early)) {
-    auto wanted = llvm::filter_to_vector(
-        op.getResults(), [&](Value result) { return needed.contains(result); });
+    auto wanted = llvm::filter_to_vector(op.getResults(),
+                                         [&](Value result) { return needed.contains(result); });
     if (wanted.empty())
       continue;
     if (op.getNumRegions() == 0 && isMemoryEffectFree(&op)) {

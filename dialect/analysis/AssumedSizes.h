@@ -14,8 +14,9 @@
 
 namespace mlir::strew {
 
-/// What a dynamic size counts as in prices, if no better figure is known. No result depends on it, so choices that must suit any
-/// size do not use it: the order of an einsum, and the width of a sum.
+/// What a dynamic size counts as in prices, if no better figure is known. No result depends on it,
+/// so choices that must suit any size do not use it: the order of an einsum, and the width of a
+/// sum.
 inline constexpr int64_t kAssumedSize = 1024;
 
 /// What an argument with these attributes counts as: its size along `dim`, or an integer's value.

@@ -38,8 +38,8 @@ Value createRunStarts(OpBuilder &builder, Operation *op) {
 /// The box of `tensor` at `offsets`, as a matrix.
 static Value matrixAt(ImplicitLocOpBuilder &b, Value tensor, const Mixed &offsets,
                       const Mixed &sizes) {
-  auto type = RankedTensorType::get(
-      decomposeMixedValues(Mixed(sizes.end() - 2, sizes.end())).first, getElementTypeOrSelf(tensor));
+  auto type = RankedTensorType::get(decomposeMixedValues(Mixed(sizes.end() - 2, sizes.end())).first,
+                                    getElementTypeOrSelf(tensor));
   return b.create<tensor::ExtractSliceOp>(type, tensor, offsets, sizes,
                                           Mixed(sizes.size(), b.getIndexAttr(1)));
 }
@@ -84,9 +84,9 @@ Value writeOutGroupedProduct(OpBuilder &builder, Operation *op) {
                      isGradient ? matrixAt(b, rhs, runAt, runSizes)
                                 : matrixAt(b, rhs, groupAt, groupSizes)};
   const Mixed &at = isGradient ? groupAt : runAt, &sizes = isGradient ? groupSizes : runSizes;
-  Value product =
-      b.create<EinsumOp>(type.clone(decomposeMixedValues(Mixed(sizes.end() - 2, sizes.end())).first),
-                         isGradient ? "rk,rn->kn" : "rk,kn->rn", factors);
+  Value product = b.create<EinsumOp>(
+      type.clone(decomposeMixedValues(Mixed(sizes.end() - 2, sizes.end())).first),
+      isGradient ? "rk,rn->kn" : "rk,kn->rn", factors);
   b.create<scf::YieldOp>(Value(b.create<tensor::InsertSliceOp>(
       product, loop.getRegionIterArg(0), at, sizes, Mixed(sizes.size(), single))));
   b.setInsertionPointAfter(loop);

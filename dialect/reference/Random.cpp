@@ -16,7 +16,8 @@
 
 namespace mlir::strew {
 
-static Value createRandomBits(OpBuilder &builder, Location loc, Value key, Value counter, Type type) {
+static Value createRandomBits(OpBuilder &builder, Location loc, Value key, Value counter,
+                              Type type) {
   constexpr int kRounds = 20;
   constexpr std::array kRotations{13, 15, 26, 6, 17, 29, 16, 24};
   constexpr int kKeyParity = 0x1BD11BDA;

@@ -47,7 +47,11 @@ class Range(c.Structure):
 
 class ProgramInfo(_Sized):
     _fields_ = _fields(
-        target=c.c_int, rank_count=c.c_int64, axis_count=c.c_int64, axis_names=_STRINGS, axis_sizes=_INTEGERS
+        target=c.c_int,
+        rank_count=c.c_int64,
+        axis_count=c.c_int64,
+        axis_names=_STRINGS,
+        axis_sizes=_INTEGERS,
     )
 
 

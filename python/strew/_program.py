@@ -230,7 +230,9 @@ class Program:
         """An array, a value that stays on its GPU, or what is stored on the ranks already."""
         if stored := self._find_stored(tensor, value):
             return stored
-        if isinstance(value, Resident) or not (self.context.is_on_gpus and _dlpack.is_on_gpu(value)):
+        if isinstance(value, Resident) or not (
+            self.context.is_on_gpus and _dlpack.is_on_gpu(value)
+        ):
             return tensor.accept(value)
         lent = _dlpack.borrow(value)
         tensor.check(lent.dtype, lent.shape)
@@ -328,7 +330,9 @@ class Program:
         wholes: dict[Tensor, Array] = {}
         for result in (each for each in self._results if each.alias < 0):
             shape, layouts = step.describe(result)
-            buffers[result] = Stored(self.context, result, shape) if stays else step.room_for(result)
+            buffers[result] = (
+                Stored(self.context, result, shape) if stays else step.room_for(result)
+            )
             if not stays:
                 wholes[result] = np.empty(shape, result.local_dtype)
             buffers[result].make_room(layouts, wholes.get(result))

@@ -89,7 +89,8 @@ class Tensor:
 
     def check(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         fits = len(self.shape) == len(shape) and all(
-            wanted in (size, _native.DYNAMIC) for wanted, size in zip(self.shape, shape, strict=True)
+            wanted in (size, _native.DYNAMIC)
+            for wanted, size in zip(self.shape, shape, strict=True)
         )
         if dtype != self.dtype or not fits:
             due = ", ".join("?" if size < 0 else str(size) for size in self.shape)

@@ -89,18 +89,27 @@ class Stored:
         offset = None if whole is None or not layout.size else layout.offset_in(whole.strides)
         if whole is None or offset is None or whole.dtype != tensor.local_dtype:
             return None
-        address, needs_gpu = address_of(whole) + offset, self.context.is_on_gpus and not tensor.on_host
+        address, needs_gpu = (
+            address_of(whole) + offset,
+            self.context.is_on_gpus and not tensor.on_host,
+        )
         if address % tensor.alignment or needs_gpu != isinstance(whole, OnGpu):
             return None
         if isinstance(whole, np.ndarray):
             return whole[(*layout.boxes[0][1], ...)]
         is_here = whole.device == rank
-        return OnGpu(address, rank, whole.dtype, layout.shape, layout.strides, whole) if is_here else None
+        return (
+            OnGpu(address, rank, whole.dtype, layout.shape, layout.strides, whole)
+            if is_here
+            else None
+        )
 
     def scatter(self, layouts: Sequence[Layout], value: Any, may_borrow: bool) -> None:
         """`value` is an array, or lies on a GPU."""
         self.layouts, self.buffers, tensor = layouts, [], self.tensor
-        lender = (_dlpack.borrow(value) if _dlpack.is_on_gpu(value) else value) if may_borrow else None
+        lender = (
+            (_dlpack.borrow(value) if _dlpack.is_on_gpu(value) else value) if may_borrow else None
+        )
         for rank, layout in enumerate(layouts):
             if (lent := self._lend(lender, rank)) is not None:
                 self.buffers.append(lent)
@@ -121,7 +130,9 @@ class Stored:
         for rank, layout in enumerate(layouts):
             lent = None if layout.replica_index or self.tensor.combiner else self._lend(whole, rank)
             if lent is None:
-                lent = self._own[rank] = self._own[rank] if rank in self._own else self._allocate(rank)
+                lent = self._own[rank] = (
+                    self._own[rank] if rank in self._own else self._allocate(rank)
+                )
             self.buffers.append(lent)
 
     def _copy(self, direction: str, rank: int, piece: Array) -> None:
@@ -134,7 +145,9 @@ class Stored:
             return self.waiting
         tensor, dtype = self.tensor, self.tensor.local_dtype
         if whole is None or tensor.combiner:
-            whole = np.empty(self.shape, _arrays.combining_dtype(dtype) if tensor.combiner else dtype)
+            whole = np.empty(
+                self.shape, _arrays.combining_dtype(dtype) if tensor.combiner else dtype
+            )
         # Of ranks that hold the same indices, the one with the first term comes first.
         for rank, (layout, piece) in enumerate(zip(self.layouts, self.buffers, strict=True)):
             if layout.replica_index:

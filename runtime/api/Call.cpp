@@ -205,7 +205,8 @@ absl::Status Call::setBuffer(int64_t rank, strew_role role, int64_t index, void 
       return invalid("result ", index, " lies in the buffer of argument ", tensor->alias);
     return absl::OkStatus();
   }
-  STREW_RETURN_IF_ERROR(checkAlignment(data, tensor->alignment, [&] { return nameOf(role, index); }));
+  STREW_RETURN_IF_ERROR(
+      checkAlignment(data, tensor->alignment, [&] { return nameOf(role, index); }));
   if (std::exchange(buffersOf(binding, role)[index].data, data) != data)
     checkedFor.reset();
   if (role == STREW_ARGUMENT && aliases[index] >= 0)

@@ -190,7 +190,7 @@ strew_error *strew_tensor_describe(const strew_program *program, int64_t entry, 
          .alias = tensor->alias,
          .on_host = tensor->onHost || program->program->descriptor().target == abi::Target::Cpu,
          .is_size = tensor->isSize,
-.is_late = tensor->isLate},
+         .is_late = tensor->isLate},
         info);
   });
 }

@@ -36,7 +36,8 @@ bool WatchedWord::await(uint32_t seen, uint32_t mask, bool spin, Clock::time_poi
       return false;
     const timespec limit{left / 1s, (left % 1s).count()};
     ++sleepers;
-    syscall(SYS_futex, &value, among == Among::Threads ? FUTEX_WAIT_PRIVATE : FUTEX_WAIT, current, &limit);
+    syscall(SYS_futex, &value, among == Among::Threads ? FUTEX_WAIT_PRIVATE : FUTEX_WAIT, current,
+            &limit);
     --sleepers;
   }
   return true;

@@ -58,9 +58,9 @@ absl::StatusOr<std::unique_ptr<Inbox>> Inbox::open(int64_t token, int64_t ringCo
 
 absl::Status Inbox::map(bool isNew) {
   auto failure = [&](int error) {
-    return absl::UnavailableError(absl::StrCat("cannot ", isNew ? "make " : "open ", size,
-                                               " bytes of shared memory in /dev/shm: ",
-                                               std::strerror(error)));
+    return absl::UnavailableError(
+        absl::StrCat("cannot ", isNew ? "make " : "open ", size,
+                     " bytes of shared memory in /dev/shm: ", std::strerror(error)));
   };
   file = shm_open(nameOf(token).c_str(), O_RDWR | (isNew ? O_CREAT | O_EXCL : 0), 0600);
   if (file < 0)

@@ -112,9 +112,9 @@ absl::Status Links::exchangeRemote() {
   if (remoteSends.empty() && remoteReceives.empty())
     return absl::OkStatus();
   int64_t lost = -1;
-  const strew_code code = transport.exchange(
-      transport.user_data, remoteSends.data(), std::ssize(remoteSends), remoteReceives.data(),
-      std::ssize(remoteReceives), timeout.count(), &lost);
+  const strew_code code =
+      transport.exchange(transport.user_data, remoteSends.data(), std::ssize(remoteSends),
+                         remoteReceives.data(), std::ssize(remoteReceives), timeout.count(), &lost);
   const std::string who = lost < 0 ? "a rank" : absl::StrCat("rank ", lost);
   switch (code) {
   case STREW_OK:
@@ -146,8 +146,9 @@ bool Links::advance() {
     }
     std::erase_if(packets, [](const Packet &packet) { return packet.bytes.empty(); });
   };
-  step(localSends,
-       [&](const Packet &packet) { return inboxes[packet.peer]->write(rings[self], packet.bytes); });
+  step(localSends, [&](const Packet &packet) {
+    return inboxes[packet.peer]->write(rings[self], packet.bytes);
+  });
   step(localReceives,
        [&](const Packet &packet) { return inboxes[self]->read(rings[packet.peer], packet.bytes); });
   return hasMoved;

@@ -17,8 +17,8 @@ namespace strew::runtime::transport {
 
 using Packet = Processes::Packet;
 
-/// Moves bytes between this process and others: through shared memory to its neighbours, and through
-/// the host's transport to the rest. After an error it gives that error for good.
+/// Moves bytes between this process and others: through shared memory to its neighbours, and
+/// through the host's transport to the rest. After an error it gives that error for good.
 class Links {
 public:
   Links(const strew_transport &transport, int64_t rank, std::chrono::duration<double> timeout)

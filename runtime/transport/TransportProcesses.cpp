@@ -56,7 +56,9 @@ public:
                         absl::FunctionRef<absl::Status()> interruption) override {
     STREW_RETURN_IF_ERROR(interruption());
     STREW_RETURN_IF_ERROR(swapNotes(outgoing, incoming));
-    auto hasEnded = [&](const Packet &packet) { return heard[packet.peer].kind != Note::Kind::Data; };
+    auto hasEnded = [&](const Packet &packet) {
+      return heard[packet.peer].kind != Note::Kind::Data;
+    };
     wasTold = std::ranges::any_of(receives, hasEnded);
     sends.clear();
     receives.clear();
@@ -78,8 +80,8 @@ public:
     STREW_RETURN_IF_ERROR(awaitEnds());
     const auto first = std::ranges::find_if(
         heard, [](const Note &note) { return note.code != absl::StatusCode::kOk; });
-    absl::Status agreed = first == heard.end() ? absl::OkStatus()
-                                               : shareError(first - heard.begin(), own.message());
+    absl::Status agreed =
+        first == heard.end() ? absl::OkStatus() : shareError(first - heard.begin(), own.message());
     std::ranges::fill(heard, Note{});
     return agreed.ok() && wasInterrupted ? links.lose(outOfStep(self)) : agreed;
   }

@@ -16,10 +16,10 @@ func.func @scatter(%rows: tensor<?x8xbf16>, %ids: tensor<?xi64>, %table: tensor<
 }
 
 // CHECK: strew.random %arg0 sizes(%arg1) : tensor<?x8xi32>
-// CHECK: strew.random %arg0 at %arg2 : tensor<4xi64> : tensor<4xi8>
-func.func @random(%key: i64, %n: index, %counters: tensor<4xi64>) -> (tensor<?x8xi32>, tensor<4xi8>) {
+// CHECK: strew.random %arg0 : tensor<4xi8>
+func.func @random(%key: i64, %n: index) -> (tensor<?x8xi32>, tensor<4xi8>) {
   %bits = strew.random %key sizes(%n) : tensor<?x8xi32>
-  %bytes = strew.random %key at %counters : tensor<4xi64> : tensor<4xi8>
+  %bytes = strew.random %key : tensor<4xi8>
   return %bits, %bytes : tensor<?x8xi32>, tensor<4xi8>
 }
 

@@ -80,15 +80,15 @@ def test_other_kinds_of_kernel_assemble(name, tmp_path):
 @pytest.mark.parametrize(("element", "chip"), [("f8E4M3FN", "sm_80"), ("f8E5M2", "sm_90")])
 def test_8_bit_floats_assemble(element, chip, tmp_path):
     mlir = f"""
-    !x = tensor<64x256x{element}>
+    !x = tensor<65536x256x{element}>
     !row = tensor<256x{element}>
     strew.mesh @mesh [tp = 2]
     func.func @main(%x: !x {{strew.sharding = #strew.sharding<@mesh, [shard(0)]>}}, %init: !row)
-        -> (!row {{strew.sharding = #strew.sharding<@mesh, [replicate]>}}, tensor<64x256xf16>) {{
+        -> (!row {{strew.sharding = #strew.sharding<@mesh, [replicate]>}}, tensor<65536x256xf16>) {{
       %e = math.exp %x : !x
       %top = linalg.reduce {{ arith.maximumf }} ins(%e : !x) outs(%init : !row) dimensions = [0]
-      %half = arith.extf %x : !x to tensor<64x256xf16>
-      return %top, %half : !row, tensor<64x256xf16>
+      %half = arith.extf %x : !x to tensor<65536x256xf16>
+      return %top, %half : !row, tensor<65536x256xf16>
     }}"""
     ptx = assemble(tmp_path, mlir, chip)
     assert ".entry strew_max_" in ptx

@@ -260,7 +260,9 @@ def test_a_local_program_must_fit_too(compile_text):
 
 
 def test_a_cause_names_both_annotations(plan):
-    (collective,) = plan(MATMUL)["collectives"]
+    (collective,) = plan(
+        MATMUL.replace("128x128", "128x4096").replace("!y = tensor<8x128", "!y = tensor<8x4096")
+    )["collectives"]
     assert (collective["from"], collective["to"]) == ("partial(sum)", "replicate")
     assert "in.mlir:" in collective["location"]
     assert re.fullmatch(

@@ -50,8 +50,8 @@ double productSeconds(const Hardware &hardware, const ProductSizes &sizes, Type 
   double flops = hardware.flopsFor(element);
   double memory = elementBytes * sizes.batch * ((sizes.m + sizes.n) * sizes.k + sizes.m * sizes.n) /
                   hardware.memoryBandwidth;
-  // A CPU packs its operands before it multiplies them.
-  if (!hardware.isGpu)
+  // A CPU packs its operands before it multiplies them. Only measured flops leave that out.
+  if (!hardware.isGpu && hardware.kernelRate > 0)
     return hardware.launchLatency + sizes.flops() / flops + memory;
   if (hardware.chip.multiprocessors == 0)
     return hardware.launchLatency + std::max(sizes.flops() / flops, memory);

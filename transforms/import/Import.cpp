@@ -51,7 +51,8 @@ static LogicalResult importBarrier(RewriterBase &rewriter, Operation *op) {
   if (op->getNumOperands() == 0 && op->getNumResults() == 0)
     rewriter.eraseOp(op);
   else
-    rewriter.replaceOpWithNewOp<BarrierOp>(op, op->getResultTypes(), op->getOperands(), /*pause=*/false);
+    rewriter.replaceOpWithNewOp<BarrierOp>(op, op->getResultTypes(), op->getOperands(),
+                                           /*pause=*/false);
   return success();
 }
 

@@ -160,8 +160,9 @@ void assertSizesAgree(Operation *op) {
   if (llvm::any_of(op->getOperands(), isDynamic) || llvm::any_of(op->getResults(), isDynamic) ||
       isa<tensor::PadOp>(op))
     TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, EinsumOp, AnyAttentionOp, GroupedMatmulOp, GroupedMatmulGradOp, SortOp, tensor::CastOp, ViewOp,
-              tensor::ConcatOp, tensor::PadOp>([&](auto typed) { SizeChecker(op).check(typed); });
+        .Case<linalg::LinalgOp, EinsumOp, AnyAttentionOp, GroupedMatmulOp, GroupedMatmulGradOp,
+              SortOp, tensor::CastOp, ViewOp, tensor::ConcatOp, tensor::PadOp>(
+            [&](auto typed) { SizeChecker(op).check(typed); });
 }
 
 } // namespace mlir::strew

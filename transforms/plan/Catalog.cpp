@@ -58,9 +58,10 @@ Catalog::Catalog(const Graph &graph, const CostModel &model) : model(model) {
     int traits = 0;
     for (bool trait : {node.op != nullptr, node.mayBePartial, node.isPlain, node.isTrained})
       traits = 2 * traits + (trait ? 1 : 0);
-    auto [entry, isNew] = known.try_emplace(
-        {node.rule, node.priced, constraint, node.recorded ? intern(node.recorded->partCuts) : -1, traits},
-        static_cast<int>(kinds.size()));
+    auto [entry, isNew] =
+        known.try_emplace({node.rule, node.priced, constraint,
+                           node.recorded ? intern(node.recorded->partCuts) : -1, traits},
+                          static_cast<int>(kinds.size()));
     kindOf.push_back(entry->second);
     if (!isNew)
       continue;

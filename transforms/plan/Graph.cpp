@@ -408,7 +408,8 @@ private:
     return op->getNumResults() == 1 && isTensor(op->getResult(0)) &&
            llvm::all_of(uses, [&](OpOperand *use) { return graph.isFactory(use->get()); }) &&
            !isa<EinsumOp, ShardingRuleOpInterface, tensor::InsertSliceOp>(op) &&
-           !isa<CollectiveOpInterface, LocalSliceOp, ScanOp, SortOp, GroupedMatmulOp, GroupedMatmulGradOp>(op) &&
+           !isa<CollectiveOpInterface, LocalSliceOp, ScanOp, SortOp, GroupedMatmulOp,
+                GroupedMatmulGradOp>(op) &&
            !(structured && structured.getNumReductionLoops() > 0) && isMemoryEffectFree(op);
   }
 

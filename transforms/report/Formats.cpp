@@ -71,8 +71,9 @@ std::string toJson(const Report &report) {
     });
     json.attribute("matmul_flops", report.matmulFlops);
     json.attribute("peak_bytes", report.peakBytes);
-    json.attribute("assumed_size",
-                   report.assumesSizes && !report.hasTypicalSizes ? std::optional(kAssumedSize) : std::nullopt);
+    json.attribute("assumed_size", report.assumesSizes && !report.hasTypicalSizes
+                                       ? std::optional(kAssumedSize)
+                                       : std::nullopt);
     json.attribute("modelled_seconds", report.matmulSeconds + report.wireSeconds());
     json.attribute("solver_gap", report.gap);
     json.attributeArray("collectives", [&] {

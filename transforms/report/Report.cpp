@@ -39,8 +39,8 @@ static Count countFlops(Operation *op, const FirstRank &rank) {
     ::strew::Shape query = rank.shapeOf(attention.getQuery());
     ::strew::Shape value = rank.shapeOf(attention.getValue());
     // The gradient has five products: the scores again, and one for each operand of the two.
-    query.back() = attention.isGradient() ? 3 * query.back() + 2 * value.back()
-                                          : query.back() + value.back();
+    query.back() =
+        attention.isGradient() ? 3 * query.back() + 2 * value.back() : query.back() + value.back();
     return std::accumulate(query.begin(), query.end(), Count{2} * value[attention.getBatchRank()],
                            std::multiplies<Count>());
   }

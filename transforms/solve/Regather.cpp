@@ -30,7 +30,8 @@ static bool isStored(Value tensor) {
 }
 
 static Value behindBarrier(OpBuilder builder, Location loc, Value tensor) {
-  return builder.create<BarrierOp>(loc, TypeRange(tensor.getType()), tensor, /*pause=*/false).getResult(0);
+  return builder.create<BarrierOp>(loc, TypeRange(tensor.getType()), tensor, /*pause=*/false)
+      .getResult(0);
 }
 
 static bool regatherInEachIteration(Region &body) {

@@ -92,7 +92,9 @@ def _randint(draws: Draws, op: _Request) -> Any:
 
 
 def _normal(draws: Draws, op: _Request) -> Any:
-    return (draws.normal(op.sizes, op.dtype()) * op.get("std", 1) + op.get("mean", 0)).to(op.dtype())
+    return (draws.normal(op.sizes, op.dtype()) * op.get("std", 1) + op.get("mean", 0)).to(
+        op.dtype()
+    )
 
 
 def _exponential(draws: Draws, op: _Request) -> Any:

@@ -19,7 +19,7 @@ _ANY_TYPE = """
     unfold diagonal slice select slice_scatter select_scatter cat constant_pad_nd full scalar_tensor
     index embedding index_select gather index_put scatter scatter_add _to_copy copy abs neg add sub
     mul div reciprocal _conj_physical complex where eq ne sum prod mean cumsum cumprod
-    matmul mm bmm mv dot linear barrier
+    matmul mm bmm mv dot linear
 """
 _REAL = """
     acos acosh asin asinh atan atanh cos cosh erf erfc exp exp2 expm1 log log10 log1p log2 rsqrt sin
@@ -59,6 +59,8 @@ def _are_fixed(numbers: Any) -> bool:
 
 def is_lowered(call: Call) -> bool:
     name = short_name(call)
+    if name == "barrier":  # It is printed as strew's own op.
+        return True
     if name not in LOWERED or call.op._schema.is_mutable:
         return False
     given = tensors((call.args, call.result))

@@ -52,7 +52,9 @@ class Graph:
         arguments, moves = [], []
         for position, (name, kind) in enumerate(self.inputs):
             if sharding := marks.redistributions.get(position):
-                moves.append(f"  {name} = strew.redistribute {name}.given to {sharding} : {kind} loc(unknown)")
+                moves.append(
+                    f"  {name} = strew.redistribute {name}.given to {sharding} : {kind} loc(unknown)"
+                )
                 name += ".given"
             attributes = _attributes(marks.arguments.get(position))
             arguments.append(f"{name}: {kind}{attributes} loc(unknown)")

@@ -78,7 +78,9 @@ class _Call:
                 return step
         with torch.autocast(*self.autocast):
             joint = trace_joint(recorded, self.symbols, seeded, self.group.device, now.path)
-        known.append(Step(recorded, joint, self.operands, self._names(), self.symbols, now, self.group))
+        known.append(
+            Step(recorded, joint, self.operands, self._names(), self.symbols, now, self.group)
+        )
         return known[-1]
 
     def plan(self, seeded: tuple[int, ...]) -> Planned:
@@ -111,7 +113,11 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
         context.set_materialize_grads(False)
         differentiable = call.compiled.recorded.differentiable
         context.mark_non_differentiable(
-            *(x for x, i in zip(results, step.joint.outputs, strict=True) if i not in differentiable)
+            *(
+                x
+                for x, i in zip(results, step.joint.outputs, strict=True)
+                if i not in differentiable
+            )
         )
         return tuple(results)
 

@@ -24,7 +24,9 @@ def passing_on(mesh: Any, tensors: Mapping[str, Any], flags: Flags) -> _compiler
     values = [Value(f"%arg{i}", tensor_type(each)) for i, each in enumerate(tensors.values())]
     graph = _aten.Graph([], values, [], values, {}, [], frozenset())
     text = graph.text(_aten.Marks(describe_mesh(mesh)))
-    return dataclasses.replace(base_request(group_of(mesh), text), argument_names=list(tensors), flags=flags)
+    return dataclasses.replace(
+        base_request(group_of(mesh), text), argument_names=list(tensors), flags=flags
+    )
 
 
 class Copies:

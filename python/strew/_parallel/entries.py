@@ -71,7 +71,7 @@ class Entry:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() and self.parameters.is_hidden:
-            return (self._inner or self._module._call_impl)(*args, **kwargs)
+            return self._inner(*args, **kwargs)
         return self.enter(args, kwargs)
 
     def name_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

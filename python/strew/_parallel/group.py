@@ -116,7 +116,9 @@ class Group:
                 work.wait(datetime.timedelta(seconds=max(end - time.monotonic(), 0.01)))
         except RuntimeError as error:
             is_late = time.monotonic() >= end - 0.01
-            raise _Lost(peer, _native.DEADLINE_EXCEEDED if is_late else _native.UNAVAILABLE) from error
+            raise _Lost(
+                peer, _native.DEADLINE_EXCEEDED if is_late else _native.UNAVAILABLE
+            ) from error
 
     def _exchange_for_c(self, _: Any, *given: Any) -> int:
         def borrow(packets: Any, count: int) -> _Packets:
@@ -220,5 +222,7 @@ def group_of(mesh: Any) -> Group:
 def alone_on(device: Any) -> Group:
     """This process by itself, which needs no process group."""
     if device not in _loners:
-        _loners[device] = Group([0], devices.current(device.type) if device.index is None else device)
+        _loners[device] = Group(
+            [0], devices.current(device.type) if device.index is None else device
+        )
     return _loners[device]

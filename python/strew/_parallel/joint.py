@@ -51,7 +51,12 @@ class _Function:
     def __call__(self, *flat: Any) -> list[Any]:
         recorded = self._recorded
         count, rest = len(recorded.tensor_positions), len(flat) - len(self._seeded) - 1
-        operands, symbols, seed, tangents = flat[:count], flat[count:rest], flat[rest], flat[rest + 1 :]
+        operands, symbols, seed, tangents = (
+            flat[:count],
+            flat[count:rest],
+            flat[rest],
+            flat[rest + 1 :],
+        )
         given = iter(operands)
         args = [
             next(given) if torch.is_tensor(each) else recorded.evaluator([each])(*symbols)[0]
@@ -71,7 +76,9 @@ class _Function:
     def _sort(self, outputs: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
         results: list[Any] = []
         known = {id(each): ("operand", i) for i, each in enumerate(operands)}
-        for position, (output, example) in enumerate(zip(outputs, self._recorded.outputs, strict=True)):
+        for position, (output, example) in enumerate(
+            zip(outputs, self._recorded.outputs, strict=True)
+        ):
             if self._recorded.can_work_out(example):
                 self.sources.append(("number", position))
                 continue

@@ -138,6 +138,7 @@ def parallelize(
         has_forward = type(module).forward is not torch.nn.Module.forward
         if path and has_forward and next(module.parameters(), None) is not None:
             module._compiled_call_impl = Entry(parameters, module, path, None)
+            parameters.entered.append(module)
 
 
 def parameters_of(model: Any) -> Parameters:

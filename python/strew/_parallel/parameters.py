@@ -15,6 +15,8 @@ from . import devices, layouts
 from .copies import Copies
 from .setting import Operand, Options, Setting
 
+_CALL = "_compiled_call_impl"
+
 
 def _make_stand_in(tensor: Any, device: Any) -> Any:
     """It has one element, and that shows if code ever computes with it."""
@@ -38,6 +40,8 @@ class Parameters:
             for path, module in root.named_modules(remove_duplicate=False)
             for key in getattr(module, kind)
         ]
+        # The submodules whose calls enter strew. Within a call they are traced like any other.
+        self.entered: list[Any] = []
         # By name, the shardings that the user gave to inputs, and to parameters that are stored in
         # others. While the example is planned, it has those of all parameters.
         self.wanted: dict[str, str] = {}
@@ -56,7 +60,8 @@ class Parameters:
         self.copies = Copies(self.mesh, self.wanted, self._find_real)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("mesh", "options", "slots", "wanted", "example_report")}
+        kept = "mesh", "options", "slots", "entered", "wanted", "example_report"
+        return {name: vars(self)[name] for name in kept}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         vars(self).update(state)
@@ -83,7 +88,9 @@ class Parameters:
             tensor.dtype,
             tensor.shape,
         ):
-            known = self._stand_ins[name] = _make_stand_in(tensor, devices.current(self.mesh.device_type))
+            known = self._stand_ins[name] = _make_stand_in(
+                tensor, devices.current(self.mesh.device_type)
+            )
         return known
 
     @contextlib.contextmanager
@@ -97,13 +104,17 @@ class Parameters:
                         continue
                     if id(real) not in shown:
                         # Before the plan, parameters are still whole, and may lack values.
-                        is_pending = is_example and (real.is_meta or isinstance(real, torch.nn.Parameter))
+                        is_pending = is_example and (
+                            real.is_meta or isinstance(real, torch.nn.Parameter)
+                        )
                         hides = is_pending or isinstance(real, DTensor)
                         shown[id(real)] = self._stand_in_for(name, real) if hides else real
                         self._real[id(shown[id(real)])] = name, real
                     if (stand_in := shown[id(real)]) is not real:
                         holder[key] = stand_in
                         swapped.append((holder, key, real))
+                for holder in map(vars, self.entered):
+                    swapped.append((holder, _CALL, holder.pop(_CALL, None)))
                 self.is_hidden = True
                 yield
             finally:
@@ -122,7 +133,11 @@ class Parameters:
         """For a tensor of the module's, or an input that the user has placed."""
         if id(tensor) not in self._real:
             wanted = self.wanted.get(now.input_names.get(id(tensor), ""))
-            return Operand(tensor, tensor, None, wanted) if wanted and type(tensor) is torch.Tensor else None
+            return (
+                Operand(tensor, tensor, None, wanted)
+                if wanted and type(tensor) is torch.Tensor
+                else None
+            )
         name, real = self._real[id(tensor)]
         if now.is_example and isinstance(real, torch.nn.Parameter):
             open_axes = ", ".join("?" * self.mesh.ndim)

@@ -22,7 +22,7 @@ _ON_PIECES = ("prim_to_local", "to_local", "prim from_local", "from_local")
 
 def _module_path(source: str) -> str:
     """`L['module']._modules['layers'][0].mlp` becomes `layers.0.mlp`."""
-    steps = re.findall(r"\w+", source.replace("getattr", "").replace("_modules", ""))
+    steps = [x for x in re.findall(r"\w+", source) if x not in ("getattr", "_modules", "__self__")]
     return ".".join(steps[2:])
 
 

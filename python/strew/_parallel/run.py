@@ -154,7 +154,9 @@ class Run:
     def _tangent_piece(self, tangent: Any, tensor: Any) -> Any:
         if isinstance(tangent, DTensor):
             placements = layouts.to_placements(tensor.sharding)
-            return to_buffer(layouts.piece_of(tangent.redistribute(placements=placements)), self.step.group)
+            return to_buffer(
+                layouts.piece_of(tangent.redistribute(placements=placements)), self.step.group
+            )
         piece = to_buffer(tangent.view(tangent.shape), self.step.group)
         (seen,) = self.step.group.meet("computes gradients", self.step.key, _checksum(piece))
         if len(set(seen)) > 1:

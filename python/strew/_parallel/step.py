@@ -66,10 +66,14 @@ class Step:
             for i, each in enumerate(operands)
             if each.is_parameter and each.wanted and not self.pauses and not setting.is_example
         }
-        self.compared = [i for i, x in enumerate(operands) if not x.sharding and i in joint.graph.used]
+        self.compared = [
+            i for i, x in enumerate(operands) if not x.sharding and i in joint.graph.used
+        ]
         if joint.graph.kernels and group.is_on_gpus:
             raise Error(f"on GPUs strew cannot run {', '.join(joint.graph.kernels)}")
-        self._shapes = [recorded.evaluator(recorded.inputs[i].shape) for i in recorded.tensor_positions]
+        self._shapes = [
+            recorded.evaluator(recorded.inputs[i].shape) for i in recorded.tensor_positions
+        ]
         self._tangent_shapes = [recorded.evaluator(recorded.outputs[i].shape) for i in joint.seeded]
         self.request = self._to_request(operands, list(map(_typical, symbols)), setting)
         self.key = key_of(recorded.key, joint.seeded, joint.graph.inputs, self.request.flags)
@@ -93,7 +97,9 @@ class Step:
         if not symbols and self.executable.report:
             return self.executable.report
         sizes = [size for some in self._dynamic_sizes(symbols).values() for size in some]
-        request = dataclasses.replace(self.request.emitting(_native.EMIT_SPMD), reported_sizes=sizes)
+        request = dataclasses.replace(
+            self.request.emitting(_native.EMIT_SPMD), reported_sizes=sizes
+        )
         return _compiler.ask_cached(request).report
 
     @staticmethod
@@ -140,7 +146,9 @@ class Step:
             else:
                 wanted[i] = layouts.to_text(self.gradient_placements(operands[number]))
         if self.pauses:
-            wanted |= {i: given[number] for i, number in zip(graph.aliases, graph.mutated, strict=True)}
+            wanted |= {
+                i: given[number] for i, number in zip(graph.aliases, graph.mutated, strict=True)
+            }
         else:
             results |= graph.aliases
 

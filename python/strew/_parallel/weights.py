@@ -22,7 +22,9 @@ def _find_files(path: Path) -> list[Path]:
         return [path]
     index, single = path / "model.safetensors.index.json", path / "model.safetensors"
     if index.exists():
-        return sorted({path / name for name in json.loads(index.read_bytes())["weight_map"].values()})
+        return sorted(
+            {path / name for name in json.loads(index.read_bytes())["weight_map"].values()}
+        )
     if files := [single] if single.exists() else sorted(path.glob("*.safetensors")):
         return files
     raise FileNotFoundError(f"{path} has no .safetensors file")

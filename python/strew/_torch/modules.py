@@ -147,7 +147,13 @@ def to_source(
     changed = [names[position] for position in graph.mutated]
     owner = ModuleState(read_slots, inputs, state, aliases, changed, rebound, modules or {})
     convention = Convention(unflatten=outputs.fill, owner=owner)
-    return Source(graph.text(_aten.Marks(results=graph.aliases)).encode(), f"<{title}>", names, convention, graph.kernels)
+    return Source(
+        graph.text(_aten.Marks(results=graph.aliases)).encode(),
+        f"<{title}>",
+        names,
+        convention,
+        graph.kernels,
+    )
 
 
 def export(

@@ -254,6 +254,38 @@ def test_flax_modules_are_updated(donated):
     assert_close(np.asarray(ours.kernel[...]), theirs.kernel[...])
 
 
+def test_a_flax_and_optax_loop_moves_only_its_batch(monkeypatch):
+    import optax
+    from flax import nnx
+
+    def start():
+        model = nnx.Linear(8, 4, rngs=nnx.Rngs(0))
+        return model, nnx.Optimizer(model, optax.adamw(0.1), wrt=nnx.Param)
+
+    @nnx.jit(donate_argnums=(0, 1))
+    def step(model, optimizer, x):
+        loss, gradients = nnx.value_and_grad(lambda each: (each(x) ** 2).mean())(model)
+        optimizer.update(model, gradients)
+        return loss
+
+    x, ours, theirs = np.ones((6, 8), np.float32), start(), start()
+    program = strew.compile(
+        step.lower(*ours, x), mesh={"tp": 2}, placements={"*kernel": "shard(1)"}
+    )
+    losses, moved = [program(*ours, x)], []
+    for method in "scatter", "gather":
+
+        def note(self, *args, inner=getattr(strew._stored.Stored, method), **kwargs):
+            moved.append(self.shape)
+            return inner(self, *args, **kwargs)
+
+        monkeypatch.setattr(strew._stored.Stored, method, note)
+    losses += [program(*ours, x) for _ in range(3)]
+    assert moved == [x.shape, ()] * 3
+    np.testing.assert_allclose(losses, [step(*theirs, x) for _ in range(4)], rtol=1e-4)
+    np.testing.assert_allclose(ours[0](x), theirs[0](x), atol=1e-5)
+
+
 def test_what_cannot_be_imported_is_named():
     with pytest.raises(strew.Error, match=r"cannot import .*@lapack_ssyevd_ffi"):
         strew.compile(jax.jit(jnp.linalg.eigh).lower(draw(8, 8)))

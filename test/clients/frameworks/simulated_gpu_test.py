@@ -27,7 +27,7 @@ def start_device(number):
     mailbox.mkdir(exist_ok=True)
     os.environ.update(STREW_LIBRARY_PATH=str(LIBRARIES), STREW_SIMULATED_MAILBOX=str(mailbox))
     simulate("cudaSetDevice", number)
-    simulate("cudaStreamCreateWithFlags", c.byref(stream := c.c_void_p()), 1)
+    simulate("cudaStreamCreateWithPriority", c.byref(stream := c.c_void_p()), 1, 0)
     return stream
 
 

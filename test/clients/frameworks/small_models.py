@@ -42,7 +42,12 @@ def batch(seed=0, rows=4, length=10):
     tokens = torch.randint(1, 61, (rows, length), generator=random)
     mask = torch.arange(length) < torch.randint(3, length + 1, (rows, 1), generator=random)
     labels = tokens.masked_fill(~mask, -100)
-    return {"input_ids": tokens, "attention_mask": mask.long(), "labels": labels, "use_cache": False}
+    return {
+        "input_ids": tokens,
+        "attention_mask": mask.long(),
+        "labels": labels,
+        "use_cache": False,
+    }
 
 
 def prompts(rows, length):

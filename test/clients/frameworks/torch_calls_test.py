@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import strew
 import torch
-from strew import _ranks
+from strew import _stored
 from torch.export import Dim
 
 MESH = {"tp": 2}
@@ -97,10 +97,13 @@ def test_changed_weights_reach_the_ranks(monkeypatch):
         change(model)
         assert_close(program(x), model(x))
 
-    copied, scatter = [], _ranks.Call.scatter
-    monkeypatch.setattr(
-        _ranks.Call, "scatter", lambda *args: copied.append(args[1].name) or scatter(*args)
-    )
+    copied, scatter = [], _stored.Stored.scatter
+
+    def note(self, *args, **kwargs):
+        copied.append(self.tensor.name)
+        scatter(self, *args, **kwargs)
+
+    monkeypatch.setattr(_stored.Stored, "scatter", note)
     model.bias.data += 1
     program(x), program(x)
     assert copied == ["bias", "input", "input"]
@@ -343,3 +346,18 @@ def test_a_rule_divides_a_custom_op(tmp_path):
         program.save(tmp_path / "model.so")
     with pytest.raises(ValueError, match="center"):
         strew.compile(model, x, rules={"calls_test::center": "bD->bD"})
+
+
+def test_programs_of_one_context_share_a_modules_weights():
+    model, placements = torch.nn.Linear(6, 4, bias=False), {"weight": "shard(1)"}
+    inputs, context = (torch.randn(5, 6), torch.randn(1, 6)), strew.Context()
+    programs = [
+        strew.compile(model, x, mesh={"tp": 2}, placements=placements, context=context)
+        for x in inputs
+    ]
+    for _ in range(2):
+        for program, x in zip(programs, inputs, strict=True):
+            np.testing.assert_allclose(program(x), model(x).detach(), atol=1e-5)
+        first, second = (each.placed["weight"].pieces[1] for each in programs)
+        assert np.shares_memory(first, second)
+        model.weight.data.add_(1)

@@ -156,7 +156,9 @@ def test_batch_norm_is_global_over_each_ranks_own_rows(mesh):
     model = sharded(reference, mesh, rows)
     assert model[1].num_batches_tracked == 0
     x.requires_grad_()
-    ours, theirs = (each(given) + each(2 * given) for each, given in [(model, rows), (reference, x)])
+    ours, theirs = (
+        each(given) + each(2 * given) for each, given in [(model, rows), (reference, x)]
+    )
     assert isinstance(ours, DTensor)
     for each in ours, theirs:
         each.square().sum().backward()
@@ -235,7 +237,9 @@ def test_ranks_start_from_the_first_ones_weights_and_random_state(mesh):
     torch.manual_seed(0)
     reference, expected = nn.Linear(5, 3), torch.rand(2)
     torch.manual_seed(mesh.get_rank())
-    model = strew.parallelize(nn.Linear(5, 3), torch.ones(2, 5), mesh=mesh, placements={"*": Shard(0)})
+    model = strew.parallelize(
+        nn.Linear(5, 3), torch.ones(2, 5), mesh=mesh, placements={"*": Shard(0)}
+    )
     assert torch.equal(torch.rand(2), expected)
     assert torch.equal(model.weight.full_tensor(), reference.weight)
     twin = copy.deepcopy(model)
@@ -251,7 +255,9 @@ def test_a_model_on_the_meta_device_is_loaded_in_parts(mesh):
         reference.save_pretrained(folder, max_shard_size="10KB")
     with torch.device("meta"):
         model = decoder(tie_word_embeddings=True)
-    strew.parallelize(model, kwargs=batch(), mesh=mesh, placements={"*.weight": "shard(0), shard(0)"})
+    strew.parallelize(
+        model, kwargs=batch(), mesh=mesh, placements={"*.weight": "shard(0), shard(0)"}
+    )
     with pytest.raises(strew.Error, match="on the meta device.*load_weights"):
         model(**batch())
     with pytest.raises(FileNotFoundError):

@@ -101,7 +101,8 @@ static AttentionOp createAttention(Node &node, Value query, Value key, Value val
   node.isMalformed |= factors && typeOf(factors).getElementType() != wide;
   if (node.isMalformed)
     return {};
-  auto attention = node.create<AttentionOp>(query, key, value, knownScale, inputs, maps, changeScore);
+  auto attention =
+      node.create<AttentionOp>(query, key, value, knownScale, inputs, maps, changeScore);
   if (factors)
     cast<ScoreOp>(attention.getBody()->back())
         .getFactorMutable()
