@@ -90,10 +90,12 @@ _loans: dict[int, tuple[_Managed, OnGpu]] = {}
 _end_loan = _Deleter(_loans.__delitem__)
 
 
-@_Deleter
-def _drop_capsule(capsule: int) -> None:
+def _end_untaken_loan(capsule: int) -> None:
     if _is_untaken(capsule, _NAME):
         del _loans[_open_capsule(capsule, _NAME)]
+
+
+_drop_capsule = _Deleter(_end_untaken_loan)
 
 
 def is_on_gpu(value: Any) -> bool:

@@ -54,7 +54,9 @@ class Layout:
         pairs = zip(self.shape, self.strides, strides, strict=True)
         if len(self.boxes) != 1 or self.partial_index or any(n > 1 and a != b for n, a, b in pairs):
             return None
-        return sum(at.start * stride for at, stride in zip(self.boxes[0][1], strides, strict=True))
+        return sum(
+            int(at.start) * stride for at, stride in zip(self.boxes[0][1], strides, strict=True)
+        )
 
 
 def address_of(buffer: Buffer) -> int:
@@ -96,7 +98,8 @@ class Stored:
         if address % tensor.alignment or needs_gpu != isinstance(whole, OnGpu):
             return None
         if isinstance(whole, np.ndarray):
-            return whole[(*layout.boxes[0][1], ...)]
+            box: Any = *layout.boxes[0][1], ...
+            return whole[box]
         is_here = whole.device == rank
         return (
             OnGpu(address, rank, whole.dtype, layout.shape, layout.strides, whole)

@@ -33,8 +33,9 @@ def moves(monkeypatch):
     """The names of the tensors that are scattered or gathered."""
     names = []
     for method in "scatter", "gather":
+        own = getattr(_stored.Stored, method)
 
-        def note(self, *args, inner=getattr(_stored.Stored, method), **kwargs):
+        def note(self, *args, inner=own, **kwargs):
             names.append(self.tensor.name)
             return inner(self, *args, **kwargs)
 

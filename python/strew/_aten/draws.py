@@ -64,7 +64,7 @@ class _Request(dict[str, Any]):
     def sizes(self) -> Any:
         if self.get("size") is not None:
             return self["size"]
-        given = (self.get(name) for name in ("self", "input", "mean", "std"))
+        given = (self[name] for name in ("self", "input", "mean", "std") if name in self)
         return torch.broadcast_shapes(*(each.shape for each in given if torch.is_tensor(each)))
 
     def dtype(self, otherwise: Any = None) -> Any:

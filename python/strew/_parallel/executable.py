@@ -5,8 +5,6 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
-
 from .. import _compiler, _native
 from .._kernels import BoundKernels
 from .._native import Error, ask, call

@@ -19,7 +19,8 @@ from . import devices
 
 # Rank 0 may compile for longer than a collective may take. If it dies, the others hear at once.
 _SECONDS_TO_COMPILE = 24 * 3600.0
-MEETING_WORDS = 4
+_MEETING_WORDS = 4
+_ALIGNMENT = 256
 
 type _Packets = Sequence[tuple[int, Any]]
 
@@ -35,8 +36,10 @@ class Workspace:
     def __init__(self, group: "Group", size: int) -> None:
         self._spare = group.spare_memory
         if group.is_on_gpus:
-            self._memory: Any = torch.empty(size, dtype=torch.uint8, device=group.device)
-            self.address: object = c.c_void_p(self._memory.data_ptr())
+            room = size + _ALIGNMENT
+            self._memory: Any = torch.empty(room, dtype=torch.uint8, device=group.device)
+            start = self._memory.data_ptr()
+            self.address: object = c.c_void_p(start + -start % _ALIGNMENT)
             return
         self._memory = self._spare.pop() if self._spare else None
         if not self._memory or self._memory.size < size:
@@ -77,8 +80,8 @@ class Group:
             options.launch, options.communicator = _native.TRANSPORT, c.addressof(self._transport)
             options.timeout_seconds = self._timeout.total_seconds()
         self.context = self.together(lambda: Handle("context", "create", c.byref(options)))
-        self._words = (c.c_int64 * MEETING_WORDS)()
-        self._all_words = (c.c_int64 * (MEETING_WORDS * self.size))()
+        self._words = (c.c_int64 * _MEETING_WORDS)()
+        self._all_words = (c.c_int64 * (_MEETING_WORDS * self.size))()
 
     def _connect(self) -> _native.Transport:
         """A group of strew's own keeps its messages apart, and has Gloo even beside NCCL."""
@@ -149,14 +152,14 @@ class Group:
             )
             raise Error(renumbered) from None
 
-    def meet(self, doing: str, key: int, *words: int) -> list[Sequence[int]]:
+    def meet(self, doing: str, key: int, *words: int) -> list[list[int]]:
         """Gives the ranks' values of each word, once all have come with the same key."""
         if self.size == 1:
             return [[word] for word in words]
-        self._words[: 1 + len(words)] = key, *words
-        gather = "context_all_gather", self.context, self._words, MEETING_WORDS, self._all_words
+        self._words[: 1 + len(words)] = [key, *words]
+        gather = "context_all_gather", self.context, self._words, _MEETING_WORDS, self._all_words
         self.together(lambda: _native.call(*gather))
-        keys, *columns = (self._all_words[i::MEETING_WORDS] for i in range(1 + len(words)))
+        keys, *columns = (self._all_words[i::_MEETING_WORDS] for i in range(1 + len(words)))
         for member, other in zip(self.members, keys, strict=True):
             if other != key:
                 raise Error(

@@ -82,7 +82,7 @@ class Held(torch.Tensor):  # type: ignore[misc]
         return self.contents.piece
 
     @property
-    def placements(self) -> tuple[Any, ...]:
+    def placements(self) -> Any:
         return self.contents.placements
 
     def _whole(self) -> Any:

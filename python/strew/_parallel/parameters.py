@@ -113,7 +113,7 @@ class Parameters:
                     if (stand_in := shown[id(real)]) is not real:
                         holder[key] = stand_in
                         swapped.append((holder, key, real))
-                for holder in map(vars, self.entered):
+                for holder in (each.__dict__ for each in self.entered):
                     swapped.append((holder, _CALL, holder.pop(_CALL, None)))
                 self.is_hidden = True
                 yield

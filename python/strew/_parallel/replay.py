@@ -96,7 +96,7 @@ class _Recomputed(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:
-        replay, given = context.replay, (*context.args, *gradients)
+        replay, given = context.replay, [*context.args, *gradients]
         passed = iter(torch.ops.strew.barrier(tracing.tensors(given)))
         given = [next(passed) if torch.is_tensor(each) else each for each in given]
         args, needs = given[: len(context.args)], context.needs_input_grad[1:]

@@ -56,7 +56,7 @@ class Run:
             symbols,
             [(step.names[i], _checksum(operands[i].piece)) for i in compared],
             seed,
-            copies and (copies.are_stale(), copies.renew),
+            (copies.are_stale(), copies.renew) if copies else None,
         )
         self._pieces = [to_buffer(each.piece, group) for each in operands]
         for i, name in step.copied.items():

@@ -39,11 +39,6 @@ def base_request(group: Group, text: str) -> _compiler.Request:
     return _compiler.Request(text.encode(), "<torch>", target=group.target, allow_tf32=allows_tf32)
 
 
-def _typical(value: int) -> int:
-    """A plan serves later calls too, so it is made for a size that ranks can share evenly."""
-    return max(8, 1 << (value - 1).bit_length())
-
-
 class Step:
     def __init__(
         self,
@@ -75,7 +70,7 @@ class Step:
             recorded.evaluator(recorded.inputs[i].shape) for i in recorded.tensor_positions
         ]
         self._tangent_shapes = [recorded.evaluator(recorded.outputs[i].shape) for i in joint.seeded]
-        self.request = self._to_request(operands, list(map(_typical, symbols)), setting)
+        self.request = self._to_request(operands, symbols, setting)
         self.key = key_of(recorded.key, joint.seeded, joint.graph.inputs, self.request.flags)
         self.executable = Executable(group, self.request, self.key, joint.graph.kernels)
         self._numbers = recorded.evaluator(

@@ -101,7 +101,7 @@ def load_weights(model: Any, path: Path) -> None:
         names.setdefault(id(tensor), []).append(name)
     with _opened(path) as stored, torch.no_grad():
         # Everything is checked before the model changes.
-        sources, lacking = {}, {}
+        sources, lacking = dict[str, Any](), dict[str, Any]()
         for tied in names.values():
             name, tensor = tied[0], tensors[tied[0]]
             source = _look_up(tied, getattr(model, "base_model_prefix", ""), stored)

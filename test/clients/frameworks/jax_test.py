@@ -274,8 +274,9 @@ def test_a_flax_and_optax_loop_moves_only_its_batch(monkeypatch):
     )
     losses, moved = [program(*ours, x)], []
     for method in "scatter", "gather":
+        own = getattr(strew._stored.Stored, method)
 
-        def note(self, *args, inner=getattr(strew._stored.Stored, method), **kwargs):
+        def note(self, *args, inner=own, **kwargs):
             moved.append(self.shape)
             return inner(self, *args, **kwargs)
 

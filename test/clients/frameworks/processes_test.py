@@ -86,7 +86,7 @@ def test_what_cannot_be_traced_is_a_located_error(mesh):
         strew.parallelize(model, torch.randn(4, 8), mesh=mesh)
     assert type(model.linear.weight) is nn.Parameter
     assert model.linear.weight.isfinite().all()
-    with pytest.raises(ValueError, match="matches no argument; the nearest are linear.weight"):
+    with pytest.raises(ValueError, match=r"matches no argument; the nearest are linear.weight"):
         sharded(Function(linear), mesh, torch.ones(4, 8), placements={"linear.wieght": "shard(0)"})
     with pytest.raises(strew.Error, match=r"placements\['\*'\] = 'shard\(1\)', for linear.bias"):
         sharded(Function(linear), mesh, torch.ones(4, 8), placements={"*": "shard(1)"})

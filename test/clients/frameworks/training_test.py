@@ -258,7 +258,7 @@ def test_a_model_on_the_meta_device_is_loaded_in_parts(mesh):
     strew.parallelize(
         model, kwargs=batch(), mesh=mesh, placements={"*.weight": "shard(0), shard(0)"}
     )
-    with pytest.raises(strew.Error, match="on the meta device.*load_weights"):
+    with pytest.raises(strew.Error, match=r"on the meta device.*load_weights"):
         model(**batch())
     with pytest.raises(FileNotFoundError):
         strew.load_weights(model, folder + "/none.safetensors")
