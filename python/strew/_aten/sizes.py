@@ -35,7 +35,10 @@ class Value(NamedTuple):
 
 
 def expression(number: Any) -> Any:
-    return number.node.expr if hasattr(number, "node") else sympy.sympify(number)
+    if not hasattr(number, "node"):
+        return sympy.sympify(number)
+    settled = getattr(number.node.shape_env, "settled", None)
+    return number.node.expr.xreplace(settled) if settled else number.node.expr
 
 
 def memory_order(tensor: Any) -> list[int]:
@@ -66,12 +69,20 @@ class Shapes(ShapeEnv):  # type: ignore[misc]
     To lay out `x[:, :2]`, it asks whether the length is 2. The answer changes no value.
     """
 
+    def __init__(self) -> None:
+        super().__init__()
+        # Expressions that the trace took to be one number. A size of 1 must be known to broadcast.
+        self.settled: dict[Any, Any] = {}
+
     def evaluate_expr(self, expr: Any, hint: Any = None, *rest: Any, **named: Any) -> Any:
         if isinstance(hint, bool) and isinstance(expr, sympy.Rel):
             codes = (frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe()))
             asker = next(code for code in codes if not code.co_filename.startswith(_GO_BETWEENS))
             if _is_harmless(expr, hint, asker):
                 return sympy.sympify(hint)
+            is_equal = isinstance(expr, sympy.Eq if hint else sympy.Ne)
+            if is_equal and expr.rhs == 1 and not expr.lhs.is_Symbol:
+                self.settled[expr.lhs] = expr.rhs
         return super().evaluate_expr(expr, hint, *rest, **named)
 
 
