@@ -18,7 +18,7 @@
 #include <vector>
 
 struct strew_compilation { // NOLINT(readability-identifier-naming): the C API's name.
-  std::array<std::string, STREW_REPORT_HTML + 1> products;
+  std::array<std::string, STREW_REPORT_TRACE + 1> products;
   strew_loaded_code code{};
 };
 
@@ -73,10 +73,12 @@ static LogicalResult compile(StringRef source, const strew_compile_options &opti
                 .widenReductions = options.widen_reductions != 0,
                 .solves = options.auto_shard != 0,
                 .memoryLimit = textOr(options.memory_limit),
-                .reportedSizes = ArrayRef(options.reported_sizes,
-                                          options.reported_sizes
-                                              ? std::max<int64_t>(options.reported_size_count, 0)
-                                              : 0)},
+                .reportedSizes = ArrayRef(
+                    options.reported_sizes,
+                    options.reported_sizes ? std::max<int64_t>(options.reported_size_count, 0) : 0),
+                .schedules = options.no_schedule == 0,
+                .recompute = textOr(options.recompute, "auto"),
+                .countsBackEnd = options.no_back_end == 0},
        .reports = true},
       diagnostics);
   if (failed(driver.load(
@@ -100,6 +102,7 @@ static LogicalResult compile(StringRef source, const strew_compile_options &opti
     result.products[STREW_REPORT_JSON] = toJson(*report);
     result.products[STREW_REPORT_TABLE] = toTable(*report);
     result.products[STREW_REPORT_HTML] = toHtml(*report);
+    result.products[STREW_REPORT_TRACE] = toTrace(*report);
   }
   if (options.emit == STREW_EMIT_SPMD || options.emit == STREW_EMIT_LIBRARY) {
     auto artifact =

@@ -71,6 +71,10 @@ typedef struct strew_compile_options {
   /// they replace the numbers of each argument's `strew.typical`.
   const int64_t *reported_sizes;
   int64_t reported_size_count;
+  const char *recompute;
+  int32_t no_schedule;
+  /// Leaves out of the report's peak what the back end adds, which takes longest to find.
+  int32_t no_back_end;
 } strew_compile_options;
 
 typedef struct strew_compilation strew_compilation;
@@ -91,6 +95,8 @@ typedef enum strew_product {
   STREW_REPORT_JSON = 2,
   STREW_REPORT_TABLE = 3,
   STREW_REPORT_HTML = 4,
+  /// The timeline, for Perfetto.
+  STREW_REPORT_TRACE = 5,
 } strew_product;
 
 /// Bytes that end in a zero and live as long as the compilation; empty if there are none. `size`

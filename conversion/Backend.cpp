@@ -88,7 +88,7 @@ void addShardingPasses(OpPassManager &manager, const SpmdOptions &options, Targe
     return manager.addPass(createFitTarget(options, target, reports));
   addPlanningPass(manager, options);
   if (options.partitions)
-    addPartitionPass(manager, options);
+    addLocalPasses(manager, options);
 }
 
 static void addToLocal(OpPassManager &passes, const SpmdPipelineOptions &given, Target target) {

@@ -2,6 +2,7 @@
 
 #include "conversion/Passes.h"
 #include "dialect/Limits.h"
+#include "transforms/plan/Graph.h"
 #include "transforms/report/Report.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -83,6 +84,8 @@ private:
   void restore(ModuleOp copy) { getOperation().getBodyRegion().takeBody(copy.getBodyRegion()); }
 
   void addBackEnd(func::FuncOp local, Report &report) {
+    if (!options.countsBackEnd)
+      return;
     if (int64_t added = heldBytes(local, isCuda ? Target::Cuda : Target::Cpu) - report.peakBytes;
         added > 0) {
       report.peakShares.push_back({"what the back end adds", added});
@@ -143,11 +146,17 @@ private:
     ScopedDiagnosticHandler holder(&getContext(), [&](Diagnostic &diagnostic) {
       made.diagnostics.push_back(std::move(diagnostic));
     });
+    for (auto [function, room] : llvm::zip(functions(), reserve)) {
+      if (room > 0)
+        function->setAttr(kReservedBytesAttr, Builder(function).getI64IntegerAttr(room));
+      else if (limit && isToBePartitioned(function))
+        function->removeAttr(kReservedBytesAttr);
+    }
     OpPassManager passes(ModuleOp::getOperationName());
     addPlanningPass(passes, options, reserve);
     if (!options.partitions)
       passes.addPass(std::make_unique<KeepCopyPass>(made.savedPlan));
-    addPartitionPass(passes, options);
+    addLocalPasses(passes, options);
     passes.addPass(createReportPass(options.hardware, made.reports));
     return runPipeline(passes, getOperation());
   }

@@ -271,19 +271,19 @@ def FuseBiases : Backend_Pass<"strew-fuse-biases"> {
 }
 
 def OverlapCollectives : Backend_Pass<"strew-overlap-collectives"> {
-  let summary = "Starts collectives early and awaits them late";
+  let summary = "Moves collectives to their own stream, and awaits each where the schedule does";
   let description = [{
-    It keeps to the entry's memory limit.
+    An op that needs a collective's buffers awaits it sooner.
 
     ```mlir
-    strew_host.product %x, %a to %h
+    strew_host.in_flight 1
     strew_host.collective "all_gather" %piece to %b
-    strew_host.product %h, %b to %y
+    strew_host.product %x, %a to %h
+    strew_host.in_flight 0
     // becomes
     %gather = strew_cuda.nccl async { strew_host.collective "all_gather" %piece to %b }
     strew_host.product %x, %a to %h
     strew_cuda.await %gather
-    strew_host.product %h, %b to %y
     ```
   }];
 }

@@ -211,7 +211,9 @@ LogicalResult StrewDialect::verifyOperationAttribute(Operation *op, NamedAttribu
       return op->emitOpError() << "'" << name << "' must be a string";
     return success();
   }
-  if (name == kMemoryLimitAttr) {
+  if (name == kRecomputedAttr)
+    return success();
+  if (name == kMemoryLimitAttr || name == kReservedBytesAttr) {
     auto bytes = dyn_cast<IntegerAttr>(attribute.getValue());
     if (!isa<FunctionOpInterface>(op) || !bytes || !bytes.getType().isSignlessInteger(64))
       return op->emitOpError() << "'" << name << "' must be an i64, on a function";

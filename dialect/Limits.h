@@ -10,6 +10,12 @@ namespace mlir::strew {
 
 /// On a function: the bytes a rank may hold, which bound how early a back end starts collectives.
 inline constexpr StringLiteral kMemoryLimitAttr = "strew.memory_limit";
+/// Beside it: the bytes of the limit that the schedule leaves to the back end.
+inline constexpr StringLiteral kReservedBytesAttr = "strew.reserved_bytes";
+
+/// On an op that the schedule runs a second time to save memory. It keeps the two from being
+/// merged.
+inline constexpr StringLiteral kRecomputedAttr = "strew.recomputed";
 /// On an argument: the whole shape, or an integer's value, for which to plan and to report.
 inline constexpr StringLiteral kTypicalAttr = "strew.typical";
 

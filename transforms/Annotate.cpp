@@ -269,7 +269,8 @@ void eraseShardings(ModuleOp module) {
       op->removeDiscardableAttr(name);
     if (auto function = dyn_cast<func::FuncOp>(op)) {
       // It was meant for a rank's pieces.
-      function->removeDiscardableAttr(kMemoryLimitAttr);
+      for (StringRef name : {kMemoryLimitAttr, kReservedBytesAttr})
+        function->removeDiscardableAttr(name);
       for (unsigned index : llvm::seq(function.getNumArguments()))
         function.removeArgAttr(index, kShardingAttr);
       for (unsigned index : llvm::seq(function.getNumResults()))

@@ -116,7 +116,7 @@ void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options) {
   addNormalizingPasses(manager, options);
   addPlanningPass(manager, options);
   if (options.partitions)
-    addPartitionPass(manager, options);
+    addLocalPasses(manager, options);
 }
 
 void registerSourceDialects(DialectRegistry &registry) {
@@ -142,10 +142,11 @@ SpmdOptions SpmdPipelineOptions::start(OpPassManager &manager) const {
                                         mesh,
                                         {arguments.begin(), arguments.end()},
                                         {results.begin(), results.end()}}));
-  return {hardware,       widenReductions,     !noFoldViewMatmul,
-          solves,         memoryLimit,         noImplicitCollectives,
-          explains,       /*partitions=*/true, /*replicates=*/false,
-          explainsChoices};
+  return {hardware,        widenReductions,      !noFoldViewMatmul,
+          solves,          memoryLimit,          noImplicitCollectives,
+          explains,        /*partitions=*/true,  /*replicates=*/false,
+          explainsChoices, /*reportedSizes=*/{}, !noSchedule,
+          recompute};
 }
 
 } // namespace mlir::strew

@@ -38,6 +38,11 @@ struct SpmdOptions {
   /// If given, reports are at these sizes, and not at those for which the plan was made: in order,
   /// the numbers of each argument's `strew.typical`.
   std::vector<int64_t> reportedSizes;
+  bool schedules = true;
+  /// `auto`, `none`, `selective` or `full`.
+  std::string recompute = "auto";
+  /// Whether a peak includes what the back end adds to the timeline's.
+  bool countsBackEnd = true;
 };
 
 /// `--strew-spmd`: from an annotated program on whole tensors to the local program.
@@ -47,7 +52,7 @@ void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options);
 void addNormalizingPasses(OpPassManager &manager, const SpmdOptions &options);
 void addPlanningPass(OpPassManager &manager, const SpmdOptions &options,
                      ArrayRef<int64_t> reserve = {});
-void addPartitionPass(OpPassManager &manager, const SpmdOptions &options);
+void addLocalPasses(OpPassManager &manager, const SpmdOptions &options);
 
 /// `--strew-report`, which adds to `reports` and prints nothing.
 std::unique_ptr<Pass> createReportPass(std::string hardware, std::vector<Report> &reports);
@@ -76,6 +81,9 @@ struct SpmdPipelineOptions : PassPipelineOptions<SpmdPipelineOptions> {
   Option<bool> explains{*this, "explain", llvm::cl::desc("As for --strew-propagate")};
   Option<bool> explainsChoices{*this, "explain-choices",
                                llvm::cl::desc("As for --strew-propagate")};
+  Option<bool> noSchedule{*this, "no-schedule", llvm::cl::desc("Leave out --strew-schedule")};
+  Option<std::string> recompute{*this, "recompute", llvm::cl::init("auto"),
+                                llvm::cl::desc("As for --strew-schedule")};
 
   /// Adds `--strew-annotate` if an option asks for it, and gives the other options.
   SpmdOptions start(OpPassManager &manager) const;

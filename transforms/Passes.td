@@ -184,6 +184,8 @@ def AutoShardPass : Strew_Pass<"strew-auto-shard"> {
     ListOption<"reserve", "reserve", "int64_t",
                "For each function, the bytes of the limit to leave to a back end. If nothing fits "
                "then, the leanest plan is recorded, and the caller must check it">,
+    Option<"recompute", "recompute", "std::string", "",
+           "What --strew-schedule will recompute, if it is to run">,
   ]);
 }
 
@@ -202,6 +204,30 @@ def PartitionPass : Strew_Pass<"strew-partition"> {
     ```
   }];
   let options = Strew_CostOptions;
+}
+
+def SchedulePass : Strew_Pass<"strew-schedule"> {
+  let summary = "Recomputes what does not fit, and runs collectives beside other work";
+  let description = [{
+    It takes the local program. Collectives overlap only if the hardware is a GPU.
+    [The timeline](../timeline.md#the-schedule) describes both steps.
+
+    ```mlir
+    %h = strew.einsum "ac,cb->ab" %x, %a : ...
+    %b = strew.all_gather %piece over ["dp"] ...
+    %y = strew.einsum "ac,cb->ab" %h, %b : ...
+    // becomes
+    %t = strew.start -> tensor<64x64xf32> { %0 = strew.all_gather %piece over ["dp"] ... }
+    %h = strew.einsum "ac,cb->ab" %x, %a : ...
+    %b = strew.wait %t : tensor<64x64xf32>
+    %y = strew.einsum "ac,cb->ab" %h, %b : ...
+    ```
+  }];
+  let options = [
+    Strew_CostOptions[0],
+    Option<"memoryLimit", "memory-limit", "std::string", "", "As for --strew-auto-shard">,
+    Option<"recompute", "recompute", "std::string", [{"auto"}], "auto, none, selective or full">,
+  ];
 }
 
 def ReportPass : Strew_Pass<"strew-report"> {

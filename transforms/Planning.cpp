@@ -57,8 +57,7 @@ static FunctionPlan choose(Graph built, const PlanRequest &request) {
   Catalog catalog(graph, model);
   Plan plan;
   if (request.method == PlanRequest::Method::Solve) {
-    Solution solution =
-        autoShard(graph, catalog, model, request.memoryLimit, request.explainsChoices);
+    Solution solution = autoShard(graph, catalog, model, request.budget, request.explainsChoices);
     plan = std::move(solution.plan);
     made.gap = solution.gap;
     made.peakBytes = solution.peakBytes;
@@ -81,9 +80,9 @@ FailureOr<FunctionPlan> planFunction(func::FuncOp function, const PlanRequest &r
     return failure();
   warn(graph.value(), request.prices.hardware);
   // Copied first, since choosing leaves a plan on record.
-  OwningOpRef<func::FuncOp> spare = request.memoryLimit ? function.clone() : nullptr;
+  OwningOpRef<func::FuncOp> spare = request.budget.limit ? function.clone() : nullptr;
   FunctionPlan sharing = choose(std::move(graph).value(), request);
-  if (!request.memoryLimit || sharing.peakBytes <= *request.memoryLimit || !regatherLate(*spare))
+  if (!request.budget.limit || sharing.peakBytes <= *request.budget.limit || !regatherLate(*spare))
     return sharing;
 
   FailureOr<Graph> apart =

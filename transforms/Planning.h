@@ -5,6 +5,7 @@
 
 #include "transforms/plan/CostModel.h"
 #include "transforms/plan/Graph.h"
+#include "transforms/schedule/Recompute.h"
 
 #include <cstdint>
 #include <optional>
@@ -18,7 +19,7 @@ struct PlanRequest {
   /// Its mesh and its intended splits come from the function.
   CostModel prices;
   Method method = Method::Propagate;
-  std::optional<int64_t> memoryLimit;
+  MemoryBudget budget;
   bool explainsChoices = false;
 };
 

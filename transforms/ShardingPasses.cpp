@@ -1,6 +1,8 @@
-// The passes that plan, partition and report. Each works from the IR alone. Where one follows
-// another directly, an analysis also hands on why the IR is as it is.
+// The passes that plan, partition, schedule and report. Each works from the IR alone. Where one
+// follows another directly, an analysis also hands on why the IR is as it is.
 
+#include "dialect/Limits.h"
+#include "dialect/LocalProgram.h"
 #include "dialect/Wording.h"
 #include "transforms/Passes.h"
 #include "transforms/Planning.h"
@@ -8,6 +10,8 @@
 #include "transforms/partition/Partition.h"
 #include "transforms/report/Causes.h"
 #include "transforms/report/Report.h"
+#include "transforms/schedule/Overlap.h"
+#include "transforms/schedule/Recompute.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -16,6 +20,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 
 #include <cmath>
 #include <map>
@@ -27,6 +32,7 @@ namespace mlir::strew {
 #define GEN_PASS_DEF_PARTITIONPASS
 #define GEN_PASS_DEF_PROPAGATEPASS
 #define GEN_PASS_DEF_REPORTPASS
+#define GEN_PASS_DEF_SCHEDULEPASS
 #include "transforms/Passes.h.inc"
 
 LogicalResult parseMemoryLimit(StringRef text, MLIRContext &context,
@@ -55,6 +61,21 @@ static LogicalResult loadHardware(StringRef name, MLIRContext &context, Hardware
   if (llvm::Error error = Hardware::load(name).moveInto(hardware))
     return emitError(UnknownLoc::get(&context)) << toString(std::move(error));
   return success();
+}
+
+/// An empty text means that there is no schedule.
+static LogicalResult parseRecomputation(StringRef text, MLIRContext &context,
+                                        std::optional<Recomputation> &policy) {
+  policy = llvm::StringSwitch<std::optional<Recomputation>>(text)
+               .Case("auto", Recomputation::Auto)
+               .Case("none", Recomputation::None)
+               .Case("selective", Recomputation::Selective)
+               .Case("full", Recomputation::Full)
+               .Default(std::nullopt);
+  if (policy || text.empty())
+    return success();
+  return emitError(UnknownLoc::get(&context))
+         << "--recompute=" << text << ": expected auto, none, selective or full";
 }
 
 static SmallVector<func::FuncOp> getDefinitions(ModuleOp module) {
@@ -150,6 +171,10 @@ struct PricedPass : Generated {
       return success();
     Origin origin;
     OwningOpRef<func::FuncOp> local = partition(plan, origin).value_or(nullptr);
+    if (local && isOver && request.budget.recomputation) {
+      reduceEarly(*local, request.prices.hardware);
+      recomputeWithin(*local, request.prices.hardware, request.budget);
+    }
     return local && isOver ? verifyFits(origin.reportOn(*local, request.prices.hardware),
                                         *mostBytes, function.getLoc())
                            : success(static_cast<bool>(local));
@@ -187,14 +212,16 @@ struct AutoShardPass : PricedPass<impl::AutoShardPassBase<AutoShardPass>> {
 
   LogicalResult run(ModuleOp module, History &history) override {
     std::optional<int64_t> limit;
-    if (failed(parseMemoryLimit(memoryLimit, getContext(), limit)) || failed(prepare(module)))
+    if (failed(parseMemoryLimit(memoryLimit, getContext(), limit)) ||
+        failed(parseRecomputation(recompute, getContext(), request.budget.recomputation)) ||
+        failed(prepare(module)))
       return failure();
     request.method = PlanRequest::Method::Solve;
     request.explainsChoices = explainsChoices;
     history.plans.clear();
     for (auto [index, function] : llvm::enumerate(getDefinitions(module))) {
       bool callerChecks = index < reserve.size();
-      request.memoryLimit = limit && callerChecks ? *limit - reserve[index] : limit;
+      request.budget.limit = limit && callerChecks ? *limit - reserve[index] : limit;
       if (isToBePartitioned(function)) {
         if (failed(plan(function, history, callerChecks ? std::nullopt : limit)))
           return failure();
@@ -234,6 +261,56 @@ struct PartitionPass : PricedPass<impl::PartitionPassBase<PartitionPass>> {
   }
 };
 
+struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    Hardware profile;
+    std::optional<int64_t> limit;
+    MemoryBudget budget;
+    if (failed(loadHardware(hardware, getContext(), profile)) ||
+        failed(parseMemoryLimit(memoryLimit, getContext(), limit)) ||
+        failed(parseRecomputation(recompute, getContext(), budget.recomputation)))
+      return signalPassFailure();
+    for (func::FuncOp function : getDefinitions(getOperation())) {
+      if (isToBePartitioned(function))
+        continue;
+      // A saved plan names the limit for which it was made.
+      auto saved = function->getAttrOfType<IntegerAttr>(kMemoryLimitAttr);
+      budget.limit = limit || !saved ? limit : saved.getInt();
+      if (auto reserved = function->getAttrOfType<IntegerAttr>(kReservedBytesAttr);
+          reserved && budget.limit)
+        *budget.limit -= reserved.getInt();
+      if (isScheduled(function)) {
+        if (!budget.limit || getMemory(Work(function, profile)).peakBytes <= *budget.limit)
+          continue;
+        function.walk([](WaitOp wait) {
+          wait.getStart()->moveBefore(wait);
+          inlineStart(wait);
+        });
+      }
+      Causes &causes = getAnalysis<History>().origins[function].causes;
+      const Causes before = causes;
+      reduceEarly(function, profile);
+      for (auto [again, original] : recomputeWithin(function, profile, budget))
+        if (isa<CollectiveOpInterface>(again))
+          causes[again] = before.lookup(original);
+      if (profile.isGpu)
+        overlapCollectives(function, profile, budget.limit);
+    }
+    markAnalysesPreserved<History>();
+  }
+
+  static bool isScheduled(func::FuncOp function) {
+    return function
+        .walk([](Operation *op) {
+          return isa<StartOp>(op) || op->hasAttr(kRecomputedAttr) ? WalkResult::interrupt()
+                                                                  : WalkResult::advance();
+        })
+        .wasInterrupted();
+  }
+};
+
 struct ReportPass : impl::ReportPassBase<ReportPass> {
   using Base::Base;
 
@@ -268,16 +345,19 @@ void addPlanningPass(OpPassManager &manager, const SpmdOptions &options,
       options.solves || !options.memoryLimit.empty()
           ? createAutoShardPass({options.hardware, options.widenReductions,
                                  options.noImplicitCollectives, explains, options.explainsChoices,
-                                 options.memoryLimit, llvm::to_vector(reserve)})
+                                 options.memoryLimit, llvm::to_vector(reserve),
+                                 options.schedules ? options.recompute : ""})
           : createPropagatePass({options.hardware, options.widenReductions,
                                  options.noImplicitCollectives, explains, options.explainsChoices,
                                  options.replicates}));
 }
 
-void addPartitionPass(OpPassManager &manager, const SpmdOptions &options) {
+void addLocalPasses(OpPassManager &manager, const SpmdOptions &options) {
   manager.addPass(
       createPartitionPass({options.hardware, options.widenReductions, options.noImplicitCollectives,
                            options.explains && options.partitions}));
+  if (options.schedules)
+    manager.addPass(createSchedulePass({options.hardware, options.memoryLimit, options.recompute}));
 }
 
 std::unique_ptr<Pass> createReportPass(std::string hardware, std::vector<Report> &reports) {

@@ -88,6 +88,11 @@ LogicalResult Converter::convert(Operation *op) {
       .Case([&](StrideOrderOp order) {
         return define(order, densified(order.getInput(), order, order.getOrder())), success();
       })
+      .Case([&](host::InFlightOp) {
+        if (options.overlapsCollectives)
+          builder.clone(*op);
+        return success();
+      })
       .Case([&](strew::BarrierOp barrier) {
         if (barrier.getPause())
           return convertPause(barrier), success();

@@ -286,10 +286,22 @@ void dropInvariantLoopValues(func::FuncOp function) {
   (void)applyOpPatternsGreedily(loops, std::move(patterns), config);
 }
 
+/// Leaves collectives where they start, and says for how long they may run.
+void inlineStarts(func::FuncOp function) {
+  DenseMap<Block *, int64_t> inFlight;
+  function.walk([&](Operation *op) {
+    if (isa<StartOp, WaitOp>(op))
+      OpBuilder(op).create<host::InFlightOp>(
+          op->getLoc(), inFlight[op->getBlock()] +=
+                        (isa<StartOp>(op) ? 1 : -1) * static_cast<int64_t>(op->getNumResults()));
+  });
+  function.walk(inlineStart);
+}
+
 } // namespace
 
 void generalize(func::FuncOp function) {
-  function.walk(inlineStart);
+  inlineStarts(function);
   expandRareOps(function);
   expandOwnOps(function);
   function.walk(widenCounter);

@@ -23,7 +23,8 @@ StageOp neighbourOf(ProductOp product, bool isBefore) {
   Operation *op = product;
   do
     op = isBefore ? op->getPrevNode() : op->getNextNode();
-  while (op && (isMemoryEffectFree(op) || isa<host::AllocOp, host::CountFlopsOp>(op)));
+  while (op &&
+         (isMemoryEffectFree(op) || isa<host::AllocOp, host::CountFlopsOp, host::InFlightOp>(op)));
   if (auto copy = dyn_cast_if_present<host::CopyOp>(op))
     op = expandCopy(copy);
   auto kernel = dyn_cast_if_present<host::KernelOp>(op);

@@ -16,8 +16,6 @@ namespace mlir::strew::cuda {
 
 /// On the module: the messages of its kernels' assertions.
 inline constexpr StringLiteral kAssertionsAttr = "strew_cuda.assertions";
-/// On a collective: how many that follow it in the local program now start before it.
-inline constexpr StringLiteral kOvertakenAttr = "strew_cuda.overtaken_by";
 /// On a product.
 inline constexpr StringLiteral kTf32Attr = "strew_cuda.tf32";
 

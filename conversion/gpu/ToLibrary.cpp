@@ -121,8 +121,7 @@ private:
       return builder.callCollective(collective, kCallerStream);
     callWithEvent(offsetof(Services, recordEvent), kForkEvent, kCallerStream);
     callWithEvent(offsetof(Services, waitEvent), kForkEvent, kCollectiveStream);
-    auto overtaken = collective->getAttrOfType<IntegerAttr>(kOvertakenAttr);
-    builder.callCollective(collective, kCollectiveStream, overtaken ? overtaken.getInt() : 0);
+    builder.callCollective(collective, kCollectiveStream);
     callWithEvent(offsetof(Services, recordEvent), endEventOf(call), kCollectiveStream);
   }
 

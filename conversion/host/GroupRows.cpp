@@ -125,7 +125,7 @@ void makeLocals(KernelOp kernel) {
 bool canMovePast(KernelOp kernel, Operation *op) {
   auto load = dyn_cast<host::LoadOp>(op);
   if (!load)
-    return isMemoryEffectFree(op) || isa<host::AllocOp, host::CountFlopsOp>(op);
+    return isMemoryEffectFree(op) || isa<host::AllocOp, host::CountFlopsOp, host::InFlightOp>(op);
   return llvm::all_of(kernel.getOps<StageOp>(), [&](StageOp stage) {
     return !llvm::is_contained(llvm::map_range(stage.getOutputs(), host::rootOf),
                                host::rootOf(load.getView()));

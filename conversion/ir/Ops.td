@@ -356,6 +356,13 @@ def Host_BarrierOp : Host_Op<"barrier"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Host_InFlightOp : Host_Op<"in_flight"> {
+  let summary = "From here on, only the last `count` collectives may still be running";
+  let description = "A block starts with a count of 0, so each of its collectives is awaited at once.";
+  let arguments = (ins I64Attr:$count);
+  let assemblyFormat = "$count attr-dict";
+}
+
 def Host_PauseOp : Host_Op<"pause", [HasParent<"EntryOp">]> {
   let summary = "The results that are not late are complete, and the caller may resume later";
   let assemblyFormat = "attr-dict";

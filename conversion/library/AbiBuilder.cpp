@@ -251,9 +251,9 @@ void AbiBuilder::callProduct(Operation *op, bool allowsTf32) {
   return transfer;
 }
 
-void AbiBuilder::callCollective(host::CollectiveOp op, int64_t stream, int64_t overtakenBy) {
+void AbiBuilder::callCollective(host::CollectiveOp op, int64_t stream) {
   abi::Collective collective{getTransfer(op),
-                             toElementType(op.getTarget().getType().getElementType()), overtakenBy};
+                             toElementType(op.getTarget().getType().getElementType())};
   // The sources' run-time sizes and origins follow the target's shape.
   ::strew::Shape numbers = collective.transfer.shape;
   numbers.resize(numbers.size() + countSourceNumbers(collective.transfer), ShapedType::kDynamic);

@@ -71,7 +71,7 @@ public:
   /// Offers each routine that `op` guards, from wherever the builder is, and gives whether all are
   /// accepted.
   Value callOffers(host::OfferOp op);
-  void callCollective(host::CollectiveOp op, int64_t stream = 0, int64_t overtakenBy = 0);
+  void callCollective(host::CollectiveOp op, int64_t stream = 0);
   void callExternal(host::ExternalOp op);
 
   /// An entry's functions, as `abi::Library` lists them. Only one that pauses has a resumption.

@@ -16,6 +16,8 @@ struct HostOptions {
   int64_t recomputeBudget = 8;
   /// Leaves a scatter as one stage, for which `getAddresses` gives the positions.
   bool keepsScatters = false;
+  /// Whether a collective can run beside other work.
+  bool overlapsCollectives = false;
 };
 
 /// On a GPU, arithmetic is cheap beside a trip to memory: a softmax computes its exponentials
@@ -24,7 +26,8 @@ inline HostOptions hostOptions(bool isCuda) {
   return isCuda ? HostOptions{.multipliesComplex = true,
                               .denseCollectives = true,
                               .recomputeBudget = 32,
-                              .keepsScatters = true}
+                              .keepsScatters = true,
+                              .overlapsCollectives = true}
                 : HostOptions{};
 }
 

@@ -37,6 +37,8 @@ class Request:
     # The bytes of the arguments that become constants, by position.
     constants: Mapping[int, bytes] = field(default_factory=dict)
     reported_sizes: Sequence[int] = ()
+    recompute: str = "auto"
+    counts_back_end: bool = True
 
     def emitting(self, emit: int) -> "Request":
         return dataclasses.replace(self, emit=emit)
@@ -96,6 +98,8 @@ def _to_options(request: Request) -> _native.CompileOptions:
         constant_count=len(constants),
         reported_sizes=(c.c_int64 * len(request.reported_sizes))(*request.reported_sizes),
         reported_size_count=len(request.reported_sizes),
+        recompute=request.recompute.encode(),
+        no_back_end=not request.counts_back_end,
     )
 
 
@@ -109,13 +113,13 @@ def _compile(request: Request) -> Answer:
     options = _to_options(request)
     try:
         failed = compiler.strew_compile(request.text, size, c.byref(options), c.byref(compilation))
-        diagnostics, fields, table, page = (
+        diagnostics, fields, *texts = (
             get(product).decode(errors="replace")
             for product in (_native.DIAGNOSTICS, *_native.REPORTS)
         )
         if failed:
             raise _native.Error(request.flags.reword(diagnostics).rstrip())
-        report = Report(json.loads(fields or "{}"), table, page)
+        report = Report(json.loads(fields or "{}"), *texts)
         return Answer(get(_native.OUTPUT), diagnostics, report)
     finally:
         compiler.strew_compilation_destroy(compilation)

@@ -14,7 +14,7 @@ CPU, CUDA = 0, 1
 THREADS, TRANSPORT = 0, 5
 OK, DEADLINE_EXCEEDED, CANCELLED, UNAVAILABLE = 0, 5, 6, 7
 EMIT_LIBRARY, EMIT_SPMD, EMIT_SIGNATURE, EMIT_IMPORTED = range(1, 5)
-DIAGNOSTICS, OUTPUT, *REPORTS = range(5)
+DIAGNOSTICS, OUTPUT, *REPORTS = range(6)
 
 COMPILER = "capi", "libstrew_compiler.so"
 
@@ -174,6 +174,9 @@ class CompileOptions(_Sized):
         constant_count=c.c_int64,
         reported_sizes=_INTEGERS,
         reported_size_count=c.c_int64,
+        recompute=c.c_char_p,
+        no_schedule=c.c_int32,
+        no_back_end=c.c_int32,
     )
 
 

@@ -19,6 +19,8 @@ def parallelize[Module](
     auto: bool = False,
     memory_limit: int | str | None = None,
     hardware: str | os.PathLike[str] = "",
+    recompute: str = "auto",
+    compute_dtype: Any = None,
 ) -> Module:
     """Shards a module over processes, which all call this. It returns the same module.
 
@@ -31,10 +33,14 @@ def parallelize[Module](
       placements: By patterns of parameters' names, in which `*` fits any text, or by inputs' names.
       auto: Whether the solver chooses what is left open, within `memory_limit` on each rank.
       hardware: A profile's name or file, by which plans are priced.
+      recompute: What the backward pass makes again: `auto`, `none`, `selective` or `full`.
+      compute_dtype: The type to which parameters of floats are converted for each call.
     """
     from ._parallel import module, setting
 
-    options = setting.Options(auto, memory_limit, locate_hardware(hardware))
+    options = setting.Options(
+        auto, memory_limit, locate_hardware(hardware), recompute, compute_dtype
+    )
     module.parallelize(model, args, kwargs or {}, mesh, placements or {}, options)
     return model
 

@@ -82,7 +82,9 @@ class Flags:
         errors = re.sub(r"(?<=error: )--mesh=.*?(?=: )", "mesh", errors)
         errors = errors.replace(" --mesh=dp=2,tp=4", " mesh={'dp': 2, 'tp': 4}")
         return re.sub(
-            r" --(entry|memory-limit|target)\b", lambda m: " " + m[1].replace("-", "_"), errors
+            r" --(entry|memory-limit|recompute|target)\b",
+            lambda m: " " + m[1].replace("-", "_"),
+            errors,
         )
 
 

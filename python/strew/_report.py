@@ -12,6 +12,8 @@ class Report:
     fields: dict[str, Any]
     table: str
     page: str
+    # The timeline, for Perfetto.
+    trace: str
 
     def __getitem__(self, field: str) -> Any:
         return self.fields[field]

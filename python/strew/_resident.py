@@ -1,5 +1,6 @@
 """An array that stays on the ranks until someone reads it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ class Resident(np.lib.mixins.NDArrayOperatorsMixin):
         self._stored, self._version = stored, stored.version
         self._read: Array | None = None
         self.shape, self.dtype, self.ndim = stored.shape, stored.tensor.dtype, len(stored.shape)
+        self.size = math.prod(self.shape)
+        self.nbytes = self.size * np.dtype(self.dtype).itemsize
 
     def _current(self) -> Stored:
         if self._version != self._stored.version:
@@ -69,6 +72,9 @@ class Resident(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __int__(self) -> int:
         return int(np.asarray(self))
+
+    def __index__(self) -> int:
+        return np.asarray(self).__index__()
 
     def __float__(self) -> float:
         return float(np.asarray(self))

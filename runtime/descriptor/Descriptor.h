@@ -58,7 +58,8 @@ struct Collective {
   Transfer transfer;
   /// Of the sources and the target.
   ElementType type;
-  /// How many collectives that follow it in the local program are called before it.
+  /// How many collectives that follow it in the local program are called before it. Only libraries
+  /// of version 1 have any.
   int64_t overtakenBy = 0;
 
   bool operator==(const Collective &) const = default;

@@ -113,7 +113,8 @@ def check_plan(folder: Path, file: str, flags: Sequence[str], is_predictable: bo
                 f"{report['matmul_flops']} flops are reported, and {counted['matmul_flops']} counted"
             )
     first = "--strew-normalize" if "--no-fold-view-matmul" in flags else "--strew-fold-view-matmul"
-    options = " ".join(flag.removeprefix("--") for flag in flags if flag != "--no-fold-view-matmul")
+    of_planning = ("--hardware", "--widen-reductions")
+    options = " ".join(flag.removeprefix("--") for flag in flags if flag.startswith(of_planning))
     call(
         folder,
         "strew-opt",

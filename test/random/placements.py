@@ -13,13 +13,15 @@ def draw_mesh(rng: Random, most_ranks: int) -> list[int]:
             return mesh
 
 
-def draw_hardware(rng: Random) -> dict[str, float]:
+def draw_hardware(rng: Random) -> dict[str, float | str]:
     """Figures far apart, so that plans get chosen that no real machine would want."""
     return {
         "flops": 10 ** rng.uniform(5, 12),
         "memory_bandwidth": 10 ** rng.uniform(5, 12),
         "link_bandwidth": 10 ** rng.uniform(6, 12),
         "link_latency": rng.choice([0, 0, 1e-9, 1e-6]),
+        # For a GPU, the schedule overlaps collectives.
+        "device": rng.choice(["cpu", "gpu"]),
     }
 
 

@@ -49,6 +49,7 @@ class Batch:
         (folder / "hardware.json").write_text(json.dumps(draw_hardware(rng)))
         self.counts = [rng.randint(1, 7) for _ in range(PROGRAMS_IN_BATCH)]
         self.is_forced = rng.random() < 0.4
+        self.flags += rng.choice([[], ["--recompute=none"], ["--no-schedule"]])
 
     def fault(self, counts: Sequence[tuple[int, int]]) -> str | None:
         """What is wrong with these programs, each given by its number and its count of ops."""

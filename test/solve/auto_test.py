@@ -59,8 +59,8 @@ def test_ample_memory_gives_data_parallelism(plan):
 
 
 def test_a_tight_limit_gives_fsdp(plan):
-    report = plan(STEP, "--memory-limit=75MiB")
-    assert report["peak_bytes"] <= 75 * 2**20
+    report = plan(STEP, "--memory-limit=70MiB")
+    assert report["peak_bytes"] <= 70 * 2**20
     assert weights(report) == ["shard(0)", "shard(0)"]
     assert kinds(report) == ["all_gather"] * 2 + ["reduce_scatter"] * 2
 
@@ -220,7 +220,9 @@ def test_flops_beyond_64_bits_saturate(plan):
     )
     report = plan(text)
     assert report["matmul_flops"] == 2**63 - 1
-    assert report["modelled_seconds"] == pytest.approx(2 * side**3 / 67e12)
+    assert report["modelled_seconds"] == pytest.approx(
+        2 * side**3 / (0.95 * 0.82 * 67e12), rel=0.01
+    )
 
 
 def test_bytes_beyond_64_bits_saturate(plan, compile_text):

@@ -43,7 +43,7 @@ struct CompileFlags : ProgramFlags {
           clEnumValN(Emit::Llvm, "llvm", "LLVM IR"),
           clEnumValN(Emit::Ptx, "ptx", "The kernels' PTX, for --target=cuda"))};
   List reports{"report", Named("file"),
-               Help("Writes the plan to a .json or .html file; - prints a table"),
+               Help("Writes the plan to a .json, .html or .trace.json file; - prints a table"),
                cl::cat(outputs)};
 };
 
@@ -53,6 +53,14 @@ using Outputs = std::vector<std::pair<std::string, std::string>>;
 } // namespace
 
 static bool isPage(StringRef path) { return path.ends_with_insensitive(".html"); }
+
+static std::string formatFor(StringRef path, const Report &report) {
+  if (path == "-")
+    return toTable(report);
+  if (path.ends_with_insensitive(".trace.json"))
+    return toTrace(report);
+  return isPage(path) ? toHtml(report) : toJson(report);
+}
 
 static ::strew::FileError verifyName(const std::string &path, Emit kind) {
   switch (kind) {
@@ -134,8 +142,7 @@ static LogicalResult compile(CompileFlags &flags) {
     return failure();
   Outputs outputs;
   for (const std::string &path : flags.reports)
-    outputs.emplace_back(
-        path, (path == "-" ? toTable : (isPage(path) ? toHtml : toJson))(*driver.report()));
+    outputs.emplace_back(path, formatFor(path, *driver.report()));
   if (!flags.output.empty() || flags.emit != Emit::Library) {
     FailureOr<std::string> contents = driver.emit(artifactFor(flags.emit));
     if (failed(contents))

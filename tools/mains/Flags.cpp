@@ -66,7 +66,9 @@ DriverOptions ProgramFlags::driverOptions() {
                    .solves = solves,
                    .memoryLimit = memoryLimit,
                    .noImplicitCollectives = noImplicitCollectives,
-                   .explainsChoices = explainsChoices},
+                   .explainsChoices = explainsChoices,
+                   .schedules = !noSchedule,
+                   .recompute = recompute},
           .instrument = [this](PassManager &manager) {
             // It fails only on flags that threads rule out, and the driver uses none.
             (void)applyPassManagerCLOptions(manager);

@@ -55,6 +55,11 @@ struct ProgramFlags {
       Help("Make any collective that no strew.redistribute asks for an error"), shared};
   Flag<bool> explainsChoices{
       "explain-choices", Help("Print each op's strategy, and the prices of the next best"), shared};
+  Flag<bool> noSchedule{"no-schedule",
+                        Help("Neither recompute nor overlap collectives with other work"), shared};
+  Flag<std::string> recompute{"recompute", llvm::cl::init("auto"), Named("policy"),
+                              Help("auto (what the memory limit needs), none, selective or full"),
+                              shared};
 
   /// Parses the command line, and exits on `--help`, `--version` or a bad flag.
   void parse(int argc, char **argv, const llvm::cl::OptionCategory &own, StringRef overview);

@@ -1,6 +1,8 @@
 #include "tools/run/Run.h"
 
 #include "runtime/strew.h"
+#include "support/OutputFile.h"
+#include "tools/mains/Calibrate.h"
 #include "tools/mains/Checkpoint.h"
 #include "tools/mains/Flags.h"
 #include "tools/mains/Tools.h"
@@ -9,6 +11,7 @@
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
+#include "llvm/Support/Threading.h"
 #include "llvm/Support/WithColor.h"
 #include "llvm/Support/xxhash.h"
 
@@ -25,7 +28,8 @@ namespace cl = llvm::cl;
 constexpr StringLiteral kOverview =
     "Runs a program, given as MLIR or as a compiled library, on its mesh's ranks.\n\n"
     "  strew-run model.mlir --check\n"
-    "  strew-run model.so --input=x.npy --input=w.npy --output=y.npy\n";
+    "  strew-run model.so --input=x.npy --input=w.npy --output=y.npy\n"
+    "  strew-run --calibrate profile.json\n";
 
 namespace {
 
@@ -63,6 +67,9 @@ struct RunFlags : ProgramFlags {
   Flag<double> timeout{"timeout", Named("seconds"), Help("How long a rank waits for another"), own};
   Flag<int64_t> threads{"rank-threads", Named("N"),
                         Help("For each rank; by default its share of the cores"), own};
+  Flag<bool> calibrates{
+      "calibrate", Help("Measure this machine on the ranks of --mesh, and write a profile to FILE"),
+      own};
 
   ::strew::run::Options toOptions() const {
     return {entries.empty() ? "" : StringRef(entries[0]).trim().ltrim('@').str(),
@@ -127,7 +134,9 @@ static LogicalResult loadLibrary(const RunFlags &flags, Driver &driver, Program 
                                     &flags.solves,
                                     &flags.memoryLimit,
                                     &flags.noImplicitCollectives,
-                                    &flags.explainsChoices};
+                                    &flags.explainsChoices,
+                                    &flags.noSchedule,
+                                    &flags.recompute};
   for (const cl::Option *flag : sourceOnly)
     if (flag->getNumOccurrences() > 0)
       return driver.error() << "--" << flag->ArgStr << " needs the program's MLIR, but "
@@ -193,10 +202,55 @@ static void addWeightsBeside(StringRef file, const strew_program *program,
   options.weights.push_back({path.str().str()});
 }
 
+/// By default there is a rank for each core, or one GPU.
+static FailureOr<int64_t> countRanks(const RunFlags &flags, bool isGpu) {
+  if (flags.mesh.empty())
+    return isGpu ? 1 : llvm::hardware_concurrency().compute_thread_count();
+  Driver sized({.annotations = {.mesh = flags.mesh}, .reports = true}, llvm::errs());
+  if (failed(sized.load(llvm::MemoryBuffer::getMemBuffer("func.func @main() { return }"))) ||
+      failed(sized.shard()))
+    return failure();
+  return sized.report()->mesh.rankCount();
+}
+
+static LogicalResult writeProfile(const RunFlags &flags, Driver &driver) {
+  std::string path = flags.outputs.empty() ? flags.file.getValue() : flags.outputs.front();
+  if (!path.empty() && path != "-" && !StringRef(path).ends_with_insensitive(".json"))
+    return driver.error() << "--calibrate writes a .json file, not " << path;
+  const bool isGpu = StringRef(flags.target).starts_with_insensitive("cuda");
+  FailureOr<int64_t> ranks = countRanks(flags, isGpu);
+  if (failed(ranks))
+    return failure();
+  auto time = [&](const std::string &text) -> std::optional<double> {
+    // Every rank does all of the work.
+    Driver own({.target = flags.target, .spmd = {.hardware = "", .replicates = true}},
+               llvm::errs());
+    Program program;
+    if (failed(own.load(llvm::MemoryBuffer::getMemBuffer(text))) || failed(own.shard()) ||
+        failed(adopt(own.emitToMemory(), own, program)))
+      return std::nullopt;
+    return ::strew::run::medianSeconds(
+        {.repeat = 9, .timeout = flags.timeout, .threads = flags.threads}, program.get());
+  };
+  std::optional<std::string> profile = calibrate(ranks.value(), isGpu, time);
+  if (!profile)
+    return failure();
+  ::strew::FileError error =
+      ::strew::writeFileAtomically(path.empty() || path == "-" ? "/dev/stdout" : path, *profile);
+  return error ? driver.error() << *error : success();
+}
+
 int runMain(int argc, char **argv) {
   RunFlags flags;
+  flags.file.setNumOccurrencesFlag(cl::Optional);
   flags.parse(argc, argv, flags.running, kOverview);
   std::optional<Driver> driver(std::in_place, flags.driverOptions(), llvm::errs());
+  if (flags.calibrates)
+    return succeeded(writeProfile(flags, *driver)) ? 0 : 1;
+  if (flags.file.empty()) {
+    driver->error() << "strew-run needs a FILE; see --help";
+    return 1;
+  }
   ::strew::run::Options options = flags.toOptions();
   for (const std::string &path : flags.weights) {
     if (llvm::Error error = ::strew::run::findWeights(path, options.weights)) {

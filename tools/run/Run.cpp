@@ -198,4 +198,25 @@ int run(const Options &options, const strew_program *program, const strew_progra
   return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+std::optional<double> medianSeconds(const Options &options, const strew_program *program) {
+  std::vector<double> seconds;
+  const absl::Status status = runtime::guarded([&]() -> absl::Status {
+    STREW_ASSIGN_OR_RETURN(const Function function, Function::find(program, options.entry));
+    STREW_ASSIGN_OR_RETURN(Instance instance, Instance::start(function, STREW_THREADS, options));
+    STREW_ASSIGN_OR_RETURN(Arguments arguments, Arguments::choose(options, function));
+    STREW_RETURN_IF_ERROR(instance.prepare(arguments));
+    while (std::ssize(seconds) < options.repeat) {
+      STREW_ASSIGN_OR_RETURN(const strew_statistics statistics, instance.run());
+      seconds.push_back(statistics.seconds);
+    }
+    return absl::OkStatus();
+  });
+  if (!status.ok()) {
+    tell("error", status.message());
+    return std::nullopt;
+  }
+  std::ranges::sort(seconds);
+  return seconds[seconds.size() / 2];
+}
+
 } // namespace strew::run

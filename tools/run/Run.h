@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -54,6 +55,9 @@ using PerturbedProgram = std::function<const strew_program *(int32_t *seed)>;
 /// is null, or for --check the same function compiled unsharded; its inputs are the same values.
 int run(const Options &options, const strew_program *program, const strew_program *unsharded,
         const PerturbedProgram &perturbed = {});
+
+/// Of `options.repeat` runs on threads, with random inputs. On an error it says why.
+std::optional<double> medianSeconds(const Options &options, const strew_program *program);
 
 } // namespace strew::run
 

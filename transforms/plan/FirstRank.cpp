@@ -127,9 +127,11 @@ Shape FirstRank::inferShape(OpResult result) {
     return sizesOf(declared, op->getOperands().drop_front(isa<ViewOp>(op) ? 1 : 0));
   if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
     return sliceShape(slice);
+  if (isa<WaitOp>(op))
+    return shapeOf(op->getOperand(result.getResultNumber()));
   if (auto loop = dyn_cast<scf::ForOp>(op))
     return shapeOf(loop.getTiedLoopInit(result)->get());
-  if (isa<scf::IfOp, scf::WhileOp>(op))
+  if (isa<scf::IfOp, scf::WhileOp, StartOp>(op))
     return shapeOf(op->getRegion(0).front().getTerminator()->getOperands().take_back(
         op->getNumResults())[result.getResultNumber()]);
 
@@ -198,7 +200,7 @@ std::optional<int64_t> FirstRank::assume(Value scalar) const {
 
 void FirstRank::evaluate(Block &block) {
   for (Operation &op : block) {
-    if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op)) {
+    if (isa<scf::ForOp, scf::WhileOp, scf::IfOp, StartOp>(op)) {
       // A region's tensors are as large as when they enter it first.
       ValueRange entering = op.getOperands();
       for (Region &region : op.getRegions()) {

@@ -74,7 +74,10 @@ std::string toJson(const Report &report) {
     json.attribute("assumed_size", report.assumesSizes && !report.hasTypicalSizes
                                        ? std::optional(kAssumedSize)
                                        : std::nullopt);
-    json.attribute("modelled_seconds", report.matmulSeconds + report.wireSeconds());
+    json.attribute("modelled_seconds", report.timeline.seconds);
+    json.attribute("step_seconds", report.timeline.seconds);
+    json.attribute("exposed_seconds", report.timeline.exposedSeconds);
+    json.attribute("recomputed_seconds", report.timeline.recomputedSeconds);
     json.attribute("solver_gap", report.gap);
     json.attributeArray("collectives", [&] {
       for (const Report::Collective &collective : report.collectives)
@@ -85,6 +88,15 @@ std::string toJson(const Report &report) {
     json.attributeArray("peak", [&] {
       for (const Report::Share &share : report.peakShares)
         json.value(llvm::json::Object{{"what", fixUTF8(share.what)}, {"bytes", share.bytes}});
+    });
+    json.attributeObject("hardware", [&] {
+      const Hardware &hardware = report.hardware;
+      json.attribute("memory", hardware.memory);
+      json.attribute("memory_bandwidth", hardware.memoryBandwidth);
+      json.attribute("bf16_flops", hardware.elementFlops.contains("bf16")
+                                       ? hardware.elementFlops.at("bf16")
+                                       : hardware.flops);
+      json.attribute("node_size", hardware.nodeSize);
     });
     writeOps("ops_without_rule", report.opsWithoutRule);
     writeOps("framework_ops", report.frameworkOps);
@@ -193,7 +205,13 @@ std::string toTable(const Report &report) {
   table += causes.empty() ? "" : causes + "\n";
   table += llvm::formatv("the busiest rank: {0} matmul flops, {1} at its peak, {2} modelled\n",
                          report.matmulFlops, formatBytes(report.peakBytes),
-                         formatSeconds(report.matmulSeconds + report.wireSeconds()));
+                         formatSeconds(report.timeline.seconds));
+  if (!report.collectives.empty())
+    table += llvm::formatv("it waits {0} for collectives\n",
+                           formatSeconds(report.timeline.exposedSeconds));
+  if (report.timeline.recomputedSeconds > 0)
+    table += llvm::formatv("it spends {0} on recomputing\n",
+                           formatSeconds(report.timeline.recomputedSeconds));
   for (const std::string &note : getNotes(report))
     table += note + "\n";
   return table;

@@ -38,6 +38,9 @@ th, td { padding: .35em .6em; border-bottom: 1px solid var(--line); vertical-ali
 .mesh { display: grid; gap: .6em; margin-top: .8em; justify-content: start; overflow-x: auto }
 .mesh svg { display: block; width: 96px; height: 72px; background: var(--soft); fill: var(--a) }
 .mesh .partial { fill: var(--b); opacity: .55 } .mesh div { font-size: 12px; color: var(--dim) }
+.lanes { display: grid; grid-template-columns: 8em 1fr; gap: .4em .6em; align-items: center }
+.lanes svg { width: 100%; height: 1.8em; background: var(--soft) } .lanes .held { height: 5em; fill: var(--dim) }
+.computed { fill: var(--a) } .sent { fill: var(--b) } .lanes rect:hover { fill: currentColor }
 select { font: inherit; max-width: 100% }
 )";
 
@@ -72,20 +75,53 @@ static void writeGlance(raw_ostream &page, const Report &report) {
     page << formatv(R"(<div class="share"><span class="n">{0}</span>{1}<span>{2}</span></div>)",
                     amount, picture, escape(what));
   };
-  double wire = report.wireSeconds();
-  double total = wire + report.matmulSeconds;
-  page << R"(<div class="glance"><div><span class="dim">Modelled time, with no overlap</span>)"
+  double wire = report.timeline.exposedSeconds, total = report.timeline.seconds;
+  page << R"(<div class="glance"><div><span class="dim">Modelled time of a step</span>)"
        << formatv(R"(<div class="figure">{0}</div>)", formatSeconds(total));
-  share(formatSeconds(report.matmulSeconds), bar(report.matmulSeconds, total),
-        formatv("products, {0:E2} flops", static_cast<double>(report.matmulFlops)).str());
+  share(formatSeconds(total - wire), bar(total - wire, total),
+        formatv("compute, {0:E2} flops", static_cast<double>(report.matmulFlops)).str());
   share(formatSeconds(wire), bar(wire, total, "wire"),
-        formatv("{0} collectives", report.collectives.size()).str());
+        formatv("waiting for {0} collectives", report.collectives.size()).str());
   page << R"(</div><div><span class="dim">Peak memory of the busiest rank</span>)"
        << formatv(R"(<div class="figure">{0}</div>)", formatBytes(report.peakBytes));
   for (const Report::Share &part : report.peakShares)
     share(formatBytes(part.bytes),
           bar(static_cast<double>(part.bytes), static_cast<double>(report.peakBytes)), part.what);
   page << "</div></div>\n";
+}
+
+/// Time runs to the right, over a width of 1000.
+static void writeTimeline(raw_ostream &page, const Report &report) {
+  const Timeline &timeline = report.timeline;
+  if (timeline.seconds == 0)
+    return;
+  auto x = [&](double seconds) { return 1000 * seconds / timeline.seconds; };
+  auto open = [&](const Twine &label, StringRef kind) {
+    page << R"(<span class="dim">)" << label << R"(</span><svg class=")" << kind
+         << R"(" viewBox="0 0 1000 100" preserveAspectRatio="none">)";
+  };
+  page << R"(<h2>Timeline</h2><div class="lanes">)";
+  for (bool communicates : {false, true}) {
+    open(communicates ? "communication" : "compute", communicates ? "sent" : "computed");
+    for (const Timeline::Event &event : timeline.events)
+      if (event.communicates == communicates)
+        page << formatv(
+            R"(<rect x="{0:f3}" width="{1:f3}" height="100"{2}><title>{3}: {4}</title></rect>)",
+            x(event.start), x(event.seconds), event.isRecomputed ? R"( opacity=".5")" : "",
+            escape(describeEvent(event)), formatSeconds(event.seconds));
+    page << "</svg>\n";
+  }
+  open("memory, up to " + formatBytes(report.peakBytes), "held");
+  page << R"(<path d="M0 100)";
+  for (const Timeline::Event &event : timeline.events)
+    if (!event.communicates)
+      page << formatv("H{0:f2}V{1:f1}", x(event.start),
+                      100 - 100 * static_cast<double>(event.heldBytes) /
+                                static_cast<double>(std::max<int64_t>(report.peakBytes, 1)));
+  page
+      << R"(H1000V100z"/></svg></div>)"
+      << R"(<p class="dim">Point at a bar for its op. A pale one is run a second time, to save memory.</p>)"
+      << "\n";
 }
 
 static void writeCollectives(raw_ostream &page, const Report &report) {
@@ -228,6 +264,7 @@ std::string toHtml(const Report &report) {
   for (const std::string &note : getNotes(report))
     page << R"(<div class="dim">)" << escape(note) << "</div>\n";
   writeGlance(page, report);
+  writeTimeline(page, report);
   writeCollectives(page, report);
   writeOpList(page, "Ops that run replicated for lack of a rule", report.opsWithoutRule);
   writeOpList(page, "Ops that the framework runs", report.frameworkOps);

@@ -1,16 +1,10 @@
 #include "transforms/report/Report.h"
 
-#include "dialect/AttentionOp.h"
 #include "dialect/Elements.h"
-#include "dialect/IndexedOps.h"
 #include "dialect/Likely.h"
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/Wording.h"
-#include "dialect/analysis/Products.h"
-#include "transforms/plan/CostModel.h"
-#include "transforms/plan/FirstRank.h"
-#include "transforms/report/PeakMemory.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -19,9 +13,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <limits>
-#include <numeric>
 #include <optional>
 #include <string>
 
@@ -34,42 +26,17 @@ static int64_t saturate(Count count) {
   return static_cast<int64_t>(std::min<Count>(count, std::numeric_limits<int64_t>::max()));
 }
 
-static Count countFlops(Operation *op, const FirstRank &rank) {
-  if (auto attention = dyn_cast<AnyAttentionOp>(op)) {
-    ::strew::Shape query = rank.shapeOf(attention.getQuery());
-    ::strew::Shape value = rank.shapeOf(attention.getValue());
-    // The gradient has five products: the scores again, and one for each operand of the two.
-    query.back() =
-        attention.isGradient() ? 3 * query.back() + 2 * value.back() : query.back() + value.back();
-    return std::accumulate(query.begin(), query.end(), Count{2} * value[attention.getBatchRank()],
-                           std::multiplies<Count>());
-  }
-  // All rows may fall to one rank's groups.
-  if (isa<GroupedMatmulOp, GroupedMatmulGradOp>(op))
-    return Count{2} * ShapedType::getNumElements(rank.shapeOf(op->getOperand(0))) *
-           rank.shapeOf(op->getOperand(1)).back();
-  auto einsum = dyn_cast<EinsumOp>(op);
-  SmallVector<AffineMap> maps =
-      einsum ? einsum.getIndexingMaps() : cast<linalg::LinalgOp>(op).getIndexingMapsArray();
-  SmallVector<int64_t> loops(maps.front().getNumDims());
-  for (auto [operand, map] : llvm::zip(op->getOperands(), maps))
-    if (map.getNumResults() > 0)
-      for (auto [expr, size] : llvm::zip(map.getResults(), rank.shapeOf(operand)))
-        if (auto loop = dyn_cast<AffineDimExpr>(expr))
-          loops[loop.getPosition()] = size;
-  return std::accumulate(loops.begin(), loops.end(), Count{2}, std::multiplies<Count>());
-}
-
 namespace {
 
 class Reporter {
 public:
   Reporter(func::FuncOp local, const Hardware &hardware, const Causes *causes)
-      : local(local), rank(local), model{getMesh(local), hardware}, causes(causes) {}
+      : local(local), work(local, hardware), rank(work.rank), causes(causes) {}
 
   Report run() {
     report.entry = local.getName();
-    report.mesh = model.mesh;
+    report.mesh = getMesh(local);
+    report.hardware = work.hardware;
     for (BlockArgument argument : local.getArguments()) {
       auto named = dyn_cast<NameLoc>(argument.getLoc());
       addTensor(report.arguments, argument, local.getArgAttrDict(argument.getArgNumber()),
@@ -78,12 +45,11 @@ public:
     for (auto [index, result] : llvm::enumerate(local.front().getTerminator()->getOperands()))
       addTensor(report.results, result, local.getResultAttrDict(index),
                 "result" + std::to_string(index));
-    Work work = scan(local.getBody(), 1);
-    report.matmulFlops = saturate(work.flops);
-    report.matmulSeconds = work.seconds;
-    report.peakShares = getPeakShares(local, rank);
-    for (const Report::Share &share : report.peakShares)
-      report.peakBytes = saturate(Count{1} * report.peakBytes + share.bytes);
+    report.matmulFlops = saturate(scan(local.getBody(), 1));
+    Memory memory = getMemory(work);
+    report.timeline = getTimeline(work, memory);
+    report.peakBytes = memory.peakBytes;
+    report.peakShares = std::move(memory.peakShares);
     local.walk([&](Operation *op) {
       if (auto name = op->getAttrOfType<StringAttr>(kFrameworkOpAttr))
         report.frameworkOps.push_back(
@@ -112,8 +78,8 @@ private:
     if (auto typical = attributes ? attributes.getAs<DenseI64ArrayAttr>(kTypicalAttr) : nullptr)
       entry.typical = typical.asArrayRef().vec();
     if (sharding)
-      entry.placements = sharding.resolveLiterally(model.mesh, tensor.getRank());
-    entry.sharding = toString(entry.placements, model.mesh);
+      entry.placements = sharding.resolveLiterally(report.mesh, tensor.getRank());
+    entry.sharding = toString(entry.placements, report.mesh);
   }
 
   void addCollective(CollectiveOpInterface op, std::optional<int64_t> count) {
@@ -121,13 +87,13 @@ private:
     Type element = getElementTypeOrSelf(op->getResult(0));
     Report::Collective &entry = report.collectives.emplace_back(transfer.kind);
     for (const SubAxis &axis : transfer.axes)
-      entry.axes.push_back(model.mesh.name(axis));
+      entry.axes.push_back(report.mesh.name(axis));
     entry.ranks = groupSize(transfer.axes);
-    entry.bytes = rank.countedElementsOf(op) * getElementBytes(element);
+    entry.bytes = work.countedBytesOf(op);
     entry.element = llvm::formatv("{0}", element);
     entry.count = count;
-    entry.from = toString(transfer.from, model.mesh);
-    entry.to = toString(transfer.to, model.mesh);
+    entry.from = toString(transfer.from, report.mesh);
+    entry.to = toString(transfer.to, report.mesh);
     // A framework's results have no place, so the op that made the tensor stands in.
     Location loc = op.getLoc();
     if (!getSourceWords(loc).place && op->getOperand(0).getDefiningOp())
@@ -135,54 +101,38 @@ private:
     entry.location = describePlace(loc);
     entry.module = getSourceWords(loc).module;
     entry.cause = causes ? causes->lookup(op).text : "";
-    entry.seconds =
-        model.wireSeconds(transfer.kind, transfer.axes, static_cast<double>(entry.bytes));
+    entry.seconds = work.secondsOf(op);
   }
 
-  struct Work {
+  /// Lists the collectives of a region that runs `count` times, and gives the flops of one run. A
+  /// loop of unknown length counts once, and of two branches the costlier.
+  Count scan(Region &region, std::optional<int64_t> count) {
     Count flops = 0;
-    double seconds = 0;
-
-    void add(const Work &more, int64_t times = 1) {
-      flops += more.flops * times;
-      seconds += more.seconds * static_cast<double>(times);
-    }
-  };
-
-  /// Lists the collectives of a region that runs `count` times, and gives the products of one run.
-  /// A loop of unknown length counts once, and of two branches the costlier.
-  Work scan(Region &region, std::optional<int64_t> count) {
-    Work work;
     for (Operation &op : region.getOps()) {
       if (auto collective = dyn_cast<CollectiveOpInterface>(op)) {
         if (!collective.getAxes().empty())
           addCollective(collective, count);
-      } else if (isProduct(&op) || isa<AnyAttentionOp, GroupedMatmulOp, GroupedMatmulGradOp>(op)) {
-        Count flops = countFlops(&op, rank);
-        work.add({flops, static_cast<double>(flops) /
-                             model.hardware.flopsFor(getElementTypeOrSelf(op.getOperand(0)))});
+      } else if (multiplies(&op)) {
+        flops += work.flopsOf(&op);
       } else if (!isa<linalg::LinalgOp>(op)) {
-        std::optional<int64_t> trips = rank.tripsOf(&op);
-        Work once;
+        std::optional<int64_t> trips = isa<StartOp>(op) ? 1 : rank.tripsOf(&op);
+        Count once = 0;
         for (Region &inner :
              op.getRegions().drop_back(op.hasAttr(kLikelyAttr) && isa<scf::IfOp>(op) ? 1 : 0)) {
-          Work own =
+          Count own =
               scan(inner, count && trips ? std::optional(saturate(Count{1} * *count * *trips))
                                          : std::nullopt);
-          if (!isa<scf::IfOp>(op))
-            once.add(own);
-          else if (own.flops > once.flops)
-            once = own;
+          once = isa<scf::IfOp>(op) ? std::max(once, own) : once + own;
         }
-        work.add(once, trips.value_or(1));
+        flops += once * trips.value_or(1);
       }
     }
-    return work;
+    return flops;
   }
 
   func::FuncOp local;
-  FirstRank rank;
-  CostModel model;
+  Work work;
+  const FirstRank &rank;
   const Causes *causes;
   Report report;
 };
@@ -206,13 +156,6 @@ LogicalResult verifyFits(const Report &report, int64_t limit, Location loc) {
   for (const Report::Share &share : report.peakShares)
     error << "\n  " << formatBytes(share.bytes) << "  " << share.what;
   return error;
-}
-
-double Report::wireSeconds() const {
-  double total = 0;
-  for (const Collective &collective : collectives)
-    total += collective.seconds * static_cast<double>(collective.count.value_or(1));
-  return total;
 }
 
 } // namespace mlir::strew

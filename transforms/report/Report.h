@@ -6,6 +6,7 @@
 #include "dialect/Dialect.h"
 #include "transforms/cost/Hardware.h"
 #include "transforms/report/Causes.h"
+#include "transforms/timeline/Timeline.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -53,11 +54,7 @@ struct Report {
     std::string module;
   };
 
-  /// A part of the memory that is live at the peak.
-  struct Share {
-    std::string what;
-    int64_t bytes = 0;
-  };
+  using Share = Memory::Share;
 
   std::string entry;
   Mesh mesh;
@@ -65,7 +62,9 @@ struct Report {
   std::vector<Tensor> results;
   std::vector<Collective> collectives;
   int64_t matmulFlops = 0;
-  double matmulSeconds = 0;
+  /// Its locations live as long as the context.
+  Timeline timeline;
+  Hardware hardware;
   int64_t peakBytes = 0;
   std::vector<Share> peakShares;
   std::vector<Op> opsWithoutRule;
@@ -77,9 +76,6 @@ struct Report {
   bool assumesSizes = false;
   /// Whether they take the arguments' typical sizes instead.
   bool hasTypicalSizes = false;
-
-  /// Modelled. A collective that runs an unknown number of times counts once.
-  double wireSeconds() const;
 };
 
 Report makeReport(func::FuncOp local, const Hardware &hardware, const Causes *causes = nullptr);
@@ -90,6 +86,8 @@ LogicalResult verifyFits(const Report &report, int64_t limit, Location loc);
 std::string toJson(const Report &report);
 std::string toTable(const Report &report);
 std::string toHtml(const Report &report);
+std::string toTrace(const Report &report);
+std::string describeEvent(const Timeline::Event &event);
 std::string toSentence(const Report::Collective &collective);
 
 std::string getTitle(const Report &report);

@@ -6,15 +6,18 @@
 //    for all axes together under the limit. A small graph gives it every option that there is.
 //
 // A plan fits if the local program made from it does, whatever the solver's own model of memory
-// says.
+// says. A plan that is over may still fit once the schedule drops tensors, and then competes with
+// the time to make them again added to its price.
 
 #include "transforms/solve/AutoShard.h"
 
+#include "dialect/Limits.h"
 #include "transforms/partition/Partition.h"
 #include "transforms/plan/Formulation.h"
 #include "transforms/plan/Record.h"
 #include "transforms/plan/Search.h"
 #include "transforms/report/Report.h"
+#include "transforms/schedule/Overlap.h"
 #include "transforms/solve/Exact.h"
 #include "transforms/solve/Layers.h"
 
@@ -69,15 +72,17 @@ private:
 struct Trial {
   Plan plan;
   double seconds = 0;
+  /// The search steers by this, which is before anything is dropped only to meet the limit.
   int64_t peakBytes = 0;
+  int64_t scheduledBytes = 0;
 };
 
 class AutoSharder {
 public:
   AutoSharder(const Graph &graph, Catalog &catalog, const CostModel &model,
-              std::optional<int64_t> limit, bool traces)
-      : graph(graph), catalog(catalog), model(model), limit(limit), traces(traces),
-        tied(tieLayers(graph, catalog)), whole(graph, catalog, model),
+              const MemoryBudget &budget, bool traces)
+      : graph(graph), catalog(catalog), model(model), budget(budget), limit(budget.limit),
+        traces(traces), tied(tieLayers(graph, catalog)), whole(graph, catalog, model),
         folded(tied.graph, catalog, model, limit ? ArrayRef(tied.lifetimes) : ArrayRef<Lifetime>()),
         pool(graph.nodes.size()) {
     for (int axis : llvm::seq(graph.mesh.axisCount()))
@@ -98,10 +103,10 @@ public:
     if (!best)
       findLeanest(search.plan());
     if (!best)
-      return {leanest->plan, 0, leanest->peakBytes};
-    if (!isAmple)
+      return {leanestScheduled->plan, 0, leanestScheduled->scheduledBytes};
+    if (!isAmple && fits(*leanest))
       lowerCharges(search);
-    chooseExactly(best->plan, limit);
+    chooseExactly(best->plan, limit ? std::max(*limit, best->peakBytes) : limit);
     if (tied.tiesAny && isAmple) {
       Search untied(graph, catalog, whole, best->plan);
       untied.improve(axes, 0);
@@ -109,17 +114,29 @@ public:
     }
     return Solution{best->plan,
                     best->seconds > 0 ? std::clamp(1 - bound / best->seconds, 0.0, 1.0) : 0,
-                    best->peakBytes};
+                    best->scheduledBytes};
   }
 
 private:
-  int64_t peakOf(const Plan &plan) {
-    std::vector<Strategy> strategies = getStrategies(catalog, plan);
+  void measure(Trial &trial) {
+    std::vector<Strategy> strategies = getStrategies(catalog, trial.plan);
     recordStrategies(graph, strategies);
-    func::FuncOp local = buildLocalFunction(graph, strategies, model).function;
-    int64_t peak = makeReport(local, model.hardware).peakBytes;
-    local.erase();
-    return peak;
+    OwningOpRef<func::FuncOp> local = buildLocalFunction(graph, strategies, model).function;
+    if (budget.recomputation)
+      reduceEarly(*local, model.hardware);
+    trial.scheduledBytes = trial.peakBytes = getMemory(Work(*local, model.hardware)).peakBytes;
+    bool isByPolicy = budget.recomputation != Recomputation::Auto;
+    if (!isByPolicy && (fits(trial) || (best && best->seconds <= trial.seconds)))
+      return;
+    Copies copies = recomputeWithin(*local, model.hardware, budget);
+    if (copies.empty())
+      return;
+    const Work work(*local, model.hardware);
+    for (Operation *again : llvm::make_first_range(copies))
+      trial.seconds += again->hasAttr(kRecomputedAttr) ? work.secondsOf(again) : 0;
+    trial.scheduledBytes = getMemory(work).peakBytes;
+    if (isByPolicy)
+      trial.peakBytes = trial.scheduledBytes;
   }
 
   static Candidates only(const Plan &plan) {
@@ -137,15 +154,19 @@ private:
     if (!isNew)
       return trial;
     auto [problem, start] = whole.formulate(only(plan));
-    trial = {plan, problem.costOf(start), limit ? peakOf(plan) : 0};
+    trial = {plan, problem.costOf(start)};
+    if (limit)
+      measure(trial);
     if (traces)
       emitRemark(graph.function->getLoc())
           << "plan " << trials.size() << " takes " << formatSeconds(trial.seconds)
-          << (limit ? " and " + formatBytes(trial.peakBytes) : "");
-    if (fits(trial) && (!best || trial.seconds < best->seconds))
+          << (limit ? " and " + formatBytes(trial.scheduledBytes) : "");
+    if ((!limit || trial.scheduledBytes <= *limit) && (!best || trial.seconds < best->seconds))
       best = &trial;
     if (!leanest || trial.peakBytes < leanest->peakBytes)
       leanest = &trial;
+    if (!leanestScheduled || trial.scheduledBytes < leanestScheduled->scheduledBytes)
+      leanestScheduled = &trial;
     for (auto [options, option] : llvm::zip(pool, plan))
       if (!llvm::is_contained(options, option))
         options.push_back(option);
@@ -153,7 +174,7 @@ private:
                                        trials.size(), 1e6 * best->seconds)
                              .str()
                        : llvm::formatv("{0} plans, the leanest needs {1}", trials.size(),
-                                       formatBytes(leanest->peakBytes))
+                                       formatBytes(leanestScheduled->scheduledBytes))
                              .str());
     return trial;
   }
@@ -296,6 +317,7 @@ private:
   const Graph &graph;
   Catalog &catalog;
   const CostModel &model;
+  MemoryBudget budget;
   std::optional<int64_t> limit;
   bool traces;
   TiedGraph tied;
@@ -303,9 +325,10 @@ private:
   Formulator folded;
   SmallVector<int> axes;
   std::map<Plan, Trial> trials;
-  /// The cheapest trial that fits, and the one with the least peak.
+  /// The cheapest trial that fits, and those with the least peak and the least after recomputing.
   const Trial *best = nullptr;
   const Trial *leanest = nullptr;
+  const Trial *leanestScheduled = nullptr;
   /// Each node's options in all trials.
   Candidates pool;
   /// The steps that have been a plan's fullest.
@@ -317,8 +340,8 @@ private:
 } // namespace
 
 Solution autoShard(const Graph &graph, Catalog &catalog, const CostModel &model,
-                   std::optional<int64_t> memoryLimit, bool traces) {
-  return AutoSharder(graph, catalog, model, memoryLimit, traces).run();
+                   const MemoryBudget &budget, bool traces) {
+  return AutoSharder(graph, catalog, model, budget, traces).run();
 }
 
 } // namespace mlir::strew

@@ -5,9 +5,9 @@
 #include "transforms/plan/Catalog.h"
 #include "transforms/plan/CostModel.h"
 #include "transforms/plan/Graph.h"
+#include "transforms/schedule/Recompute.h"
 
 #include <cstdint>
-#include <optional>
 
 namespace mlir::strew {
 
@@ -20,10 +20,10 @@ struct Solution {
 };
 
 /// Chooses every open placement and strategy, on all axes, at no higher a price than `propagate`
-/// where that fits. If no plan that it finds fits `memoryLimit`, it gives the leanest. With
-/// `traces`, each plan that it tries gets a remark.
+/// where that fits. If no plan that it finds fits the budget, with what that lets the schedule
+/// recompute, it gives the leanest. With `traces`, each plan that it tries gets a remark.
 Solution autoShard(const Graph &graph, Catalog &catalog, const CostModel &model,
-                   std::optional<int64_t> memoryLimit, bool traces);
+                   const MemoryBudget &budget, bool traces);
 
 } // namespace mlir::strew
 

@@ -17,19 +17,30 @@ from .signature import Graph, Marks
 from .sizes import Symbols
 from .tracing import capture, faking
 
-__all__ = ["Graph", "Marks", "Symbols", "faking", "trace", "trace_fakes"]
+__all__ = ["Captured", "Graph", "Marks", "Symbols", "faking", "trace"]
 
 
-def trace_fakes(
-    function: Callable[..., Sequence[Any]],
-    fakes: Sequence[Any],
-    symbols: Symbols,
-    rules: Mapping[str, str] | None = None,
-    root: Any = None,
-) -> Graph:
+class Captured:
     """As `trace`, for a caller that is `faking` and makes its own inputs: tensors and integers."""
-    block, mutated = capture(function, fakes, root)
-    return Printer(symbols, decompose(block), rules or {}).graph(block, mutated)
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Any]],
+        fakes: Sequence[Any],
+        symbols: Symbols,
+        root: Any = None,
+    ) -> None:
+        self._symbols = symbols
+        self._block, self._mutated = capture(function, fakes, root)
+        self._used = decompose(self._block)
+
+    def graph(self, rules: Mapping[str, str] | None = None) -> Graph:
+        return Printer(self._symbols, self._used, rules or {}).graph(self._block, self._mutated)
+
+    def graph_at(self, values: Sequence[int]) -> Graph:
+        """With these numbers in place of the symbols."""
+        with self._symbols.fixed(values):
+            return self.graph()
 
 
 def trace(
@@ -55,4 +66,4 @@ def trace(
             symbols.fake(example, dynamic[position] if position < len(dynamic) else {})
             for position, example in enumerate(examples)
         ]
-        return trace_fakes(function, fakes, symbols, rules, root)
+        return Captured(function, fakes, symbols, root).graph(rules)

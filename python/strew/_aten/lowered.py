@@ -59,7 +59,7 @@ def _are_fixed(numbers: Any) -> bool:
 
 def is_lowered(call: Call) -> bool:
     name = short_name(call)
-    if name == "barrier":  # It is printed as strew's own op.
+    if name in ("barrier", "redistribute"):  # They are printed as strew's own ops.
         return True
     if name not in LOWERED or call.op._schema.is_mutable:
         return False

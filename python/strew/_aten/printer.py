@@ -261,6 +261,10 @@ class Printer:
             passed = self._emit(f"strew.barrier {_listed(inputs)}", *(x.type for x in inputs))
             for fake, value in zip(results, passed, strict=True):
                 self._define(fake, value)
+        elif name == "redistribute":
+            given, sharding = self._value(call.args[0]), call.args[1]
+            text = f"strew.redistribute {given.name} to {sharding} : {given.type}"
+            self._define(call.result, self._emit(text, given.type)[0])
         elif name == "alias" and tensor_type(call.args[0]) == tensor_type(call.result):
             self._define(call.result, self._value(call.args[0]))
         else:

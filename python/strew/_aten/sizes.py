@@ -1,9 +1,10 @@
 """Symbolic sizes: how inputs get them, and their expressions as MLIR."""
 
+import contextlib
 import inspect
 import os
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from types import CodeType
 from typing import Any, NamedTuple
@@ -113,6 +114,18 @@ class Symbols:
         self._words[symbol] = sympy.Symbol(name)
         self._named[name] = self.shapes.create_symintnode(symbol, hint=example)
         return self._named[name]
+
+    @contextlib.contextmanager
+    def fixed(self, values: Sequence[int]) -> Iterator[None]:
+        """For a while, the symbols stand for these numbers, in the order in which they were made."""
+        before = self.shapes.settled
+        self.shapes.settled = before | dict(
+            zip(self._words, map(sympy.Integer, values), strict=True)
+        )
+        try:
+            yield
+        finally:
+            self.shapes.settled = before
 
     def _size(self, given: Any, size: int) -> Any:
         hint = getattr(getattr(given, "type", given), "name", "")

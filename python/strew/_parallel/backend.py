@@ -71,13 +71,19 @@ class _Call:
     def step(self, seeded: tuple[int, ...]) -> Step:
         """That for these operands, in which those outputs get tangents."""
         now, recorded = self.setting, self.compiled.recorded
-        key = now.mesh, now.gives_dtensors, seeded, *[each[2:4] for each in self.operands]
+        key = (
+            now.mesh,
+            now.gives_dtensors,
+            seeded,
+            *[(x.sharding, x.wanted, x.value.dtype) for x in self.operands],
+        )
         known = [] if now.is_example else self.compiled.steps.setdefault(key, [])
         for step in known:
             if all(step.joint.holds_for(*self.symbols)):
                 return step
         with torch.autocast(*self.autocast):
-            joint = trace_joint(recorded, self.symbols, seeded, self.group.device, now.path)
+            dtypes = [each.value.dtype for each in self.operands]
+            joint = trace_joint(recorded, self.symbols, seeded, self.group.device, now.path, dtypes)
         known.append(
             Step(recorded, joint, self.operands, self._names(), self.symbols, now, self.group)
         )

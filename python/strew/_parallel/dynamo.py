@@ -9,8 +9,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._dynamo import exc
 from torch._dynamo.variables import BuiltinVariable, ConstantVariable, TensorVariable
 from torch.fx.experimental import _config as size_config
+
+from .._aten.tracing import Place, users_frame
+from .._native import Error
 
 _MOST_GRAPHS = 256
 _LOGGING = ("debug", "info", "warning", "warning_once", "info_once", "warning_advice", "error")
@@ -78,6 +82,8 @@ def configured() -> Iterator[None]:
     options = torch._dynamo.config.patch(
         recompile_limit=_MOST_GRAPHS,
         specialize_float=True,
+        # Or else a hook that is added later would never run.
+        skip_nnmodule_hook_guards=False,
         ignore_logger_methods=loggers | torch._dynamo.config.ignore_logger_methods,
     )
     _add_patch_of_transformers()
@@ -90,3 +96,15 @@ def configured() -> Iterator[None]:
     finally:
         for owner, name, own, _ in _patches:
             setattr(owner, name, own)
+
+
+def locate(error: Any) -> Exception:
+    """Dynamo's refusal, at the user's line."""
+    stack = exc.get_real_stack(error) or []
+    place = Place("", "", *users_frame((each.filename, each.lineno) for each in reversed(stack)))
+    lines = [each.strip() for each in str(getattr(error, "msg", error)).strip().splitlines()]
+    details = (each for each in lines if each.startswith("Developer debug context:"))
+    reason = ": ".join(
+        [lines[0], *filter(None, (x.partition(":")[2].strip()[:300] for x in details))]
+    )
+    return Error(str(place.refuse(f"cannot be traced as one graph: {reason}")))

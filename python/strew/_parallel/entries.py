@@ -11,7 +11,6 @@ from torch._dynamo import exc
 from torch.distributed.tensor import DTensor
 from torch.utils import _pytree
 
-from .._aten.tracing import Place, users_frame
 from .._native import Error
 from . import dynamo, layouts, setting
 from .backend import compile_graph
@@ -35,13 +34,6 @@ def _traced(module: Any, inner: Any, args: Any, kwargs: Any) -> Any:
     results = module(*args, **kwargs) if inner is None else inner(*args, **kwargs)
     _note_results(results)
     return results
-
-
-def _locate(error: Any) -> Exception:
-    stack = exc.get_real_stack(error) or []
-    place = Place("", "", *users_frame((each.filename, each.lineno) for each in reversed(stack)))
-    reason = str(getattr(error, "msg", error)).strip().partition("\n")[0]
-    return Error(str(place.refuse(f"cannot be traced as one graph: {reason}")))
 
 
 def _to_held(tensor: Any, mesh: Any) -> Any:
@@ -118,7 +110,7 @@ class Entry:
                 results = self._function(is_decoder)(self._module, self._inner, args, kwargs)
                 return self._without_stand_ins(results)
         except (exc.Unsupported, exc.UserError) as error:
-            raise _locate(error) from error
+            raise dynamo.locate(error) from error
         finally:
             setting.current.reset(token)
 

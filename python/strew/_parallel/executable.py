@@ -160,5 +160,6 @@ class Executable:
                     raise Error(
                         f"{name} differs between ranks {self.group.members[0]} and {member}, but a "
                         "plain tensor is the whole input, and must be the same on all. To give each "
-                        "rank its own rows, pass DTensor.from_local(rows, mesh, [Shard(0), ...])"
+                        "rank its own rows, pass DTensor.from_local(rows, mesh, [Shard(0), ...]), "
+                        "with shape= and stride= if their numbers of rows differ"
                     )

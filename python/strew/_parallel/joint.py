@@ -36,6 +36,8 @@ class Joint:
     is_random: bool
     # Whether the trace is right for these values of the symbols.
     holds_for: Callable[..., list[bool]]
+    # The graph with static sizes, for such values.
+    graph_at: Callable[[Sequence[int]], _aten.Graph]
 
 
 class _Function:
@@ -102,9 +104,17 @@ def dtype_of(example: Any) -> Any:
 
 
 def trace_joint(
-    recorded: Recorded, values: Sequence[int], seeded: Sequence[int], device: Any, prefix: str
+    recorded: Recorded,
+    values: Sequence[int],
+    seeded: Sequence[int],
+    device: Any,
+    prefix: str,
+    dtypes: Sequence[Any],
 ) -> Joint:
-    """Traces at these values of the symbols, under the caller's autocast."""
+    """Traces at these values of the symbols, under the caller's autocast.
+
+    `dtypes` are those in which the tensors are stored.
+    """
     function = _Function(recorded, seeded, prefix)
     # strew's decompositions make their indices on the CPU, wherever their operands are.
     mixes_devices = fake_config.patch(fake_tensor_prefer_device_type=device.type)
@@ -116,16 +126,22 @@ def trace_joint(
         ]
         own_symbols = list(map(expression, numbers))
 
-        def fake(example: Any, is_leaf: bool) -> Any:
+        def fake(example: Any, dtype: Any, is_leaf: bool) -> Any:
             sizes = recorded.evaluator(example.shape)(*numbers)
             order = memory_order(example) if is_leaf else range(len(sizes))
-            made = torch.empty_permuted(sizes, [*order], dtype=example.dtype, device=example.device)
+            made = torch.empty_permuted(sizes, [*order], dtype=dtype, device=example.device)
             return made.requires_grad_(is_leaf and bool(seeded) and example.requires_grad)
 
-        operands = [fake(recorded.inputs[i], is_leaf=True) for i in recorded.tensor_positions]
-        tangents = [fake(recorded.outputs[i], is_leaf=False) for i in seeded]
+        operands = [
+            fake(recorded.inputs[i], dtype, is_leaf=True)
+            for i, dtype in zip(recorded.tensor_positions, dtypes, strict=True)
+        ]
+        tangents = [
+            fake(recorded.outputs[i], recorded.outputs[i].dtype, is_leaf=False) for i in seeded
+        ]
         seed = torch.empty((), dtype=torch.int64, device=device)
-        graph = _aten.trace_fakes(function, [*operands, *numbers, seed, *tangents], symbols)
+        captured = _aten.Captured(function, [*operands, *numbers, seed, *tangents], symbols)
+        graph = captured.graph()
     guards = [each.expr for each in shapes.guards if each.expr.free_symbols <= {*own_symbols}]
     return Joint(
         graph,
@@ -135,4 +151,5 @@ def trace_joint(
         function.differentiated,
         function.is_random,
         as_function(own_symbols, guards),
+        captured.graph_at,
     )

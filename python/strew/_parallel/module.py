@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from .. import _native
 from .._aten.printer import check_elements
 from .._placements import Placements, match, spell, to_flags
-from . import dynamo, layouts
+from . import buffers, dynamo, layouts, replaced
 from .copies import passing_on
 from .entries import Entry
 from .executable import ask_first_rank, key_of
@@ -75,6 +75,7 @@ def _spread(parameters: Parameters, shardings: Mapping[str, str]) -> None:
         if isinstance(given, torch.nn.Parameter):
             made = distribute_tensor(data.contiguous(), mesh, placements)
             made = torch.nn.Parameter(made, given.requires_grad)
+            replaced.hand_over(name, given, made)
             if layouts.to_text(placements) != sharding:
                 parameters.wanted[name] = sharding
         else:
@@ -137,8 +138,9 @@ def parallelize(
     for path, module in model.named_modules():
         has_forward = type(module).forward is not torch.nn.Module.forward
         if path and has_forward and next(module.parameters(), None) is not None:
-            module._compiled_call_impl = Entry(parameters, module, path, None)
-            parameters.entered.append(module)
+            parameters.entered.append((module, Entry(parameters, module, path, None)))
+    parameters.enter_submodules()
+    buffers.keep_through_to_empty(model)
 
 
 def parameters_of(model: Any) -> Parameters:

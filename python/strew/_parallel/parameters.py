@@ -13,19 +13,22 @@ from .._native import Error
 from .._report import Report
 from . import devices, layouts
 from .copies import Copies
+from .held import Held
+from .replaced import refuse_if_replaced
 from .setting import Operand, Options, Setting
 
 _CALL = "_compiled_call_impl"
 
 
-def _make_stand_in(tensor: Any, device: Any) -> Any:
-    """It has one element, and that shows if code ever computes with it."""
+def make_stand_in(tensor: Any, dtype: Any, device: Any) -> Any:
+    """A parameter's has one element, and that shows if code ever computes with it."""
     with torch.inference_mode(False):
         filler = math.nan if tensor.is_floating_point() else 0
-        wide = torch.full((), filler, dtype=tensor.dtype, device=device).expand(tensor.shape)
+        wide = torch.full((), filler, dtype=dtype, device=device).expand(tensor.shape)
         if isinstance(tensor, torch.nn.Parameter):
             return torch.nn.Parameter(wide, tensor.requires_grad)
-        return wide
+        # A buffer may be changed in place.
+        return wide if isinstance(tensor, DTensor) else wide.contiguous()
 
 
 class Parameters:
@@ -40,8 +43,9 @@ class Parameters:
             for path, module in root.named_modules(remove_duplicate=False)
             for key in getattr(module, kind)
         ]
-        # The submodules whose calls enter strew. Within a call they are traced like any other.
-        self.entered: list[Any] = []
+        # The submodules whose calls enter strew, each with its entry. Within a call they are traced
+        # like any other.
+        self.entered: list[tuple[Any, Any]] = []
         # By name, the shardings that the user gave to inputs, and to parameters that are stored in
         # others. While the example is planned, it has those of all parameters.
         self.wanted: dict[str, str] = {}
@@ -66,6 +70,12 @@ class Parameters:
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         vars(self).update(state)
         self._start_afresh()
+        self.enter_submodules()
+
+    def enter_submodules(self) -> None:
+        """PyTorch leaves this attribute out of a module's copies."""
+        for module, entry in self.entered:
+            vars(module)[_CALL] = entry
 
     def tensors(self) -> dict[str, Any]:
         """By all their names."""
@@ -83,13 +93,15 @@ class Parameters:
 
     def _stand_in_for(self, name: str, tensor: Any) -> Any:
         known = self._stand_ins.get(name)
+        converts = isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point()
+        dtype = (converts and self.options.compute_dtype) or tensor.dtype
         if known is None or (known.requires_grad, known.dtype, known.shape) != (
             tensor.requires_grad,
-            tensor.dtype,
+            dtype,
             tensor.shape,
         ):
-            known = self._stand_ins[name] = _make_stand_in(
-                tensor, devices.current(self.mesh.device_type)
+            known = self._stand_ins[name] = make_stand_in(
+                tensor, dtype, devices.current(self.mesh.device_type)
             )
         return known
 
@@ -113,7 +125,7 @@ class Parameters:
                     if (stand_in := shown[id(real)]) is not real:
                         holder[key] = stand_in
                         swapped.append((holder, key, real))
-                for holder in (each.__dict__ for each in self.entered):
+                for holder in (each.__dict__ for each, _ in self.entered):
                     swapped.append((holder, _CALL, holder.pop(_CALL, None)))
                 self.is_hidden = True
                 yield
@@ -132,6 +144,7 @@ class Parameters:
     def operand_for(self, tensor: Any, now: Setting) -> Operand | None:
         """For a tensor of the module's, or an input that the user has placed."""
         if id(tensor) not in self._real:
+            refuse_if_replaced(tensor, "the model keeps it outside its modules too")
             wanted = self.wanted.get(now.input_names.get(id(tensor), ""))
             return (
                 Operand(tensor, tensor, None, wanted)
@@ -144,6 +157,8 @@ class Parameters:
             return Operand(real, real, self.wanted.get(name, open_axes), is_parameter=True)
         if real.is_meta and not now.is_example:
             raise Error(f"{name} is on the meta device and has no values; see strew.load_weights")
+        if isinstance(real, Held):
+            return None
         if not isinstance(real, DTensor):
             return Operand(real, real, self._whole)
         if real._spec.mesh != self.mesh:

@@ -40,6 +40,17 @@ class Replay(tracing.Replay):
         return dataclasses.replace(place, module=path)
 
     def run_node(self, node: Any) -> Any:
+        # A weight that is stored wider than it is used is converted at its first use.
+        for source in node.all_input_nodes:
+            given, example = self.env[source], source.meta.get("example_value")
+            if (
+                source.op == "placeholder"
+                and torch.is_tensor(given)
+                and given.dtype != getattr(example, "dtype", given.dtype)
+            ):
+                self.locator.place_new_nodes()
+                self.locator.replayed = self.place_of(node)
+                self.env[source] = given.to(example.dtype)
         name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
         if node.op.startswith("call") and name in _ON_PIECES:
             raise self.place_of(node).refuse(

@@ -26,11 +26,13 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """The compiler's, as `parallelize` takes them."""
+    """As `parallelize` takes them."""
 
     auto: bool = False
     memory_limit: int | str | None = None
     hardware: str = ""
+    recompute: str = "auto"
+    compute_dtype: Any = None
 
 
 @dataclass

@@ -160,6 +160,7 @@ class Step:
             hardware=setting.options.hardware,
             memory_limit=setting.options.memory_limit,
             auto=setting.options.auto,
+            recompute=setting.options.recompute if self.pauses else "auto",
         )
 
     def gradient_placements(self, operand: Operand) -> tuple[Any, ...]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
 from .._placements import suggest
-from . import devices, layouts
+from . import buffers, devices, layouts
 from .module import parameters_of
 
 
@@ -65,34 +64,6 @@ def _read(source: Any, like: Any, device: Any) -> Any:
     return torch.nn.Parameter(layouts.to_dtensor(piece, *where, like.shape), like.requires_grad)
 
 
-def _compute_buffers(model: Any, lacking: Mapping[str, Any], device: Any) -> dict[int, Any]:
-    """Those that no checkpoint has, such as rotary frequencies, as transformers itself does it."""
-    made = {}
-    for name, buffer in lacking.items():
-        path, _, key = name.rpartition(".")
-        module, unset = model.get_submodule(path), math.nan if buffer.is_floating_point() else 77
-        # A copy without parameters or children, so that nothing else is set anew.
-        trial = module._replicate_for_data_parallel()
-        trial._parameters = {
-            n: each if each is None else torch.empty(each.shape, device="meta")
-            for n, each in module._parameters.items()
-        }
-        trial._buffers = {
-            n: each if each is None else torch.empty_like(each, device=device)
-            for n, each in module._buffers.items()
-        }
-        value = trial._buffers[key].fill_(unset).clone()
-        if hasattr(model, "_init_weights"):
-            with torch.random.fork_rng([]):
-                model._init_weights(trial)
-        if value.numel() and trial._buffers[key].double().allclose(value.double(), equal_nan=True):
-            raise ValueError(
-                f"{name} is on the meta device, and no checkpoint has it; give it its values first"
-            )
-        made[id(buffer)] = trial._buffers[key]
-    return made
-
-
 def load_weights(model: Any, path: Path) -> None:
     parameters = parameters_of(model)
     device, saved = devices.current(parameters.mesh.device_type), model.state_dict().keys()
@@ -114,7 +85,7 @@ def load_weights(model: Any, path: Path) -> None:
                 raise ValueError(f"{name} is {shapes}")
             else:
                 sources[name] = source
-        made = _compute_buffers(model, lacking, device)
+        made = buffers.compute(model, lacking, device)
         for name, source in sources.items():
             tensor, read = tensors[name], _read(source, tensors[name], device)
             if tensor.is_meta:

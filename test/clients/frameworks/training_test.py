@@ -296,3 +296,102 @@ def test_the_backend_without_a_process_group():
     y = torch.compile(lambda x: (x.sin() * x).sum(), backend="strew")(x)
     y.backward()
     assert_close(x.grad, x.cos() * x + x.sin())
+
+
+def two_layers():
+    return nn.Sequential(nn.Linear(8, 12), nn.ReLU(), nn.Linear(12, 6))
+
+
+@on_mesh(2)
+def test_what_holds_a_replaced_parameter_is_refused(mesh):
+    class Listed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(8, 8)
+            self.kept = [self.layer.weight]
+
+        def forward(self, x):
+            return self.layer(x) @ self.kept[0]
+
+    x, model = torch.randn(6, 8), two_layers()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    strew.parallelize(model, x, mesh=mesh)
+    model(x).sum().backward()
+    with pytest.raises(strew.Error, match="0.weight, but this optimizer has the old one"):
+        optimizer.step()
+    listed = strew.parallelize(Listed(), x, mesh=mesh)
+    with pytest.raises(strew.Error, match="layer.weight, but the model keeps it outside"):
+        listed(x)
+
+
+@on_mesh(2)
+def test_hooks_from_before_and_after_and_copies_of_submodules(mesh):
+    x, model = torch.randn(6, 8), two_layers()
+    reference = copy.deepcopy(model)
+    for each in model, reference:
+        each[0].weight.register_hook(lambda gradient: gradient * 3)
+    model[0].weight.no_decay = True
+    strew.parallelize(model, x, mesh=mesh, placements={"*.weight": "shard(0)"})
+    assert model[0].weight.no_decay
+    assert_close(copy.deepcopy(model)[0](x), reference[0](x))
+    for each in model, reference:
+        each(x)
+        each[0].register_forward_hook(lambda _module, _inputs, y: y * 2)
+        each(x).square().sum().backward()
+    assert_same_gradients(model, reference, 1e-4)
+
+
+@on_mesh(2)
+def test_buffer_that_is_assigned_anew(mesh):
+    class Centred(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(8, 8)
+            self.register_buffer("mean", torch.zeros(8))
+
+        def forward(self, x):
+            y = self.layer(x)
+            self.mean = 0.9 * self.mean + 0.1 * y.detach().mean(0)
+            return y - self.mean
+
+    x, reference = torch.randn(6, 8), Centred()
+    model = sharded(reference, mesh, x, placements={"*.weight": "shard(0)"})
+    for _ in range(3):
+        assert_close(model(x), reference(x))
+
+
+@on_mesh(2)
+def test_from_the_meta_device_by_to_empty_and_a_checkpoint(mesh):
+    reference, folder = decoder(), os.environ["TEST_FOLDER"] + "/checkpoint"
+    checkpoint.save(reference.state_dict(), checkpoint_id=folder)
+    with torch.device("meta"):
+        model, normed = decoder(), nn.Sequential(nn.Linear(8, 12), nn.BatchNorm1d(12))
+    strew.parallelize(normed, torch.randn(6, 8), mesh=mesh)
+    strew.parallelize(model, kwargs=batch(), mesh=mesh, placements={"*.weight": "shard(0)"})
+    checkpoint.load(model.to_empty(device="cpu").state_dict(), checkpoint_id=folder)
+    check_step(model, reference, batch())
+
+
+@on_mesh(2)
+def test_parameters_stored_wider_than_they_are_used(mesh):
+    wide = decoder()
+    model = sharded(wide, mesh, kwargs=batch(), compute_dtype=torch.bfloat16)
+    assert all(each.dtype == torch.float32 for each in model.parameters())
+    assert model(**batch()).logits.dtype == torch.bfloat16
+    check_step(model, wide, batch(), 3e-2)
+
+
+@pytest.mark.parametrize("policy", ["selective", "full", "auto"])
+@on_mesh(2)
+def test_recomputing_holds_less_and_gives_the_same_gradients(mesh, policy):
+    reference = decoder(num_hidden_layers=6, max_position_embeddings=128)
+    tokens = torch.randint(0, reference.config.vocab_size, (8, 128))
+    given = {"input_ids": tokens, "labels": tokens, "use_cache": False}
+    options = {"kwargs": given, "placements": {"*.weight": "shard(0)", "input_ids": "shard(0)"}}
+    free = strew.report(sharded(reference, mesh, **options))["peak_bytes"]
+    options |= {"memory_limit": free // 2} if policy == "auto" else {"recompute": policy}
+    model = sharded(reference, mesh, **options)
+    check_step(model, reference, given)
+    report = strew.report(model)
+    assert report["recomputed_seconds"] > 0
+    assert report["peak_bytes"] <= free * (0.75 if policy == "selective" else 0.5)

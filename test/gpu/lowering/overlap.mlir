@@ -1,31 +1,31 @@
-// RUN: strew-opt %s --strew-spmd --strew-to-gpu | strew-opt | FileCheck %s
-// RUN: strew-opt %s --strew-spmd --strew-to-host=cuda --strew-overlap-collectives | FileCheck %s --check-prefix=ALONE
+// RUN: strew-opt %s --strew-spmd=hardware=h100 --strew-to-gpu | strew-opt | FileCheck %s
+// RUN: strew-opt %s --strew-spmd=hardware=h100 --strew-to-host=cuda --strew-overlap-collectives | FileCheck %s --check-prefix=ALONE
 
-// ALONE: %[[FIRST:.*]] = strew_cuda.nccl async
-// ALONE: %[[SECOND:.*]] = strew_cuda.nccl async
-// ALONE: strew_cuda.await %[[FIRST]]
-// ALONE: strew_host.product
-// ALONE: strew_cuda.await %[[SECOND]]
-// ALONE: strew_host.product
+// ALONE:     %[[FIRST:.*]] = strew_cuda.nccl async
+// ALONE:     strew_cuda.await %[[FIRST]]
+// ALONE:     %[[SECOND:.*]] = strew_cuda.nccl async
+// ALONE:     strew_host.product
+// ALONE:     strew_cuda.await %[[SECOND]]
+// ALONE:     strew_host.product
+// ALONE-NOT: strew_host.in_flight
 
 strew.mesh @mesh [dp = 4]
 #rows = #strew.sharding<@mesh, [shard(0)]>
 !x = tensor<4096x64xf32>
 !w = tensor<64x64xf32>
 
-// Each gather starts before the product that precedes its own, and no earlier.
+// A gather branches off where the schedule starts it, and joins where that waits for it.
 // CHECK-LABEL: strew_host.entry @prefetch
 // CHECK:       %[[FIRST:.*]] = strew_cuda.nccl async
 // CHECK-NEXT:    strew_host.collective "all_gather"
-// CHECK:       %[[SECOND:.*]] = strew_cuda.nccl async
-// CHECK-NOT:   strew_cuda
 // CHECK:       %[[READY:.*]] = gpu.wait async [%{{.*}}, %[[FIRST]]]
-// CHECK-NEXT:  %[[PRODUCT:.*]] = strew_cuda.cublas async[%[[READY]]]
+// CHECK:       %[[SECOND:.*]] = strew_cuda.nccl async[%[[READY]]]
+// CHECK:       %[[PRODUCT:.*]] = strew_cuda.cublas async[%[[READY]]]
 // CHECK:       %[[THIRD:.*]] = strew_cuda.nccl async[%[[PRODUCT]]]
 // CHECK:       gpu.wait async [%[[PRODUCT]], %[[SECOND]]]
-// CHECK-NEXT:  strew_cuda.cublas
+// CHECK:       strew_cuda.cublas
 // CHECK:       gpu.wait async [%{{.*}}, %[[THIRD]]]
-// CHECK-NEXT:  strew_cuda.cublas
+// CHECK:       strew_cuda.cublas
 func.func @prefetch(%x: !x {strew.sharding = #rows}, %a: !w {strew.sharding = #rows},
                     %b: !w {strew.sharding = #rows}, %c: !w {strew.sharding = #rows})
     -> (!x {strew.sharding = #rows}) {

@@ -1,10 +1,10 @@
-#include "transforms/report/PeakMemory.h"
-
-#include "dialect/Wording.h"
-#include "dialect/rules/Tensors.h"
+#include "transforms/timeline/Memory.h"
 
 #include "dialect/Elements.h"
+#include "dialect/Wording.h"
 #include "dialect/analysis/Constants.h"
+#include "dialect/analysis/Structure.h"
+#include "dialect/rules/Tensors.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -18,6 +18,7 @@
 #include <cstdint>
 #include <numeric>
 #include <optional>
+#include <utility>
 #include <vector>
 
 namespace mlir::strew {
@@ -29,9 +30,10 @@ void addBytes(int64_t &sum, int64_t bytes) { sum += std::min(bytes, INT64_MAX - 
 
 class Liveness {
 public:
-  explicit Liveness(const FirstRank &rank) : rank(rank) {}
+  explicit Liveness(const Work &work) : work(work), rank(work.rank) {}
 
-  std::vector<Report::Share> run(func::FuncOp local) {
+  Memory run() {
+    func::FuncOp local = work.function;
     int64_t copiedResults = 0;
     for (BlockArgument argument : local.getArguments()) {
       if (isTensor(argument))
@@ -44,6 +46,11 @@ public:
       if (!isTensor(result)) {
         if (!local.getResultAttr(index, kSizeOfAttr))
           copiedResults += getElementBytes(result.getType());
+        continue;
+      }
+      // Such as a broadcast of what a kernel would have computed.
+      if (!bufferOf.contains(result)) {
+        addBytes(copiedResults, rank.bytesOf(result));
         continue;
       }
       Buffer &buffer = buffers[earliest(bufferOf.at(result))];
@@ -69,13 +76,29 @@ public:
       changes[buffer.lasts ? now + 1 : buffer.last + 1] -= buffer.bytes;
     }
     std::partial_sum(changes.begin(), changes.end(), changes.begin());
-    return describeStep(llvm::max_element(changes) - changes.begin(), copiedResults);
+
+    Memory memory;
+    size_t first = 1, fullest = 1;
+    for (auto [op, last] : llvm::zip_equal(local.front(), lastSteps)) {
+      auto *most = std::max_element(&changes[first], &changes[last + 1]);
+      auto bytes = static_cast<int64_t>(
+          std::min<__int128>(*most + copiedResults + scalarArguments, INT64_MAX));
+      memory.bytesDuring[&op] = bytes;
+      if (!memory.fullest || bytes > memory.peakBytes) {
+        memory.fullest = &op;
+        memory.peakBytes = bytes;
+        fullest = most - changes.data();
+      }
+      first = last + 1;
+    }
+    memory.peakShares = describeStep(fullest, copiedResults);
+    return memory;
   }
 
 private:
-  std::vector<Report::Share> describeStep(size_t step, int64_t copiedResults) {
+  std::vector<Memory::Share> describeStep(size_t step, int64_t copiedResults) {
     constexpr size_t kMostListed = 4;
-    std::vector<Report::Share> shares{{"arguments", scalarArguments},
+    std::vector<Memory::Share> shares{{"arguments", scalarArguments},
                                       {"results", copiedResults},
                                       {"constants"},
                                       {"other tensors"}};
@@ -98,6 +121,9 @@ private:
         continue;
       }
       Operation *maker = buffer->value.getDefiningOp();
+      if (auto start = dyn_cast<StartOp>(maker))
+        maker =
+            &*std::next(start.getBody()->begin(), cast<OpResult>(buffer->value).getResultNumber());
       // A collective has the location of the op that it serves.
       auto collective = dyn_cast<CollectiveOpInterface>(maker);
       std::string serving =
@@ -108,7 +134,7 @@ private:
           {llvm::formatv("{0} from {1}{2}", buffer->value.getType(), serving, describeOp(maker)),
            buffer->bytes});
     }
-    llvm::erase_if(shares, [](const Report::Share &share) { return share.bytes == 0; });
+    llvm::erase_if(shares, [](const Memory::Share &share) { return share.bytes == 0; });
     llvm::stable_sort(shares, [](const auto &a, const auto &b) { return a.bytes > b.bytes; });
     return shares;
   }
@@ -121,6 +147,10 @@ private:
     bool lasts = false;
     /// The buffer of the `outs` that its op was given.
     std::optional<size_t> destination;
+    /// Those of the inputs that a pointwise op could write over.
+    SmallVector<size_t, 2> inputs = {};
+    /// Whether a later buffer has taken its place.
+    bool isReused = false;
   };
 
   /// Whether nothing needs an element of the argument once `buffer` has its own.
@@ -150,15 +180,20 @@ private:
   /// The first of a chain of buffers, each of which an op wrote into the one before as that died.
   size_t earliest(size_t index) {
     const Buffer &buffer = buffers[index];
-    if (!buffer.destination)
-      return index;
-    auto [entry, isNew] = chainStarts.try_emplace(index, index);
-    const Buffer &destination = buffers[*buffer.destination];
-    if (!isNew || destination.last != buffer.first || destination.bytes != buffer.bytes ||
-        destination.lasts)
-      return entry->second;
-    size_t start = earliest(*buffer.destination);
-    return chainStarts[index] = start;
+    if (auto known = chainStarts.find(index); known != chainStarts.end())
+      return known->second;
+    SmallVector<size_t, 2> candidates = buffer.inputs;
+    if (buffer.destination)
+      candidates.insert(candidates.begin(), *buffer.destination);
+    for (size_t candidate : candidates) {
+      Buffer &before = buffers[candidate];
+      if (before.last != buffer.first || before.bytes != buffer.bytes || before.lasts ||
+          std::exchange(before.isReused, true))
+        continue;
+      size_t start = earliest(candidate);
+      return chainStarts[index] = start;
+    }
+    return chainStarts[index] = index;
   }
 
   /// A tensor from outside a loop lives until the loop ends.
@@ -175,19 +210,27 @@ private:
   void scan(Block &block) {
     for (Operation &op : block) {
       ++now;
-      if (isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op)) {
+      if (isControlFlow(&op))
         scanControlFlow(&op);
-        continue;
-      }
-      op.walk([&](Operation *user) {
-        for (Value operand : user->getOperands())
-          if (!isa<tensor::DimOp>(user))
-            use(operand, &op);
-      });
-      for (OpResult result : op.getResults())
-        if (isTensor(result))
-          define(result);
+      else
+        scanOp(&op);
+      if (block.getParentOp() == work.function)
+        lastSteps.push_back(now);
     }
+  }
+
+  void scanOp(Operation *op) {
+    if (work.isFused(op))
+      return;
+    for (Value input : work.storedInputs(op))
+      use(input, op);
+    // What is being sent stays until it has arrived.
+    if (auto wait = dyn_cast<WaitOp>(op))
+      for (Value input : work.storedInputs(wait.getStart()))
+        use(input, op);
+    for (OpResult result : op->getResults())
+      if (isTensor(result))
+        define(result);
   }
 
   void scanControlFlow(Operation *op) {
@@ -210,10 +253,10 @@ private:
     Operation *op = result.getOwner();
     if (arith::ConstantOp constant = getShardedConstant(op))
       buffers[bufferOf.at(constant)].bytes = rank.bytesOf(result);
-    if (isa<ViewOp, ViewAsRealOp, ViewAsComplexOp, LocalSliceOp, BarrierOp, tensor::ExtractSliceOp,
-            tensor::CastOp, tensor::BitcastOp>(op)) {
-      Value input = op->getOperand(result.getResultNumber());
-      if (!isa<ViewOp, BarrierOp, tensor::CastOp>(op) || excerpts.contains(input))
+    if (Value input = Work::viewedBy(result)) {
+      bool isWhole = isa<ViewOp, BarrierOp, WaitOp, tensor::CastOp>(op) ||
+                     (isa<linalg::LinalgOp>(op) && rank.bytesOf(input) == rank.bytesOf(result));
+      if (!isWhole || excerpts.contains(input))
         excerpts.insert(result);
       if (auto source = bufferOf.find(input); source != bufferOf.end()) {
         size_t shared = source->second;
@@ -227,8 +270,14 @@ private:
       if (auto found = bufferOf.find(destinationStyle.getTiedOpOperand(result)->get());
           found != bufferOf.end())
         buffer.destination = found->second;
+    if (auto generic = dyn_cast<linalg::LinalgOp>(op); generic && isPointwise(generic))
+      for (Value input : work.storedInputs(op))
+        if (auto found = bufferOf.find(input);
+            found != bufferOf.end() && input.getType() == result.getType())
+          buffer.inputs.push_back(found->second);
   }
 
+  const Work &work;
   const FirstRank &rank;
   size_t now = 0;
   int64_t scalarArguments = 0;
@@ -239,12 +288,12 @@ private:
   DenseSet<Value> excerpts;
   DenseMap<size_t, size_t> chainStarts;
   std::vector<size_t> outerUses;
+  /// For each op of the function's own block.
+  std::vector<size_t> lastSteps;
 };
 
 } // namespace
 
-std::vector<Report::Share> getPeakShares(func::FuncOp local, const FirstRank &rank) {
-  return Liveness(rank).run(local);
-}
+Memory getMemory(const Work &work) { return Liveness(work).run(); }
 
 } // namespace mlir::strew

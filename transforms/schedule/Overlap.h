@@ -1,0 +1,23 @@
+#ifndef STREW_TRANSFORMS_SCHEDULE_OVERLAP_H
+#define STREW_TRANSFORMS_SCHEDULE_OVERLAP_H
+
+#include "transforms/cost/Hardware.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+#include <cstdint>
+#include <optional>
+
+namespace mlir::strew {
+
+/// Moves each reduce-scatter up to the op that makes its input, which is then freed sooner. On a
+/// GPU all-reduces move too, to run beside more work.
+void reduceEarly(func::FuncOp local, const Hardware &hardware);
+
+/// Splits collectives into a `strew.start` and a `strew.wait`, with as much work between the two as
+/// hides the time on the wire, and as `limit` allows.
+void overlapCollectives(func::FuncOp local, const Hardware &hardware, std::optional<int64_t> limit);
+
+} // namespace mlir::strew
+
+#endif // STREW_TRANSFORMS_SCHEDULE_OVERLAP_H
