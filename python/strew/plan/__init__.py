@@ -1,0 +1,1 @@
+"""Finds the layout in which a model of transformers trains or serves fastest on some GPUs."""
