@@ -24,14 +24,14 @@ void registerAttentionOps(Dialect &dialect) {
   RegisteredOperationName::insert<ScoreOp>(dialect);
 }
 
-ParseResult ScoreOp::parse(OpAsmParser &parser, OperationState &state) {
+ParseResult ScoreOp::parse(OpAsmParser &parser, OperationState &result) {
   SmallVector<OpAsmParser::UnresolvedOperand> operands(1);
   Type type;
   return failure(parser.parseOperand(operands.front()) ||
                  (succeeded(parser.parseOptionalKeyword("times")) &&
                   parser.parseOperand(operands.emplace_back())) ||
-                 parser.parseOptionalAttrDict(state.attributes) || parser.parseColonType(type) ||
-                 parser.resolveOperands(operands, type, state.operands));
+                 parser.parseOptionalAttrDict(result.attributes) || parser.parseColonType(type) ||
+                 parser.resolveOperands(operands, type, result.operands));
 }
 
 void ScoreOp::print(OpAsmPrinter &printer) {

@@ -99,7 +99,8 @@ class Stored:
             return None
         if isinstance(whole, np.ndarray):
             box: Any = *layout.boxes[0][1], ...
-            return whole[box]
+            piece: Array = whole[box]
+            return piece
         is_here = whole.device == rank
         return (
             OnGpu(address, rank, whole.dtype, layout.shape, layout.strides, whole)

@@ -45,8 +45,11 @@ absl::Status Links::connect(int64_t count) {
   STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> tokens, allGather(std::array{token}));
   absl::Status outcome = own.status();
   std::vector<std::unique_ptr<Inbox>> opened(count);
+  opened[self] = std::move(own).value_or(nullptr);
   for (int64_t rank : hostRanks) {
-    auto inbox = rank == self ? std::move(own) : Inbox::open(tokens[rank], std::ssize(hostRanks));
+    if (rank == self)
+      continue;
+    auto inbox = Inbox::open(tokens[rank], std::ssize(hostRanks));
     outcome.Update(inbox.status());
     opened[rank] = std::move(inbox).value_or(nullptr);
   }

@@ -105,5 +105,28 @@ def test_the_trace_has_the_time_of_the_report(tmp_path):
     assert busy + scheduled["exposed_seconds"] == pytest.approx(scheduled["step_seconds"])
 
 
+def test_a_scatter_takes_no_step_for_each_row_of_its_table(tmp_path):
+    body = """
+    %y = linalg.generic {
+        indexing_maps = [affine_map<(r, u) -> (u)>, affine_map<(r, u) -> (u)>, affine_map<(r, u) -> (r)>],
+        iterator_types = ["parallel", "reduction"]} ins(%at, %u : !at, !u) outs(%table : !table) {
+    ^bb0(%given: i64, %update: f32, %old: f32):
+      %row = linalg.index 0 : index
+      %position = arith.index_cast %given : i64 to index
+      %hit = arith.cmpi eq, %position, %row : index
+      %sum = arith.addf %old, %update : f32
+      %new = arith.select %hit, %sum, %old : f32
+      linalg.yield %new : f32
+    } -> !y
+    """
+    text = program(
+        "dp = 1", ["table: 4096xf32", "at: 1000xi64", "u: 1000xf32"], ["y: 4096xf32"], body
+    )
+    profile = {"base": "cpu", "kernel_rate": 1000, "memory_bandwidth": 1e15}
+    (tmp_path / "slow.json").write_text(json.dumps(profile))
+    # A few steps for each of 1000 updates.
+    assert 1 <= report(tmp_path, text, f"--hardware={tmp_path}/slow.json")["step_seconds"] <= 8
+
+
 if __name__ == "__main__":
     main(__file__)

@@ -6,6 +6,7 @@
 #include "dialect/LocalProgram.h"
 #include "dialect/analysis/Fusion.h"
 #include "dialect/analysis/Products.h"
+#include "dialect/analysis/Scatters.h"
 #include "dialect/analysis/Structure.h"
 #include "dialect/rules/Tensors.h"
 #include "transforms/cost/Times.h"
@@ -105,8 +106,14 @@ static long double productOfAll(ArrayRef<int64_t> sizes) {
 }
 
 double Work::iterationsOf(Operation *op) const {
-  return isa<LinalgOp, EinsumOp>(op) ? static_cast<double>(productOfAll(getLoopSizes(op, rank)))
-                                     : 0;
+  if (!isa<LinalgOp, EinsumOp>(op))
+    return 0;
+  SmallVector<int64_t> loops = getLoopSizes(op, rank);
+  // A scatter goes straight to the element that it hits.
+  if (auto generic = dyn_cast<linalg::GenericOp>(op))
+    for (const AddressedLoop &addressed : getAddressedLoops(generic))
+      loops[addressed.loop] = 1;
+  return static_cast<double>(productOfAll(loops));
 }
 
 /// A mask that orders positions is taken to be causal, with the queries last among the keys.

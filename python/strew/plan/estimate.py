@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -76,9 +77,9 @@ def _mix(low: Estimate, high: Estimate, limit: float) -> Estimate:
 
 class Estimator:
     def __init__(self, config: Any, job: Job) -> None:
-        self.job, self.layers = job, config.num_hidden_layers
+        self.job, self.layers = job, int(config.num_hidden_layers)
         self.hardware = self._describe_hardware()
-        self.limit = _USABLE_SHARE * self.hardware["memory"]
+        self.limit: float = _USABLE_SHARE * self.hardware["memory"]
         models = [build(with_layers(config, count)) for count in (_DEPTH - 1, _DEPTH)]
         self.model, self._traced = models[1], [trace_passes(each, job) for each in models]
         shallow, deeper = (sum(x.numel() for x in each.parameters()) for each in models)
@@ -109,7 +110,9 @@ class Estimator:
             return float(report["step_seconds"] - report["exposed_seconds"])
 
         def wire(report: Report) -> float:
-            return sum(x["modelled_seconds"] * (x["count"] or 1) for x in report["collectives"])
+            return math.fsum(
+                x["modelled_seconds"] * (x["count"] or 1) for x in report["collectives"]
+            )
 
         # The head hides some of the first layers' collectives, but not those of all.
         layer = max(growth(lambda x: x["step_seconds"]), growth(compute), growth(wire))

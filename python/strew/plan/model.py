@@ -141,11 +141,11 @@ def _make_cache(model: Any, length: int) -> tuple[Any, list[Any]]:
     cache, held = transformers.DynamicCache(config=model.config), []
     mask = torch.empty((1, 1, length, length), dtype=torch.bool, device="meta")
     model(input_ids=_tokens(length).to("meta"), attention_mask=mask, past_key_values=cache)
-    for fields in map(vars, cache.layers):
-        for name, value in fields.items():
+    for layer in cache.layers:
+        for name, value in vars(layer).items():
             if torch.is_tensor(value) and value.ndim:
-                fields[name] = torch.empty(value.shape, dtype=value.dtype)
-                held.append(fields[name])
+                held.append(torch.empty(value.shape, dtype=value.dtype))
+                setattr(layer, name, held[-1])
     return cache, held
 
 

@@ -317,10 +317,10 @@ def test_what_holds_a_replaced_parameter_is_refused(mesh):
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     strew.parallelize(model, x, mesh=mesh)
     model(x).sum().backward()
-    with pytest.raises(strew.Error, match="0.weight, but this optimizer has the old one"):
+    with pytest.raises(strew.Error, match=r"0\.weight, but this optimizer has the old one"):
         optimizer.step()
     listed = strew.parallelize(Listed(), x, mesh=mesh)
-    with pytest.raises(strew.Error, match="layer.weight, but the model keeps it outside"):
+    with pytest.raises(strew.Error, match=r"layer\.weight, but the model keeps it outside"):
         listed(x)
 
 
