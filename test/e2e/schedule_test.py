@@ -1,6 +1,7 @@
 """A training step gives NumPy's gradients under every schedule."""
 
 import json
+import os
 from random import Random
 
 import numpy as np
@@ -62,9 +63,15 @@ def step(rng, layers, rows, width, mesh="dp = 2, tp = 2"):
     return text, [each.astype(np.float32) for each in inputs], gradients
 
 
+def compile_step(folder, *flags):
+    """For the target on which `check` runs."""
+    target = os.environ.get("STREW_FLAGS", "").split()
+    return call("strew-compile", folder / "step.mlir", *target, *flags)
+
+
 def report(folder, text, *flags):
     (folder / "step.mlir").write_text(text)
-    done = call("strew-compile", folder / "step.mlir", f"--report={folder}/plan.json", *flags)
+    done = compile_step(folder, f"--report={folder}/plan.json", *flags)
     assert done.returncode == 0, done.stderr
     return json.loads((folder / "plan.json").read_text())
 
@@ -86,7 +93,7 @@ def test_half_the_memory(tmp_path):
     assert tight["matmul_flops"] < 1.35 * free["matmul_flops"]
     done = check(text, inputs, *gradients, tolerance=1e-4, flags=[limit])
     assert done.statistics["allocated_bytes"] <= tight["peak_bytes"] <= free["peak_bytes"] // 2
-    saved = call("strew-compile", tmp_path / "step.mlir", limit, "--emit=plan").stdout
+    saved = compile_step(tmp_path, limit, "--emit=plan").stdout
     assert report(tmp_path, saved)["peak_bytes"] == tight["peak_bytes"]
 
 
