@@ -6,9 +6,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from .. import plan
 from .._compiler import locate_hardware
+from .._files import check_output, write_all
 from .._native import Error
 from .._progress import progress
 from .layout import AXES, Job, Layout
@@ -43,8 +45,14 @@ def _report(text: str) -> str:
     return text
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """With the status that all of strew's tools give."""
+        self.exit(1, f"error: {message}\n")
+
+
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("strew-plan", description=plan.__doc__)
+    parser = _Parser("strew-plan", description=plan.__doc__)
     add = parser.add_argument
     add("model", metavar="MODEL", help="a Hugging Face name, or a folder with a config.json")
     where = parser.add_mutually_exclusive_group(required=True)
@@ -63,6 +71,10 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def _run(options: argparse.Namespace) -> bool:
     """Tells whether there is a layout to report."""
+    files = [Path(each) for each in options.report if each != "-"]
+    for path in files:
+        sources = [Path(options.model, "config.json"), Path(options.hardware)]
+        check_output(path, path.suffix.lower(), sources)
     with progress("tracing"):
         # These take seconds to load, which a wrong flag need not wait for.
         import transformers
@@ -77,15 +89,20 @@ def _run(options: argparse.Namespace) -> bool:
     found = walk.run(options.gpus)
     print(output.to_text(estimator, found, is_fixed=bool(options.mesh)), end="")
     report = found[0].report
-    for path in options.report:
-        if path == "-":
-            print(report.table, end="")
-        elif path.lower().endswith(".html"):
-            Path(path).write_text(report.page, "utf-8")
-        elif path.lower().endswith(".trace.json"):
-            Path(path).write_text(report.trace, "utf-8")
-        else:
-            Path(path).write_text(json.dumps(output.to_json(estimator, found), indent=2) + "\n")
+    texts = {".trace.json": report.trace, ".html": report.page}
+    fields = json.dumps(output.to_json(estimator, found), indent=2) + "\n"
+    write_all(
+        {
+            path: [
+                next(
+                    (x for end, x in texts.items() if path.name.lower().endswith(end)), fields
+                ).encode()
+            ]
+            for path in files
+        }
+    )
+    if "-" in options.report:
+        print(report.table, end="")
     return bool(options.mesh) or estimator.fits(found[0])
 
 

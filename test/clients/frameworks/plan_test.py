@@ -86,3 +86,10 @@ def test_the_placements_that_it_prints_train(mesh):
     assert model.model.layers[0].mlp.down_proj.weight.placements[0].is_shard(1)
     with torch.no_grad():
         assert_close(model(**given).loss, reference(**given).loss)
+
+
+def test_a_report_does_not_replace_the_config(tmp_path, capsys):
+    config().save_pretrained(tmp_path)
+    flags = ["--gpus=2", "--batch=2", "--sequence=8", f"--report={tmp_path}/config.json"]
+    assert main([str(tmp_path), *flags]) == 1
+    assert "would replace" in capsys.readouterr().err
