@@ -69,11 +69,21 @@ _patches: list[tuple[Any, str, Any, Any]] = [
 ]
 
 
-def _add_patch_of_transformers() -> None:
-    owner = getattr(sys.modules.get("transformers.configuration_utils"), "PreTrainedConfig", None)
-    if owner and _patches[-1][0] is not owner:
-        own = owner.get_text_config
-        _patches.append((owner, "get_text_config", own, _patch_text_config(own)))
+def _add_patches_of_transformers() -> None:
+    """For those of its modules that are loaded."""
+
+    def add(owner: Any, name: str, patch: Any) -> None:
+        if hasattr(owner, name) and all(each[:2] != (owner, name) for each in _patches):
+            _patches.append((owner, name, getattr(owner, name), patch(getattr(owner, name))))
+
+    configs = sys.modules.get("transformers.configuration_utils")
+    add(getattr(configs, "PreTrainedConfig", None), "get_text_config", _patch_text_config)
+    # It asks for addresses, to choose between two ops that strew compiles alike.
+    add(sys.modules.get("transformers.integrations.moe"), "_can_use_grouped_mm", lambda _: _never)
+
+
+def _never(*_: Any) -> bool:
+    return False
 
 
 @contextlib.contextmanager
@@ -86,7 +96,7 @@ def configured() -> Iterator[None]:
         skip_nnmodule_hook_guards=False,
         ignore_logger_methods=loggers | torch._dynamo.config.ignore_logger_methods,
     )
-    _add_patch_of_transformers()
+    _add_patches_of_transformers()
     try:
         for owner, name, _, replacement in _patches:
             setattr(owner, name, replacement)

@@ -395,3 +395,10 @@ def test_recomputing_holds_less_and_gives_the_same_gradients(mesh, policy):
     report = strew.report(model)
     assert report["recomputed_seconds"] > 0
     assert report["peak_bytes"] <= free * (0.75 if policy == "selective" else 0.5)
+
+
+@on_mesh(2)
+def test_experts_in_bf16(mesh):
+    reference, given = decoder("mixtral").bfloat16(), batch()
+    model = sharded(reference, mesh, kwargs=given)
+    assert_close(model(**given).loss, reference(**given).loss, 2e-2)
