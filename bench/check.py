@@ -94,10 +94,10 @@ def client(folder: Path, name: str) -> str:
 def plans(name: str) -> str:
     """The plan costs no more than the best one known; in upstream dialects too, where they lose no annotation."""
     graph, known = cases.build(name, "large"), json.loads((HERE / "plans.json").read_text())[name]
-    ours = {"strew": score.seconds(product.report(emit(graph))[0])}
+    ours = {"strew": score.seconds(product.report(emit(graph), "--no-schedule")[0])}
     if all(value.op != "redistribute" for value in graph.values):
         ours["from upstream"] = score.seconds(
-            product.report(emit(graph, upstream=True), *annotation_flags(graph))[0]
+            product.report(emit(graph, upstream=True), "--no-schedule", *annotation_flags(graph))[0]
         )
     prices = {who: score.seconds(plan) for who, plan in known.items() if not isinstance(plan, str)}
     figure = ", ".join(f"{who} {1e6 * price:.0f} us" for who, price in {**ours, **prices}.items())

@@ -10,8 +10,7 @@
 #include "transforms/partition/Partition.h"
 #include "transforms/report/Causes.h"
 #include "transforms/report/Report.h"
-#include "transforms/schedule/Overlap.h"
-#include "transforms/schedule/Recompute.h"
+#include "transforms/schedule/Schedule.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -171,10 +170,8 @@ struct PricedPass : Generated {
       return success();
     Origin origin;
     OwningOpRef<func::FuncOp> local = partition(plan, origin).value_or(nullptr);
-    if (local && isOver && request.budget.recomputation) {
-      reduceEarly(*local, request.prices.hardware);
-      recomputeWithin(*local, request.prices.hardware, request.budget);
-    }
+    if (local && isOver)
+      saveMemory(*local, request.prices.hardware, request.budget);
     return local && isOver ? verifyFits(origin.reportOn(*local, request.prices.hardware),
                                         *mostBytes, function.getLoc())
                            : success(static_cast<bool>(local));
@@ -289,16 +286,27 @@ struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
           inlineStart(wait);
         });
       }
-      Causes &causes = getAnalysis<History>().origins[function].causes;
-      const Causes before = causes;
-      reduceEarly(function, profile);
-      for (auto [again, original] : recomputeWithin(function, profile, budget))
-        if (isa<CollectiveOpInterface>(again))
-          causes[again] = before.lookup(original);
-      if (profile.isGpu)
-        overlapCollectives(function, profile, budget.limit);
+      keepingCauses(function, getAnalysis<History>().origins[function].causes, [&] {
+        saveMemory(function, profile, budget);
+        hideCommunication(function, profile, budget.limit);
+      });
     }
     markAnalysesPreserved<History>();
+  }
+
+  /// A collective that `change` makes from another inherits its attributes, and so its cause.
+  static void keepingCauses(func::FuncOp function, Causes &causes, function_ref<void()> change) {
+    constexpr StringLiteral kCauseAttr = "strew.cause";
+    SmallVector<Cause> numbered;
+    function.walk([&](CollectiveOpInterface op) {
+      op->setAttr(kCauseAttr, Builder(op).getIndexAttr(std::ssize(numbered)));
+      numbered.push_back(causes.lookup(op));
+    });
+    change();
+    causes.clear();
+    function.walk([&](CollectiveOpInterface op) {
+      causes[op] = numbered[cast<IntegerAttr>(op->removeAttr(kCauseAttr)).getInt()];
+    });
   }
 
   static bool isScheduled(func::FuncOp function) {

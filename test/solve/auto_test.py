@@ -128,8 +128,8 @@ def test_a_loop_gathers_for_itself_when_hoisting_does_not_fit(plan):
           {body} scf.yield %h4 : !x
         }}""",
     )
-    assert [c["count"] for c in plan(text, "--auto")["collectives"]] == [1] * 4
-    tight = plan(text, "--memory-limit=72MiB")
+    assert [c["count"] for c in plan(text, "--auto", "--no-schedule")["collectives"]] == [1] * 4
+    tight = plan(text, "--memory-limit=72MiB", "--no-schedule")
     assert tight["peak_bytes"] <= 72 * 2**20
     assert [(c["kind"], c["count"]) for c in tight["collectives"]] == [("all_gather", 8)] * 4
 

@@ -37,7 +37,7 @@ def test_no_annotation_that_fits_is_cheaper(seed, tmp_path):
     def plan(text, *flags):
         (tmp_path / "in.mlir").write_text(text)
         files = [f"--hardware={tmp_path}/hardware.json", f"--report={tmp_path}/plan.json"]
-        done = call("strew-compile", tmp_path / "in.mlir", *files, *flags)
+        done = call("strew-compile", tmp_path / "in.mlir", *files, "--no-schedule", *flags)
         assert done.returncode == 0, done.stderr
         report = json.loads((tmp_path / "plan.json").read_text())
         return report["peak_bytes"], score.seconds(report)

@@ -11,6 +11,7 @@
 #include "layout/SourceNumbers.h"
 #include "transforms/plan/CostModel.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -65,9 +66,18 @@ int64_t FirstRank::bytesOf(Value tensor) const {
          getElementBytes(getElementTypeOrSelf(tensor));
 }
 
-int64_t FirstRank::sizeOf(OpFoldResult index) const {
+std::optional<int64_t> FirstRank::mostOf(OpFoldResult index) const {
   auto value = dyn_cast<Value>(index);
-  if (std::optional<int64_t> number = value ? scalars(value) : getConstantIntValue(index))
+  std::optional<int64_t> number = value ? scalars(value) : getConstantIntValue(index);
+  auto least = value && !number ? value.getDefiningOp<arith::MinSIOp>() : nullptr;
+  if (!least)
+    return number;
+  number = scalars(least.getLhs());
+  return number ? number : scalars(least.getRhs());
+}
+
+int64_t FirstRank::sizeOf(OpFoldResult index) const {
+  if (std::optional<int64_t> number = mostOf(index))
     return *number;
   assumes = true;
   return kAssumedSize;
@@ -109,7 +119,7 @@ Shape FirstRank::sliceShape(tensor::ExtractSliceOp slice) const {
   Shape shape;
   for (auto [dim, size, most] : llvm::enumerate(slice.getMixedSizes(), shapeOf(slice.getSource())))
     if (!dropped[dim])
-      shape.push_back(isa<Value>(size) && !scalars(cast<Value>(size)) ? most : sizeOf(size));
+      shape.push_back(std::min(most, mostOf(size).value_or(most)));
   return shape;
 }
 

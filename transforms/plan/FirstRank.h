@@ -38,6 +38,8 @@ private:
   std::optional<int64_t> assume(Value scalar) const;
   ::strew::Shape sliceShape(tensor::ExtractSliceOp slice) const;
   ::strew::Shape inferShape(OpResult result);
+  /// Its value, or else a bound that a minimum sets.
+  std::optional<int64_t> mostOf(OpFoldResult index) const;
   int64_t sizeOf(OpFoldResult index) const;
   ::strew::Shape sizesOf(ArrayRef<int64_t> shape, ValueRange dynamic) const;
 

@@ -53,6 +53,7 @@ std::string toJson(const Report &report) {
     json.attribute("module", fixUTF8(collective.module));
     json.attribute("modelled_seconds", collective.seconds);
     json.attribute("cause", fixUTF8(collective.cause));
+    json.attribute("results", llvm::json::Array(collective.results));
   };
   auto writeOps = [&](StringRef key, ArrayRef<Report::Op> ops) {
     json.attributeArray(key, [&] {
@@ -71,6 +72,7 @@ std::string toJson(const Report &report) {
     });
     json.attribute("matmul_flops", report.matmulFlops);
     json.attribute("peak_bytes", report.peakBytes);
+    json.attribute("memory_limit", report.memoryLimit);
     json.attribute("assumed_size", report.assumesSizes && !report.hasTypicalSizes
                                        ? std::optional(kAssumedSize)
                                        : std::nullopt);

@@ -5,6 +5,7 @@
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/Wording.h"
+#include "dialect/analysis/Structure.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -49,6 +50,8 @@ public:
     Memory memory = getMemory(work);
     report.timeline = getTimeline(work, memory);
     report.peakBytes = memory.peakBytes;
+    if (auto limit = local->getAttrOfType<IntegerAttr>(kMemoryLimitAttr))
+      report.memoryLimit = limit.getInt();
     report.peakShares = std::move(memory.peakShares);
     local.walk([&](Operation *op) {
       if (auto name = op->getAttrOfType<StringAttr>(kFrameworkOpAttr))
@@ -102,6 +105,31 @@ private:
     entry.module = getSourceWords(loc).module;
     entry.cause = causes ? causes->lookup(op).text : "";
     entry.seconds = work.secondsOf(op);
+    entry.results = findResultsMadeOf(op->getResult(0));
+  }
+
+  /// None if anything is done with the tensor but to move and convert it on its way to results.
+  static std::vector<int64_t> findResultsMadeOf(Value tensor) {
+    std::vector<int64_t> numbers;
+    for (SmallVector<Value> left{tensor}; !left.empty();) {
+      for (OpOperand &use : left.pop_back_val().getUses()) {
+        Operation *user = use.getOwner();
+        if (isa<func::ReturnOp>(user))
+          numbers.push_back(use.getOperandNumber());
+        else if (isa<StartedOp>(user))
+          left.push_back(user->getParentOp()->getResult(use.getOperandNumber()));
+        else if (!readsElements(use))
+          continue;
+        else if (user->getNumResults() == 1 && !multiplies(user) &&
+                 (isa<tensor::ConcatOp>(user) || getReadTensors(user).size() == 1))
+          left.push_back(user->getResult(0));
+        else
+          return {};
+      }
+    }
+    llvm::sort(numbers);
+    numbers.erase(llvm::unique(numbers), numbers.end());
+    return numbers;
   }
 
   /// Lists the collectives of a region that runs `count` times, and gives the flops of one run. A
@@ -110,7 +138,7 @@ private:
     Count flops = 0;
     for (Operation &op : region.getOps()) {
       if (auto collective = dyn_cast<CollectiveOpInterface>(op)) {
-        if (!collective.getAxes().empty())
+        if (communicates(collective))
           addCollective(collective, count);
       } else if (multiplies(&op)) {
         flops += work.flopsOf(&op);

@@ -35,6 +35,8 @@ struct Report {
     std::string cause;
     /// Modelled, for one run.
     double seconds = 0;
+    /// The function's results, if nothing else needs it.
+    std::vector<int64_t> results;
   };
 
   struct Tensor {
@@ -66,6 +68,7 @@ struct Report {
   Timeline timeline;
   Hardware hardware;
   int64_t peakBytes = 0;
+  std::optional<int64_t> memoryLimit;
   std::vector<Share> peakShares;
   std::vector<Op> opsWithoutRule;
   /// The ops that a framework runs for strew.

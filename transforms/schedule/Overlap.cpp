@@ -1,26 +1,22 @@
-// Works on each stretch of a block between loops, branches and barriers.
+// Works on each stretch, in two sweeps.
 //
 // 1. Backwards: a collective moves up, with the ops that prepare a weight for it, until the work
 //    that it has passed lasts as long as the wire is busy.
 // 2. Forwards: its wait moves down to the first op that needs it. If only results need it, as with
-// a
-//    gradient, the wait and the ops after it stay back until it is modelled to have arrived.
+//    a gradient, the wait and the ops after it stay back until it is modelled to have arrived.
 //
 // Both keep a tensor for longer, so the bytes in flight have an allowance.
 
 #include "transforms/schedule/Overlap.h"
 
-#include "dialect/ExtensionOps.h"
 #include "dialect/LocalProgram.h"
-#include "transforms/schedule/Recompute.h"
+#include "transforms/schedule/Draft.h"
+#include "transforms/schedule/Stretches.h"
 #include "transforms/schedule/Weights.h"
 #include "transforms/timeline/Memory.h"
 
-#include "mlir/IR/IRMapping.h"
-
 #include <algorithm>
 #include <deque>
-#include <limits>
 #include <utility>
 #include <vector>
 
@@ -28,27 +24,6 @@ namespace mlir::strew {
 
 /// Room for errors of the model.
 constexpr double kWireMargin = 1.25;
-
-static bool communicates(Operation *op) {
-  auto collective = dyn_cast<CollectiveOpInterface>(op);
-  return collective && !collective.getAxes().empty();
-}
-
-static bool endsStretch(Operation *op) {
-  return isControlFlow(op) || isa<BarrierOp, ExternalOp>(op) ||
-         op->hasTrait<OpTrait::IsTerminator>();
-}
-
-/// The ops of its own block that make what `op` uses.
-static SmallVector<Operation *> getMakers(Operation *op) {
-  SmallVector<Operation *> makers;
-  op->walk([&](Operation *user) {
-    for (Value operand : user->getOperands())
-      if (Operation *maker = operand.getDefiningOp(); maker && maker->getBlock() == op->getBlock())
-        makers.push_back(maker);
-  });
-  return makers;
-}
 
 namespace {
 
@@ -58,11 +33,10 @@ struct Price {
   int64_t bytes = 0;
 };
 
-class Stretch {
+class Overlapper {
 public:
-  Stretch(std::vector<Operation *> ops, Operation *end, const DenseMap<Operation *, Price> &prices,
-          double allowance)
-      : ops(std::move(ops)), end(end), prices(prices), allowance(allowance) {}
+  Overlapper(Stretch stretch, const DenseMap<Operation *, Price> &prices, double allowance)
+      : ops(std::move(stretch.ops)), end(stretch.end), prices(prices), allowance(allowance) {}
 
   void overlap() && {
     startEarly();
@@ -83,13 +57,10 @@ private:
       DenseSet<Operation *> needs;
     };
     std::deque<Carried> carried;
-    DenseSet<Operation *> placed;
     std::vector<Operation *> reversed;
     double passed = 0, bytes = 0;
     auto putDown = [&] {
-      for (Operation *op : carried.front().ops)
-        if (placed.insert(op).second)
-          reversed.push_back(op);
+      llvm::append_range(reversed, carried.front().ops);
       bytes -= bytesOf(carried.front().ops.front());
       passed = std::max(passed - wireOf(carried.front().ops.front()), 0.0);
       carried.pop_front();
@@ -150,18 +121,10 @@ private:
   void waitLate() {
     DenseSet<Operation *> tails = findTails();
     for (Operation *op : ops) {
-      SmallVector<Operation *> makers = getMakers(op);
-      auto isBack = [&](Operation *maker) { return behind.contains(maker); };
       // A view is no reason to wait.
       if ((tails.contains(op) || (isMemoryEffectFree(op) && prices.lookup(op).seconds == 0)) &&
-          llvm::any_of(makers, isBack)) {
-        size_t latest = 0;
-        for (Operation *maker : llvm::make_filter_range(makers, isBack))
-          latest = std::max(latest, behind.lookup(maker));
-        behind[op] = latest;
-        flights[latest].followers.push_back(op);
+          stayBack(op))
         continue;
-      }
       run(op);
       while (landed < flights.size() &&
              (flying > allowance || flights.size() - landed > kMostInFlight ||
@@ -173,6 +136,17 @@ private:
     for (Flight &flight : flights)
       if (!flight.overlaps)
         inlineStart(flight.wait);
+  }
+
+  /// Puts the op behind the latest flight that it needs, if there is one.
+  bool stayBack(Operation *op) {
+    std::optional<size_t> latest;
+    for (Operation *maker : getMakers(op))
+      if (behind.contains(maker))
+        latest = std::max(latest.value_or(0), behind.lookup(maker));
+    if (latest)
+      flights[behind[op] = *latest].followers.push_back(op);
+    return latest.has_value();
   }
 
   void run(Operation *op) {
@@ -204,15 +178,8 @@ private:
     behind.erase(flight.wait);
     for (Operation *op : std::exchange(flight.followers, {})) {
       // It may follow a collective that has only now been started.
-      size_t latest = 0;
-      for (Operation *maker : getMakers(op))
-        if (behind.contains(maker))
-          latest = std::max(latest, behind.lookup(maker) + 1);
-      if (latest > 0) {
-        behind[op] = latest - 1;
-        flights[latest - 1].followers.push_back(op);
+      if (stayBack(op))
         continue;
-      }
       behind.erase(op);
       run(op);
     }
@@ -275,35 +242,24 @@ void reduceEarly(func::FuncOp local, const Hardware &hardware) {
 static void overlapWithin(func::FuncOp local, const Hardware &hardware, double multiple) {
   const Work work(local, hardware);
   DenseMap<Operation *, Price> prices;
-  llvm::SetVector<Block *> blocks;
+  std::vector<Stretch> stretches = findStretches(local);
   int64_t largest = 0;
-  local.walk([&](CollectiveOpInterface op) {
-    if (communicates(op))
-      blocks.insert(op->getBlock());
-  });
-  for (Block *block : blocks)
-    for (Operation &op : *block) {
-      int64_t bytes = communicates(&op) ? work.countedBytesOf(cast<CollectiveOpInterface>(op)) : 0;
-      prices[&op] = {endsStretch(&op) ? 0 : work.secondsOf(&op), bytes};
-      largest = std::max(largest, bytes);
+  for (const Stretch &stretch : stretches)
+    for (Operation *op : stretch.ops) {
+      int64_t bytes = communicates(op) ? work.countedBytesOf(cast<CollectiveOpInterface>(op)) : 0;
+      prices[op] = {work.secondsOf(op), bytes};
+      // A ring of attention passes on two tensors at a time.
+      largest = std::max(largest, (isa<ExchangeOp>(op) ? 2 : 1) * bytes);
     }
-  for (Block *block : blocks) {
-    std::vector<Operation *> ops;
-    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(*block)))
-      if (endsStretch(op))
-        Stretch(std::exchange(ops, {}), op, prices, multiple * static_cast<double>(largest))
-            .overlap();
-      else
-        ops.push_back(op);
-  }
+  for (Stretch &stretch : stretches)
+    Overlapper(std::move(stretch), prices, multiple * static_cast<double>(largest)).overlap();
 }
 
 void overlapCollectives(func::FuncOp local, const Hardware &hardware,
                         std::optional<int64_t> limit) {
   for (double multiple : {1.5, 0.5, 0.125}) {
     if (limit) {
-      IRMapping unused;
-      OwningOpRef<func::FuncOp> trial = cloneBeside(local, unused);
+      const Draft trial(local);
       overlapWithin(*trial, hardware, multiple);
       if (getMemory(Work(*trial, hardware)).peakBytes > *limit)
         continue;

@@ -5,6 +5,7 @@
 #include "dialect/Limits.h"
 #include "dialect/Wording.h"
 #include "dialect/rules/Tensors.h"
+#include "transforms/schedule/Draft.h"
 #include "transforms/schedule/Weights.h"
 #include "transforms/timeline/Memory.h"
 
@@ -23,9 +24,8 @@
 
 namespace mlir::strew {
 
-OwningOpRef<func::FuncOp> cloneBeside(func::FuncOp function, IRMapping &mapping) {
-  return cast<func::FuncOp>(OpBuilder(function).clone(*function, mapping));
-}
+/// Each copy of an op, with its original.
+using Copies = SmallVector<std::pair<Operation *, Operation *>>;
 
 /// `model.layers.3` for an op in `model.layers.3.mlp`, or nothing.
 static std::string layerOf(Operation *op) {
@@ -186,7 +186,7 @@ private:
 } // namespace
 
 /// An op whose results only ops after the cut read is now run there alone.
-static Copies finish(const Cut &cut, const DenseSet<Value> &kept, const IRMapping &own = {}) {
+static void finish(const Cut &cut, const DenseSet<Value> &kept, const IRMapping &own = {}) {
   Copies copies = Remaker(cut, kept, own).run();
   DenseMap<Operation *, Operation *> copyOf;
   for (auto [again, original] : copies)
@@ -198,11 +198,9 @@ static Copies finish(const Cut &cut, const DenseSet<Value> &kept, const IRMappin
       op->erase();
     }
   }
-  return copies;
 }
 
-static Copies recomputeByPolicy(func::FuncOp local, const Hardware &hardware,
-                                Recomputation policy) {
+static void recomputeByPolicy(func::FuncOp local, const Hardware &hardware, Recomputation policy) {
   const Cut cut(local, hardware);
   DenseSet<Value> kept = cut.kept;
   DenseMap<Operation *, std::string> layers;
@@ -237,14 +235,14 @@ static Copies recomputeByPolicy(func::FuncOp local, const Hardware &hardware,
   for (Value tensor : cut.saved)
     if (llvm::any_of(getPreparation(tensor), llvm::IsaPred<AllGatherOp>))
       kept.erase(tensor);
-  return finish(cut, kept);
+  finish(cut, kept);
 }
 
-static Copies recomputeToFit(func::FuncOp local, const Hardware &hardware, int64_t limit) {
+static void recomputeToFit(func::FuncOp local, const Hardware &hardware, int64_t limit) {
   const Cut cut(local, hardware);
   SmallVector<Value> order = cut.peakBytes > limit ? cut.rank() : SmallVector<Value>();
   if (order.empty())
-    return {};
+    return;
   // The bytes of the first so many.
   SmallVector<double> dropped{0};
   for (Value tensor : order)
@@ -259,9 +257,8 @@ static Copies recomputeToFit(func::FuncOp local, const Hardware &hardware, int64
     return kept;
   };
   auto peakWithout = [&](size_t count) {
-    IRMapping own;
-    OwningOpRef<func::FuncOp> trial = cloneBeside(local, own);
-    finish(cut, keptWithout(count), own);
+    const Draft trial(local);
+    finish(cut, keptWithout(count), trial.own);
     return getMemory(Work(*trial, hardware)).peakBytes;
   };
 
@@ -286,15 +283,14 @@ static Copies recomputeToFit(func::FuncOp local, const Hardware &hardware, int64
     size_t count = std::midpoint(tooFew, best);
     (peakWithout(count) <= limit ? best : tooFew) = count;
   }
-  return finish(cut, keptWithout(best));
+  finish(cut, keptWithout(best));
 }
 
-Copies recomputeWithin(func::FuncOp local, const Hardware &hardware, const MemoryBudget &budget) {
-  if (!budget.recomputation)
-    return {};
-  if (*budget.recomputation != Recomputation::Auto)
-    return recomputeByPolicy(local, hardware, *budget.recomputation);
-  return budget.limit ? recomputeToFit(local, hardware, *budget.limit) : Copies();
+void recomputeWithin(func::FuncOp local, const Hardware &hardware, const MemoryBudget &budget) {
+  if (budget.recomputation && *budget.recomputation != Recomputation::Auto)
+    recomputeByPolicy(local, hardware, *budget.recomputation);
+  else if (budget.recomputation && budget.limit)
+    recomputeToFit(local, hardware, *budget.limit);
 }
 
 } // namespace mlir::strew

@@ -19,7 +19,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <utility>
 
 namespace mlir::strew {
 
@@ -41,15 +40,9 @@ struct MemoryBudget {
   std::optional<Recomputation> recomputation;
 };
 
-/// Each copy of an op, with the address of its original, which may be gone.
-using Copies = SmallVector<std::pair<Operation *, Operation *>>;
-
 /// If nothing fits, it leaves the leanest function that it finds. A layer is a numbered module in
 /// the ops' locations.
-Copies recomputeWithin(func::FuncOp local, const Hardware &hardware, const MemoryBudget &budget);
-
-/// A copy of a function beside it, for trying a change out.
-OwningOpRef<func::FuncOp> cloneBeside(func::FuncOp function, IRMapping &mapping);
+void recomputeWithin(func::FuncOp local, const Hardware &hardware, const MemoryBudget &budget);
 
 } // namespace mlir::strew
 

@@ -18,6 +18,7 @@
 #include "transforms/plan/Search.h"
 #include "transforms/report/Report.h"
 #include "transforms/schedule/Overlap.h"
+#include "transforms/schedule/Schedule.h"
 #include "transforms/solve/Exact.h"
 #include "transforms/solve/Layers.h"
 
@@ -126,15 +127,11 @@ private:
       reduceEarly(*local, model.hardware);
     trial.scheduledBytes = trial.peakBytes = getMemory(Work(*local, model.hardware)).peakBytes;
     bool isByPolicy = budget.recomputation != Recomputation::Auto;
-    if (!isByPolicy && (fits(trial) || (best && best->seconds <= trial.seconds)))
+    if (!budget.recomputation ||
+        (!isByPolicy && (fits(trial) || (best && best->seconds <= trial.seconds))))
       return;
-    Copies copies = recomputeWithin(*local, model.hardware, budget);
-    if (copies.empty())
-      return;
-    const Work work(*local, model.hardware);
-    for (Operation *again : llvm::make_first_range(copies))
-      trial.seconds += again->hasAttr(kRecomputedAttr) ? work.secondsOf(again) : 0;
-    trial.scheduledBytes = getMemory(work).peakBytes;
+    trial.seconds += saveMemory(*local, model.hardware, budget);
+    trial.scheduledBytes = getMemory(Work(*local, model.hardware)).peakBytes;
     if (isByPolicy)
       trial.peakBytes = trial.scheduledBytes;
   }

@@ -249,6 +249,15 @@ private:
       buffers[index].last = now;
   }
 
+  /// Then it is written where the loop keeps that.
+  static bool updatesCarriedTensor(OpResult result) {
+    auto op = dyn_cast<DestinationStyleOpInterface>(result.getOwner());
+    Value init = op ? op.getTiedOpOperand(result)->get() : nullptr;
+    return op && isa<BlockArgument>(init) && init.getParentBlock() == op->getBlock() &&
+           isa<scf::ForOp>(op->getParentOp()) &&
+           llvm::hasSingleElement(llvm::make_filter_range(init.getUses(), readsElements));
+  }
+
   void define(OpResult result) {
     Operation *op = result.getOwner();
     if (arith::ConstantOp constant = getShardedConstant(op))
@@ -264,6 +273,8 @@ private:
       }
       return;
     }
+    if (updatesCarriedTensor(result))
+      return;
     Buffer &buffer = buffers[add(result)];
     buffer.lasts = isa<arith::ConstantOp>(op);
     if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))

@@ -20,16 +20,16 @@ public:
   Timeline run(Block &block) && {
     for (Operation &op : block) {
       heldBytes = memory.bytesDuring.lookup(&op);
-      auto collective = dyn_cast<CollectiveOpInterface>(op);
       if (auto start = dyn_cast<StartOp>(op)) {
         for (CollectiveOpInterface each : start.getOps<CollectiveOpInterface>())
           arrivals[start] = send(each);
         if (!work.hardware.isGpu)
           waitUntil(wireIsFree);
       } else if (auto wait = dyn_cast<WaitOp>(op)) {
-        waitUntil(arrivals.lookup(wait.getStart()));
-      } else if (collective && !collective.getAxes().empty()) {
-        waitUntil(send(collective));
+        StartOp start = wait.getStart();
+        timeline.exposedBy[&start.getBody()->front()] = waitUntil(arrivals.lookup(start));
+      } else if (communicates(&op)) {
+        timeline.exposedBy[&op] = waitUntil(send(cast<CollectiveOpInterface>(op)));
       } else if (isControlFlow(&op)) {
         runControlFlow(&op);
       } else {
@@ -60,15 +60,18 @@ private:
     return wireIsFree = start + seconds;
   }
 
-  void waitUntil(double time) {
-    timeline.exposedSeconds += std::max(time - timeline.seconds, 0.0);
-    timeline.seconds = std::max(timeline.seconds, time);
+  /// Gives the time that it waits.
+  double waitUntil(double time) {
+    double waited = std::max(time - timeline.seconds, 0.0);
+    timeline.exposedSeconds += waited;
+    timeline.seconds += waited;
+    return waited;
   }
 
   void runControlFlow(Operation *op) {
     waitUntil(wireIsFree);
     bool branches = isa<scf::IfOp>(op);
-    double seconds = 0, exposed = 0;
+    double seconds = 0, exposed = 0, recomputed = 0;
     for (Region &region : op->getRegions().drop_back(branches && op->hasAttr(kLikelyAttr) ? 1 : 0))
       for (Block &block : region) {
         Timeline inner = Lanes(work, memory).run(block);
@@ -76,10 +79,13 @@ private:
           continue;
         seconds = (branches ? 0 : seconds) + inner.seconds;
         exposed = (branches ? 0 : exposed) + inner.exposedSeconds;
+        recomputed = (branches ? 0 : recomputed) + inner.recomputedSeconds;
+        timeline.exposedBy.insert_range(inner.exposedBy);
       }
     auto trips = static_cast<double>(work.rank.tripsOf(op).value_or(1));
     compute(op, branches ? "branch" : "loop", trips * seconds);
     timeline.exposedSeconds += trips * exposed;
+    timeline.recomputedSeconds += trips * recomputed;
   }
 
   const Work &work;

@@ -34,6 +34,8 @@ struct Timeline {
   double seconds = 0;
   /// The part of it in which the first lane waits for the second.
   double exposedSeconds = 0;
+  /// For how long it waits for each collective, in one run of that.
+  DenseMap<Operation *, double> exposedBy;
   /// The part in which it runs ops for a second time.
   double recomputedSeconds = 0;
 };

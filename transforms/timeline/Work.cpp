@@ -27,6 +27,11 @@ bool multiplies(Operation *op) {
   return isProduct(op) || isa<AnyAttentionOp, GroupedMatmulOp, GroupedMatmulGradOp>(op);
 }
 
+bool communicates(Operation *op) {
+  auto collective = dyn_cast<CollectiveOpInterface>(op);
+  return collective && !collective.getAxes().empty();
+}
+
 bool isControlFlow(Operation *op) { return isa<scf::ForOp, scf::WhileOp, scf::IfOp>(op); }
 
 SmallVector<Value> getReadTensors(Operation *op) {
@@ -187,7 +192,11 @@ double Work::kernelSecondsOf(Operation *op) const {
   for (Value input : findStored(*this, op, count))
     read += std::min(static_cast<double>(rank.bytesOf(input)),
                      elements * static_cast<double>(getElementBytes(getElementTypeOrSelf(input))));
-  return written > 0 ? kernelSeconds(hardware, read + written, operations) : 0;
+  // Each part of a concatenation has a kernel of its own.
+  double launches = isa<tensor::ConcatOp>(op) ? op->getNumOperands() : 1;
+  return written > 0 ? launches * kernelSeconds(hardware, (read + written) / launches,
+                                                operations / launches)
+                     : 0;
 }
 
 int64_t Work::countedBytesOf(CollectiveOpInterface op) const {
@@ -195,8 +204,7 @@ int64_t Work::countedBytesOf(CollectiveOpInterface op) const {
 }
 
 double Work::secondsOf(Operation *op) const {
-  if (auto collective = dyn_cast<CollectiveOpInterface>(op);
-      collective && !collective.getAxes().empty())
+  if (auto collective = dyn_cast<CollectiveOpInterface>(op); communicates(op))
     return collectiveSeconds(hardware, collective.getKind(),
                              static_cast<double>(countedBytesOf(collective)),
                              Group::of(hardware, mesh, getTransfer(collective).axes));

@@ -11,6 +11,9 @@ namespace mlir::strew {
 /// A product, an attention or a grouped product.
 bool multiplies(Operation *op);
 
+/// A collective, unless it is over no axes and so a local copy.
+bool communicates(Operation *op);
+
 bool isControlFlow(Operation *op);
 
 /// What each op of a local function stores and how long it takes on the first rank, as the back end
