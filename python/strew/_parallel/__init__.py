@@ -9,5 +9,6 @@ step       is one such program: it takes pieces of operands, and gives tensors, 
 executable loads its library on all ranks, and launches it
 group      joins the processes
 
+accumulation and deferred leave gradients and logits unfinished until they are read.
 module and parameters set all that up, and weights fills a model from files.
 """

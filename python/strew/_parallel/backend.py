@@ -1,7 +1,7 @@
 """The back end that `torch.compile` calls."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from . import layouts, setting
 from .executable import ask_first_rank
 from .group import Group, alone_on, group_of
 from .held import Held
-from .joint import trace_joint
+from .joint import Joint, trace_joint
 from .recorded import Recorded
 from .run import Run
 from .setting import Operand, Planned, Setting
@@ -25,7 +25,7 @@ def _to_operand(tensor: Any, now: Setting) -> Operand:
     if known:
         return known
     if isinstance(tensor, Held):
-        own = tensor.contents
+        own = tensor.contents.made()
         value = tensor if own.dtensor is None else own.dtensor
         if own.mesh != now.mesh:
             return Operand(value, own.read(tensor.shape), None)
@@ -83,11 +83,27 @@ class _Call:
                 return step
         with torch.autocast(*self.autocast):
             dtypes = [each.value.dtype for each in self.operands]
-            joint = trace_joint(recorded, self.symbols, seeded, self.group.device, now.path, dtypes)
-        known.append(
-            Step(recorded, joint, self.operands, self._names(), self.symbols, now, self.group)
-        )
+            where = self.group.device, now.path
+            defers = now.options.saves_memory
+            joint = trace_joint(recorded, self.symbols, seeded, *where, dtypes, defers)
+        known.append(self._make_step(joint))
         return known[-1]
+
+    def _make_step(self, joint: Joint, unreduced: Mapping[int, str] | None = None) -> Step:
+        given = self.operands, self._names(), self.symbols, self.setting, self.group
+        return Step(self.compiled.recorded, joint, *given, unreduced)
+
+    def accumulating(self, step: Step) -> Step:
+        """The same, or if gradients add up over several passes, one that leaves them partial."""
+        parameters, report = self.setting.parameters, step.executable.report
+        if not (parameters and report and (gradients := step.parameter_gradients(self.operands))):
+            return step
+        if not (unreduced := parameters.accumulation.choose(report, gradients)):
+            return step
+        key = tuple(unreduced.items())
+        if key not in step.variants:
+            step.variants[key] = self._make_step(step.joint, unreduced)
+        return step.variants[key]
 
     def plan(self, seeded: tuple[int, ...]) -> Planned:
         step = self.step(seeded)
@@ -161,6 +177,7 @@ class _Compiled:
             raise call.plan(self.seeded if trains else ())
         step = call.step(self.seeded)
         if self.seeded:
+            step = call.accumulating(step)
             results = _Differentiated.apply(call, step, *[each.value for each in call.operands])
         else:
             with torch.no_grad():

@@ -1,7 +1,7 @@
 """A result that stays on the ranks until someone reads it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from .layouts import to_dtensor
 aten = torch.ops.aten
 
 
-@dataclass
+@dataclass(eq=False)
 class Contents:
     """What a held tensor and its aliases share."""
 
@@ -27,8 +27,20 @@ class Contents:
     is_read: bool = False
     # The input that it stands for, if any.
     dtensor: Any = None
+    # Set while the piece is still to be made, which all ranks do together.
+    make: Callable[[], None] | None = None
+
+    def made(self) -> "Contents":
+        if self.make:
+            self.make()
+        return self
+
+    def absorb(self, other: Any) -> bool:  # noqa: ARG002
+        """Adds a tensor to a piece that is still to be made, if it can."""
+        return False
 
     def read(self, shape: Sequence[int]) -> Any:
+        self.made()
         if not self.is_read and not all(each.is_replicate() for each in self.placements):
             group_of(self.mesh).meet("reads a result that lies on the ranks", key_of(tuple(shape)))
             with torch.no_grad(), torch.inference_mode(self.piece.is_inference()):
@@ -79,7 +91,7 @@ class Held(torch.Tensor):  # type: ignore[misc]
 
     def to_local(self) -> Any:
         """This rank's piece, as of a DTensor."""
-        return self.contents.piece
+        return self.contents.made().piece
 
     @property
     def placements(self) -> Any:
@@ -95,7 +107,13 @@ class Held(torch.Tensor):  # type: ignore[misc]
         own, shape = self.contents, list(self.shape)
         if op in (aten.detach.default, aten.alias.default):
             return Held.of(own, shape)
-        if own.is_read or any(each.is_partial() for each in own.placements):
+        if op is aten.add_.Tensor and not kwargs and own.absorb(args[0]):
+            return self
+        if (
+            own.made().is_read
+            or not own.placements
+            or any(each.is_partial() for each in own.placements)
+        ):
             return NotImplemented
         if op in (aten.zero_.default, aten.fill_.Scalar):
             op(own.piece, *args)

@@ -31,6 +31,8 @@ class Joint:
     outputs: Sequence[int]
     # The outputs that get a tangent.
     seeded: Sequence[int]
+    # The outputs in whose place it gives the input of their head.
+    deferred: Sequence[int]
     # For each gradient, the number of its tensor.
     differentiated: Sequence[int]
     is_random: bool
@@ -43,7 +45,10 @@ class Joint:
 class _Function:
     """What `capture` traces. It notes what it sees."""
 
-    def __init__(self, recorded: Recorded, seeded: Sequence[int], prefix: str) -> None:
+    def __init__(
+        self, recorded: Recorded, seeded: Sequence[int], deferred: Sequence[int], prefix: str
+    ) -> None:
+        self._deferred = deferred
         self._recorded, self._seeded, self._prefix = recorded, seeded, prefix
         self.sources: list[tuple[str, int]] = []
         self.outputs: list[int] = []
@@ -67,7 +72,11 @@ class _Function:
         locator = tracing.Locator.current()
         locator.draws_dropout = True
         with Draws(seed) as draws, torch.set_grad_enabled(bool(self._seeded)):
-            outputs = Replay(recorded.module, locator, draws, self._prefix).run(*args)
+            replay = Replay(recorded.module, locator, draws, self._prefix)
+            replay.garbage_collect_values = not self._deferred
+            outputs = list(replay.run(*args))
+            for i in self._deferred:
+                outputs[i] = replay.env[recorded.heads[i].source].detach()
             self.is_random = draws.stream > 0
             leaves = [i for i, each in enumerate(operands) if each.requires_grad]
             roots = [outputs[i] for i in self._seeded]
@@ -110,12 +119,15 @@ def trace_joint(
     device: Any,
     prefix: str,
     dtypes: Sequence[Any],
+    defers: bool = False,
 ) -> Joint:
     """Traces at these values of the symbols, under the caller's autocast.
 
-    `dtypes` are those in which the tensors are stored.
+    `dtypes` are those in which the tensors are stored. `defers` leaves the logits of a training
+    step out.
     """
-    function = _Function(recorded, seeded, prefix)
+    deferred = [i for i in recorded.heads if defers and seeded and i not in seeded]
+    function = _Function(recorded, seeded, deferred, prefix)
     # strew's decompositions make their indices on the CPU, wherever their operands are.
     mixes_devices = fake_config.patch(fake_tensor_prefer_device_type=device.type)
     with progress("tracing"), mixes_devices, _aten.faking() as shapes:
@@ -148,6 +160,7 @@ def trace_joint(
         function.sources,
         function.outputs,
         seeded,
+        deferred,
         function.differentiated,
         function.is_random,
         as_function(own_symbols, guards),

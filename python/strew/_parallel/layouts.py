@@ -21,6 +21,11 @@ def axes_of(mesh: Any) -> dict[str, int]:
     return dict(zip(names, mesh.shape, strict=True))
 
 
+def names_of(mesh: Any) -> list[str]:
+    """As MLIR can spell them."""
+    return [re.sub(r"^(?=\d)|\W", "_", name) for name in axes_of(mesh)]
+
+
 def split_axes(sharding: str) -> list[str]:
     """`shard(0, groups = 3), ?` has two."""
     items, depth = [""], 0
@@ -67,8 +72,10 @@ def with_known_placements(tensor: Any) -> Any:
 
 
 def piece_of(tensor: Any) -> Any:
-    """One of DTensor's own collectives may still be writing it."""
+    """Once it is made, and no collective of DTensor's is writing it."""
     piece = tensor._local_tensor
+    if hasattr(piece, "contents"):
+        return piece.to_local()
     return piece.wait() if isinstance(piece, AsyncCollectiveTensor) else piece
 
 

@@ -12,10 +12,10 @@ from .. import _native
 from .._aten.printer import check_elements
 from .._placements import Placements, match, spell, to_flags
 from . import buffers, dynamo, layouts, replaced
-from .copies import passing_on
 from .entries import Entry
 from .executable import ask_first_rank, key_of
 from .group import group_of
+from .moves import passing_on
 from .parameters import Parameters
 from .setting import Options, Planned
 

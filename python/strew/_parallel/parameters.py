@@ -12,8 +12,10 @@ from torch.distributed.tensor import DTensor
 from .._native import Error
 from .._report import Report
 from . import devices, layouts
+from .accumulation import Accumulation
 from .copies import Copies
 from .held import Held
+from .moves import Mover
 from .replaced import refuse_if_replaced
 from .setting import Operand, Options, Setting
 
@@ -61,7 +63,9 @@ class Parameters:
         # By the identity of what the module holds during a call: its name, and the real tensor.
         self._real: dict[int, tuple[str, Any]] = {}
         self._whole = ", ".join(["replicate"] * self.mesh.ndim)
-        self.copies = Copies(self.mesh, self.wanted, self._find_real)
+        move = Mover(self.mesh, self.options.hardware)
+        self.copies = Copies(move, self.wanted, self._find_real)
+        self.accumulation = Accumulation(self.mesh, move)
 
     def __getstate__(self) -> dict[str, Any]:
         kept = "mesh", "options", "slots", "entered", "wanted", "example_report"

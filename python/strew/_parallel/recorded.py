@@ -9,6 +9,7 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from .._aten.sizes import expression
 from .._aten.tracing import SYMBOLIC
+from .deferred import find_head
 from .executable import key_of
 
 
@@ -60,6 +61,11 @@ class Recorded:
         self.has_loss = any(self.outputs[i].is_floating_point() for i in losses)
         self.main = losses if self.has_loss else direct[:1]
 
+        heads = {i: find_head(nodes[i]) for i in direct if self.has_loss}
+        # The outputs that can be made later, from less.
+        self.heads = {i: head for i, head in heads.items() if head}
+        self._placeholders = placeholders
+
         # Where a call shows each symbol: an input's dimension, or with None an integer input.
         self._sources: dict[Any, tuple[int, int | None]] = {}
         for position, example in enumerate(self.inputs):
@@ -74,6 +80,9 @@ class Recorded:
         """The outputs that a backward pass is expected to start from."""
         main = [i for i in self.main if i in self.differentiable]
         return tuple(main[:1] or self.differentiable)
+
+    def operand_number(self, placeholder: Any) -> int:
+        return self.tensor_positions.index(self._placeholders.index(placeholder))
 
     def is_size(self, symbol: Any) -> bool:
         return self._sources[symbol][1] is not None

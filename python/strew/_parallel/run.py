@@ -1,6 +1,7 @@
 """A step's launches on torch's memory."""
 
 import ctypes as c
+import weakref
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from torch.distributed.tensor import DTensor
 from .._aten.kernels import as_bytes
 from .._native import Error
 from . import layouts
+from .deferred import Deferred
 from .executable import Launch
 from .group import Group
 from .held import Contents, Held
@@ -46,6 +48,8 @@ class Run:
         seed: int | None = None,
     ) -> None:
         self.step, self.operands, self.symbols = step, operands, symbols
+        self._parameters = setting.parameters
+        self._deferred: weakref.WeakSet[Deferred] = weakref.WeakSet()
         joint, group, executable = step.joint, step.group, step.executable
         if seed is None:
             seed = int(torch.randint(2**62, (), device="cpu")) if joint.is_random else 0
@@ -91,6 +95,12 @@ class Run:
         tensor = self.step.executable.results[number]
         placements = layouts.to_placements(tensor.sharding)
         shape = self._launch.shapes(tensor)[0]
+        if number in self.step.heads:
+            head, weights = self.step.heads[number]
+            source = layouts.to_dtensor(piece, self.step.mesh, placements, shape)
+            values = [self.operands[i].value for i in weights]
+            self._deferred.add(deferred := Deferred(head, source, values, kind == Kind.DTENSOR))
+            return deferred.to_tensor()
         if kind == Kind.HELD:
             return Held.of(Contents(piece, self.step.mesh, placements), shape)
         return layouts.to_dtensor(piece, self.step.mesh, placements, shape)
@@ -149,6 +159,16 @@ class Run:
             else:
                 gradients[i] = gradients[i].to(operand.piece.device)
         self._end()
+        for deferred in self._deferred:
+            deferred.keep_weights()
+        if self._parameters and (own := step.parameter_gradients(self.operands)):
+            accumulation = self._parameters.accumulation
+            accumulation.note_backward(next(iter(own.values())).value)
+            for i in step.unreduced:
+                name = step.names[joint.differentiated[i - first]]
+                gradients[i - first] = accumulation.to_gradient(
+                    name, own[i].value, gradients[i - first]
+                )
         return dict(zip(joint.differentiated, gradients, strict=True))
 
     def _tangent_piece(self, tangent: Any, tensor: Any) -> Any:

@@ -34,6 +34,10 @@ class Options:
     recompute: str = "auto"
     compute_dtype: Any = None
 
+    @property
+    def saves_memory(self) -> bool:
+        return self.memory_limit is not None or self.recompute == "full"
+
 
 @dataclass
 class Setting:

@@ -2,8 +2,7 @@
 
 import dataclasses
 import enum
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -30,7 +29,8 @@ class Kind(enum.Enum):
 
 
 def describe_mesh(mesh: Any) -> str:
-    axes = (f"{re.sub(r'^(?=\d)|\W', '_', n)} = {s}" for n, s in layouts.axes_of(mesh).items())
+    sizes = zip(layouts.names_of(mesh), layouts.axes_of(mesh).values(), strict=True)
+    axes = (f"{name} = {size}" for name, size in sizes)
     return f"strew.mesh @mesh [{', '.join(axes)}]"
 
 
@@ -49,9 +49,22 @@ class Step:
         symbols: Sequence[int],
         setting: Setting,
         group: Group,
+        unreduced: Mapping[int, str] | None = None,
     ) -> None:
+        """`unreduced` has the shardings of the gradients that stay partial, by result."""
+        self.unreduced = unreduced or {}
+        # The same graph, for each way in which it leaves gradients partial.
+        self.variants: dict[Any, Step] = {}
+        # For each result that stands in for an output: its head, and the operands that this needs.
+        self.heads = {
+            result: (head, list(map(recorded.operand_number, head.weights)))
+            for result, i in enumerate(joint.outputs)
+            if i in joint.deferred and (head := recorded.heads[i])
+        }
         self.joint, self.names, self.mesh, self.group = joint, names, setting.mesh, group
         self.examples = [recorded.outputs[i] for i in joint.outputs]
+        for result, (head, _) in self.heads.items():
+            self.examples[result] = head.source.meta["example_value"]
         self.kinds = [self._kind_of(recorded, i, setting) for i in joint.outputs]
         self.pauses = bool(joint.seeded)
         self._whole = ", ".join(["replicate"] * len(layouts.axes_of(self.mesh)))
@@ -136,7 +149,9 @@ class Step:
                 wanted[i] = layouts.to_text(example.placements)
         for i, number in enumerate(joint.differentiated, len(self.kinds)):
             results[i] = [_LATE]
-            if operands[number].is_parameter:
+            if i in self.unreduced:
+                wanted[i] = self.unreduced[i]
+            elif operands[number].is_parameter:
                 results[i].append(f"strew.gradient_of = {number}")
             else:
                 wanted[i] = layouts.to_text(self.gradient_placements(operands[number]))
@@ -162,6 +177,11 @@ class Step:
             auto=setting.options.auto,
             recompute=setting.options.recompute if self.pauses else "auto",
         )
+
+    def parameter_gradients(self, operands: Sequence[Operand]) -> dict[int, Operand]:
+        """By their numbers among the results."""
+        numbered = enumerate(self.joint.differentiated, len(self.kinds))
+        return {i: operands[number] for i, number in numbered if operands[number].is_parameter}
 
     def gradient_placements(self, operand: Operand) -> tuple[Any, ...]:
         if isinstance(operand.value, DTensor):
