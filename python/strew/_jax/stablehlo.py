@@ -1,8 +1,11 @@
 """Lowers StableHLO with jaxlib's conversion to linalg, but for the ops that strew imports itself."""
 
+import math
+import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
@@ -118,6 +121,14 @@ def _run(module: Any, passes: str) -> None:
     manager.run(module.operation)
 
 
+def _pack_booleans(constant: re.Match[str]) -> str:
+    """jaxlib's MLIR prints a byte for each, and strew's reads a bit."""
+    data = np.frombuffer(bytes.fromhex(constant[1]), np.uint8)
+    if data.size == math.prod(map(int, constant[2].split("x")[:-1])):
+        data = np.packbits(data, bitorder="little")
+    return f'dense<"0x{data.tobytes().hex()}"> : tensor<{constant[2]}i1>'
+
+
 def _convert(module: Any) -> None:
     for op in _find(module, _is_top_k):
         k = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), op.results[0].type.shape[-1])
@@ -144,4 +155,4 @@ def lower(module: Any) -> str:
     except ir.MLIRError as error:
         raise Error(f"jaxlib cannot lower this function to linalg: {error}") from None
     text: str = module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
-    return text
+    return re.sub(r'dense<"0x(\w+)"> : tensor<((?:\d+x)+)i1>', _pack_booleans, text)
