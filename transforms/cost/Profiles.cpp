@@ -16,7 +16,7 @@ static Hardware a100() {
           .isGpu = true,
           .launchLatency = 2.9e-6,
           .memory = 80.0 * (1 << 30),
-          .chip = {.multiprocessors = 108, .cacheBandwidth = 4.3e12, .attentionShare = 0.33},
+          .chip = {.multiprocessors = 108, .cacheBandwidth = 4.3e12, .attentionShare = 0.2},
           .hopLatency = 0.9e-6};
 }
 

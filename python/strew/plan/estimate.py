@@ -24,8 +24,9 @@ _USABLE_SHARE = 0.92
 _UPDATE_TRAFFIC, _ACCUMULATION_TRAFFIC = 8, 3
 # What published steps take beyond their timelines. A chip that is busy for minutes is slower than in a
 # benchmark, and launches leave gaps. A collective waits for its slowest rank, and takes
-# multiprocessors from whatever runs beside it. docs/hardware.md has the fit.
-_STEADY_SLOWDOWN, _WIRE_TOLL = 1.1, 0.7
+# multiprocessors from whatever runs beside it. One over fsdp starts far ahead, and so waits less.
+# docs/hardware.md has the fit.
+_STEADY_SLOWDOWN, _WIRE_TOLL, _PREFETCH_TOLL = 1.15, 0.8, 0.3
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class _Pass:
 
     seconds: float
     exposed_seconds: float
+    wire_seconds: float
     flops: float
     peak: float
     weights: float
@@ -109,18 +111,23 @@ class Estimator:
         def compute(report: Report) -> float:
             return float(report["step_seconds"] - report["exposed_seconds"])
 
-        def wire(report: Report) -> float:
+        def wire(report: Report, weigh: Callable[[list[str]], float] = lambda _: 1) -> float:
             return math.fsum(
-                x["modelled_seconds"] * (x["count"] or 1) for x in report["collectives"]
+                weigh(x["axes"]) * x["modelled_seconds"] * (x["count"] or 1)
+                for x in report["collectives"]
             )
+
+        def tolled(report: Report) -> float:
+            return wire(report, lambda axes: _PREFETCH_TOLL if "fsdp" in axes else _WIRE_TOLL)
 
         # The head hides some of the first layers' collectives, but not those of all.
         layer = max(growth(lambda x: x["step_seconds"]), growth(compute), growth(wire))
         seconds = deeper["step_seconds"] + (self.layers - _DEPTH) * layer
-        toll = _WIRE_TOLL * whole(wire)
+        toll = whole(tolled)
         return _Pass(
             _STEADY_SLOWDOWN * seconds + toll,
             _STEADY_SLOWDOWN * max(seconds - whole(compute), 0) + toll,
+            whole(wire),
             whole(lambda x: x["matmul_flops"]),
             whole(lambda x: x["peak_bytes"]),
             whole(lambda x: sum(y["bytes"] for y in x["arguments"] if y["name"] in weights)),
@@ -129,15 +136,19 @@ class Estimator:
         )
 
     def _train(self, layout: Layout, recompute: str) -> Estimate:
-        last, earlier = self._pass(0, layout, recompute), layout.passes(self.job.batch) - 1
-        # Replicas combine their gradients in the last pass alone.
-        other = self._pass(0, dataclasses.replace(layout, dp=1), recompute) if earlier else last
+        last, passes = self._pass(0, layout, recompute), layout.passes(self.job.batch)
+        each = self._pass(0, dataclasses.replace(layout, dp=1), recompute)
+        # Replicas combine their gradients after the last pass, in f32 where that pass has bf16.
+        combining = (
+            2 * (_STEADY_SLOWDOWN + _WIRE_TOLL) * max(last.wire_seconds - each.wire_seconds, 0)
+        )
+        earlier = passes - 1
         traffic = (_UPDATE_TRAFFIC + earlier * _ACCUMULATION_TRAFFIC) * last.weights
         return Estimate(
             layout,
             recompute,
-            last.seconds + earlier * other.seconds + traffic / self.hardware["memory_bandwidth"],
-            last.exposed_seconds + earlier * other.exposed_seconds,
+            passes * each.seconds + combining + traffic / self.hardware["memory_bandwidth"],
+            passes * each.exposed_seconds + combining,
             {
                 "weights": last.weights,
                 "gradients": last.results * (2 if earlier else 1),
