@@ -5,7 +5,7 @@
 
 // CHECK-LABEL: strew_host.entry @attention
 // CHECK: strew_host.worker_count
-// CHECK: strew_host.parallel %c64
+// CHECK: strew_host.parallel %c32
 // CHECK: scf.for
 // CHECK: sizes [64, 1024] strides [1024, 1]
 // CHECK-NEXT: strew_host.product

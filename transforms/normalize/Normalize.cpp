@@ -169,6 +169,7 @@ static void normalize(func::FuncOp function) {
                                 onlyGivenAndNewOps().setScope(&function.getBody()));
   // Later, since reshapes read their sizes from constants.
   fillUniformTensors(function);
+  raiseAttention(function);
   groupAttentionHeads(function);
   foldAttentionMasks(function);
   function.walk(widenIfSpanOverflows);

@@ -22,6 +22,9 @@ LogicalResult expandSoftmax(linalg::SoftmaxOp op, PatternRewriter &rewriter);
 /// Where a reduction compares and selects, gives it the max or min op that this amounts to.
 LogicalResult nameExtremum(linalg::LinalgOp op, OpOperand &init, RewriterBase &rewriter);
 
+/// Makes a `strew.attention`, and its gradient, of each attention that is written out.
+void raiseAttention(func::FuncOp function);
+
 /// Makes each `strew.attention` compute its masks and biases itself, from what they are made of.
 void foldAttentionMasks(func::FuncOp function);
 
