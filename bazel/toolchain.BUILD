@@ -98,6 +98,15 @@ cc_library(
 )
 
 cc_library(
+    name = "cudnn",
+    linkopts = [
+        "-lcudnn",
+        "-lnvrtc",
+    ],
+    deps = [":cuda_runtime"],
+)
+
+cc_library(
     name = "nccl",
     linkopts = ["-lnccl"],
     deps = [":cuda_runtime"],

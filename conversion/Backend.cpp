@@ -15,7 +15,7 @@
 namespace mlir::strew {
 
 static void addToHost(OpPassManager &passes, bool isCuda) {
-  passes.addPass(createGeneralize());
+  passes.addPass(createGeneralize({isCuda}));
   passes.addPass(createExpandScatters({isCuda}));
   passes.addPass(createSimplifyBodies());
   passes.addPass(createFuse({isCuda}));
@@ -24,7 +24,7 @@ static void addToHost(OpPassManager &passes, bool isCuda) {
 }
 
 /// As far as a host program whose memory is planned.
-static void addToPlannedHost(OpPassManager &passes, Target target) {
+static void addToPlannedHost(OpPassManager &passes, Target target, bool keepsApart = false) {
   addToHost(passes, target == Target::Cuda);
   if (target == Target::Cpu) {
     passes.addPass(createGroupRows());
@@ -40,13 +40,16 @@ static void addToPlannedHost(OpPassManager &passes, Target target) {
     passes.addPass(createOverlapCollectives());
     // Only now, since collectives do not overlap with a branch.
     passes.addPass(createSplitProducts());
-    passes.addPass(createPlanMemory({::strew::abi::kAlignment}));
+    passes.addPass(createPlanMemory({::strew::abi::kAlignment, keepsApart}));
   }
 }
 
 /// `--strew-to-cpu` or `--strew-to-gpu`.
-static void addToTarget(OpPassManager &passes, Target target, bool allowsTf32 = false) {
-  addToPlannedHost(passes, target);
+static void addToTarget(OpPassManager &passes, Target target, bool allowsTf32 = false,
+                        bool keepsTemporariesApart = false) {
+  addToPlannedHost(passes, target, keepsTemporariesApart);
+  if (target == Target::Cuda)
+    passes.addPass(createVersionKernels());
   passes.addPass(createOutlineKernels());
   if (target == Target::Cuda) {
     passes.addPass(createMapKernels());
@@ -64,7 +67,7 @@ static LogicalResult lower(ModuleOp module, const BackendOptions &options, bool 
   // This fails in a program that has not registered those options.
   (void)applyPassManagerCLOptions(passes);
   applyDefaultTimingPassManagerCLOptions(passes);
-  addToTarget(passes, options.target, options.allowsTf32);
+  addToTarget(passes, options.target, options.allowsTf32, options.keepsTemporariesApart);
   if (reachesLlvm)
     passes.addPass(options.target == Target::Cpu ? createCpuToLlvm()
                                                  : createGpuToLlvm({options.chip}));

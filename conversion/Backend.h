@@ -25,6 +25,8 @@ struct BackendOptions {
   std::string chip;
   /// For CUDA: cuBLAS may multiply f32 as TF32.
   bool allowsTf32 = false;
+  /// For CUDA: each temporary is an allocation of its own.
+  bool keepsTemporariesApart = false;
 };
 
 enum class Artifact : uint8_t { GpuDialect, Llvm, Ptx, Library };

@@ -44,6 +44,7 @@ namespace mlir::strew {
 #define GEN_PASS_DEF_SPLITPRODUCTS
 #define GEN_PASS_DEF_SPLITREDUCTIONS
 #define GEN_PASS_DEF_TILECHAINS
+#define GEN_PASS_DEF_VERSIONKERNELS
 #define GEN_PASS_DEF_WIDENSUMS
 #include "conversion/Passes.h.inc"
 
@@ -92,6 +93,8 @@ struct KeepScalarsOnDevice
 struct FuseBiases : SimplePass<FuseBiases, impl::FuseBiasesBase, cuda::fuseBiases> {};
 struct OverlapCollectives
     : SimplePass<OverlapCollectives, impl::OverlapCollectivesBase, cuda::overlapCollectives> {};
+struct VersionKernels : SimplePass<VersionKernels, impl::VersionKernelsBase, cuda::versionKernels> {
+};
 struct MapKernels : SimplePass<MapKernels, impl::MapKernelsBase, cuda::mapKernels> {};
 
 template <typename Rewrite, typename... Options>
@@ -103,8 +106,11 @@ LogicalResult forEachLocal(ModuleOp module, Rewrite rewrite, const Options &...o
 }
 
 struct Generalize : ConversionPass<Generalize, impl::GeneralizeBase> {
+  using ConversionPass::ConversionPass;
   LogicalResult apply(ModuleOp module) {
-    return failed(checkLocalProgram(module)) ? failure() : forEachLocal(module, generalize);
+    return failed(checkLocalProgram(module))
+               ? failure()
+               : forEachLocal(module, generalize, hostOptions(isCuda));
   }
 };
 
@@ -136,7 +142,7 @@ struct PlanMemory : ConversionPass<PlanMemory, impl::PlanMemoryBase> {
   LogicalResult apply(ModuleOp module) {
     if (alignment <= 0 || !llvm::isPowerOf2_64(alignment))
       return emitError(module.getLoc()) << "the alignment must be a power of two";
-    return planMemory(module, alignment), success();
+    return planMemory(module, alignment, keepsApart), success();
   }
 };
 

@@ -37,6 +37,7 @@ def Generalize : Backend_Pass<"strew-generalize"> {
   let description = [{
     All computing becomes `linalg.generic`, and all joining `tensor.insert_slice`. Attention, scans, sorts
     and top-k are [expanded](../backends.md#attention). The flops of the products are counted first.
+    Convolutions become [routines](../backends.md#routines), and with `cuda` other ops are offered as such.
 
     ```mlir
     %y = strew.einsum "mk,kn->mn" %x, %w
@@ -45,6 +46,7 @@ def Generalize : Backend_Pass<"strew-generalize"> {
     %y = linalg.generic ins(%x, %w) outs(%zeros) { arith.mulf, arith.addf }
     ```
   }];
+  let options = [Backend_Cuda];
 }
 
 def ExpandScatters : Backend_Pass<"strew-expand-scatters"> {
@@ -169,7 +171,10 @@ def PlanMemory : Backend_Pass<"strew-plan-memory"> {
     %t = strew_host.advance %workspace by %c1024
     ```
   }];
-  let options = [Option<"alignment", "alignment", "int64_t", "64", "In bytes: a power of two">];
+  let options = [
+    Option<"alignment", "alignment", "int64_t", "64", "In bytes: a power of two">,
+    Option<"keepsApart", "apart", "bool", "false", "Allocates and frees each temporary by itself">
+  ];
 }
 
 def OutlineKernels : Backend_Pass<"strew-outline-kernels"> {
@@ -284,6 +289,20 @@ def OverlapCollectives : Backend_Pass<"strew-overlap-collectives"> {
     %gather = strew_cuda.nccl async { strew_host.collective "all_gather" %piece to %b }
     strew_host.product %x, %a to %h
     strew_cuda.await %gather
+    ```
+  }];
+}
+
+def VersionKernels : Backend_Pass<"strew-version-kernels"> {
+  let summary = "Gives a kernel with a dynamic last loop a version with wide accesses";
+  let description = [{
+    That version's sizes and strides are known to be multiples of 16 bytes. The host picks it if they are.
+
+    ```mlir
+    strew_host.kernel { ... sizes [4, %n] strides [%n, 1] ... }
+    // becomes
+    %m = arith.andi %n, %c-4
+    scf.if %m == %n { strew_host.kernel { ... sizes [4, %m] strides [%m, 1] ... } } else { ... }
     ```
   }];
 }

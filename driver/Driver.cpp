@@ -140,7 +140,7 @@ LogicalResult Driver::readTarget() {
   std::string lower = StringRef(options.target).trim().lower();
   auto [device, chip] = StringRef(lower).split(':');
   if (device == "cuda")
-    backend = {Target::Cuda, chip.str(), options.allowsTf32};
+    backend = {Target::Cuda, chip.str(), options.allowsTf32, options.keepsTemporariesApart};
   else if (lower != "cpu")
     return error() << "--target=" << options.target << ": expected cpu, cuda or cuda:CHIP";
   if (options.spmd.hardware.empty())

@@ -29,6 +29,7 @@ struct DriverOptions {
   /// `cpu`, `cuda` or `cuda:CHIP`.
   std::string target = "cpu";
   bool allowsTf32 = false;
+  bool keepsTemporariesApart = false;
   Annotations annotations;
   /// None, or a new name for each argument of the first entry.
   std::vector<std::string> argumentNames;

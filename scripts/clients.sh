@@ -21,6 +21,7 @@ dev_clients() {
 }
 
 test_clients() {
-  dev_bazel build --show_result=0 //test/gpu/tools:libstrew_{compiler,runtime}.so >&2
+  dev_bazel build --show_result=0 //test/gpu/tools:{libstrew_{compiler,runtime}.so,strew-compile} \
+    //test/gpu/{kit:strew-kit,simulator:libsimulator.so} >&2
   dev_clients python -m pytest -p no:cacheprovider "$STREW_ROOT/test/clients/frameworks" "$@"
 }

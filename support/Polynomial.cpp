@@ -65,9 +65,9 @@ Polynomial Polynomial::derivative(int by) const {
   return scaled * unknown(by, -1);
 }
 
-bool Polynomial::isCloseTo(const Polynomial &other) const {
-  return std::ranges::equal(terms, other.terms, [](const auto &a, const auto &b) {
-    return a.first == b.first && std::abs(a.second - b.second) <= 1e-6 * std::abs(a.second);
+bool Polynomial::isCloseTo(const Polynomial &other, double slack) const {
+  return std::ranges::equal(terms, other.terms, [&](const auto &a, const auto &b) {
+    return a.first == b.first && std::abs(a.second - b.second) <= slack * std::abs(a.second);
   });
 }
 

@@ -23,8 +23,8 @@ struct Polynomial {
   std::optional<Polynomial> reciprocal() const;
   Polynomial derivative(int by) const;
 
-  /// Coefficients may differ by the rounding of an f32.
-  bool isCloseTo(const Polynomial &other) const;
+  /// Coefficients may differ by this share, by default the rounding of an f32.
+  bool isCloseTo(const Polynomial &other, double slack = 1e-6) const;
   auto operator<=>(const Polynomial &) const = default;
 
   std::map<Monomial, double> terms;

@@ -209,8 +209,9 @@ def PartitionPass : Strew_Pass<"strew-partition"> {
 def SchedulePass : Strew_Pass<"strew-schedule"> {
   let summary = "Recomputes what does not fit, and runs collectives beside other work";
   let description = [{
-    It takes the local program. Collectives overlap only if the hardware is a GPU.
-    [The timeline](../timeline.md#the-schedule) describes both steps.
+    It takes the local program. It also computes a loss in chunks, joins small collectives into
+    buckets, and turns large ones into rings. Collectives overlap only if the hardware is a GPU.
+    [The timeline](../timeline.md#the-schedule) describes each step.
 
     ```mlir
     %h = strew.einsum "ac,cb->ab" %x, %a : ...

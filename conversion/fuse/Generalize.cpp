@@ -1,9 +1,12 @@
 #include "conversion/fuse/CheckedIndices.h"
+#include "conversion/fuse/JoinByLookup.h"
+#include "conversion/fuse/MergeProducts.h"
 #include "conversion/fuse/OrderedOps.h"
 #include "conversion/fuse/Passes.h"
 #include "conversion/fuse/RareOps.h"
 #include "conversion/fuse/TileAttention.h"
 #include "conversion/ir/Strides.h"
+#include "conversion/routines/Routines.h"
 #include "dialect/Elements.h"
 #include "dialect/LocalProgram.h"
 #include "dialect/analysis/Constants.h"
@@ -200,8 +203,6 @@ LogicalResult expandOrdered(Op op, PatternRewriter &rewriter) {
 
 template <typename Grouped>
 LogicalResult expandGrouped(Grouped op, PatternRewriter &rewriter) {
-  if (!op.getStarts())
-    op.getStartsMutable().assign(createRunStarts(rewriter, op));
   rewriter.replaceOp(op, writeOutGroupedProduct(rewriter, op));
   return success();
 }
@@ -211,7 +212,14 @@ LogicalResult expandRandom(RandomOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-void expandOwnOps(func::FuncOp function) {
+void expandOwnOps(func::FuncOp function, const HostOptions &options) {
+  function.walk([&](Operation *op) {
+    OpBuilder builder(op);
+    if (isa<GroupedMatmulOp, GroupedMatmulGradOp>(op) && op->getNumOperands() == 3)
+      op->insertOperands(3, createRunStarts(builder, op));
+    if (auto grouped = dyn_cast<GroupedMatmulOp>(op); grouped && options.offersRoutines)
+      offerGroupedProduct(grouped);
+  });
   RewritePatternSet patterns(function.getContext());
   patterns.add(expandGrouped<GroupedMatmulOp>).add(expandGrouped<GroupedMatmulGradOp>);
   patterns.add(expandRandom);
@@ -300,38 +308,51 @@ void inlineStarts(func::FuncOp function) {
 
 } // namespace
 
-void generalize(func::FuncOp function) {
+void generalize(func::FuncOp function, const HostOptions &options) {
   inlineStarts(function);
+  if (options.prefersFewLaunches)
+    mergeProducts(function);
   expandRareOps(function);
-  expandOwnOps(function);
+  expandOwnOps(function, options);
   function.walk(widenCounter);
   dropInvariantLoopValues(function);
 
   IRRewriter rewriter(function.getContext());
   FlopCounter flops(rewriter);
+  SmallVector<linalg::LinalgOp> products;
+  SmallVector<AnyAttentionOp> attentions;
   function.walk([&](Operation *op) {
     bool counts = isProduct(op);
     if (auto einsum = dyn_cast<EinsumOp>(op))
       op = lowerEinsum(rewriter, einsum);
-    if (!counts)
+    if (counts)
+      flops.count(products.emplace_back(cast<linalg::LinalgOp>(op)));
+    else if (auto attention = dyn_cast<AnyAttentionOp>(op))
+      flops.count(attentions.emplace_back(attention));
+  });
+  for (linalg::LinalgOp product : products)
+    if (failed(callConvolution(product, options.offersRoutines)) && options.offersRoutines)
+      offerScaledProduct(product);
+  if (options.offersRoutines)
+    offerAttentions(attentions);
+
+  function.walk([&](linalg::LinalgOp op) {
+    if (!isProduct(op))
       return;
-    flops.count(cast<linalg::LinalgOp>(op));
-    op = widenFloat8Product(rewriter, cast<linalg::LinalgOp>(op));
     // As in BLAS, products of 16-bit floats are not rounded before they are added.
-    op->walk([](arith::MulFOp product) {
+    widenFloat8Product(rewriter, op)->walk([](arith::MulFOp product) {
       if (product.getType().isFloat(16))
         product.setFastmath(product.getFastmath() | arith::FastMathFlags::contract);
     });
   });
-  function.walk([&](AnyAttentionOp op) {
-    flops.count(op);
-    writeOutAttentionInTiles(rewriter, op);
-  });
+  function.walk([&](AnyAttentionOp op) { writeOutAttentionInTiles(rewriter, op); });
   function.walk([&](EinsumOp op) { lowerEinsum(rewriter, op); });
   flops.finish();
 
   RewritePatternSet patterns(function.getContext());
   patterns.add(expandInsert).add(expandSlice).add(expandFromElements).add(expandPad);
+  if (options.prefersFewLaunches)
+    patterns.add(joinByLookup, /*benefit=*/2);
   tensor::populateDecomposeTensorConcatPatterns(patterns);
   walkAndApplyPatterns(function, std::move(patterns));
   RewritePatternSet empty(function.getContext());

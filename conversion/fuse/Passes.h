@@ -12,7 +12,7 @@ namespace mlir::strew {
 /// On an op whose result is never stored: each kernel that needs an element computes it.
 inline constexpr StringLiteral kFusedAttr = "strew_host.fused";
 
-void generalize(func::FuncOp function);
+void generalize(func::FuncOp function, const HostOptions &options);
 void expandScatters(func::FuncOp function, const HostOptions &options);
 void simplifyBodies(func::FuncOp function);
 void markFusedOps(func::FuncOp function, const HostOptions &options);

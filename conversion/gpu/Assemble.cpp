@@ -20,12 +20,12 @@ using gpu::CompilationTarget;
 
 struct Chip {
   StringLiteral name;
-  /// The oldest version of PTX that has it, and bf16 arithmetic.
+  /// The oldest version of PTX that has it, bf16 arithmetic, and 32 KiB of parameters.
   StringLiteral features;
 };
 
-constexpr Chip kChips[] = {{"sm_80", "+ptx80"},  {"sm_86", "+ptx80"},  {"sm_87", "+ptx80"},
-                           {"sm_89", "+ptx80"},  {"sm_90", "+ptx80"},  {"sm_100", "+ptx86"},
+constexpr Chip kChips[] = {{"sm_80", "+ptx81"},  {"sm_86", "+ptx81"},  {"sm_87", "+ptx81"},
+                           {"sm_89", "+ptx81"},  {"sm_90", "+ptx81"},  {"sm_100", "+ptx86"},
                            {"sm_103", "+ptx88"}, {"sm_120", "+ptx87"}, {"sm_121", "+ptx88"}};
 
 ImageMaker imageMaker = nullptr;

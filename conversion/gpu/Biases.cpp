@@ -1,5 +1,6 @@
-// A kernel that does more than add the row stays, since it adds the row at no cost.
+// A kernel that does more than an epilogue can stays whole, since it adds the bias at no cost.
 
+#include "conversion/gpu/Epilogue.h"
 #include "conversion/gpu/Ops.h"
 #include "conversion/gpu/Passes.h"
 #include "conversion/host/Passes.h"
@@ -38,8 +39,10 @@ StageOp neighbourOf(ProductOp product, bool isBefore) {
 /// A stage's operand, if it is a matrix of the sizes of `target` whose rows are contiguous.
 std::optional<View> asMatrix(Value operand, const View &target) {
   View view = View::of(operand);
-  if (view.sizes.size() == 1 && isOneInteger(target.sizes.front())) {
-    view.sizes.insert(view.sizes.begin(), target.sizes.front());
+  // Loops over dense matrices have been merged.
+  if (view.sizes.size() == 1 && isOneInteger(view.strides.front()) &&
+      areEqualProducts(view.sizes, target.sizes)) {
+    view.sizes = target.sizes;
     view.strides.insert(view.strides.begin(), view.sizes.back());
   }
   if (view.sizes.size() != 2 || view.element != target.element ||
@@ -64,16 +67,21 @@ bool isUsedOnlyBy(Value pointer, ProductOp product, StageOp stage) {
 }
 
 /// Replaces both, at the later one.
-void fuse(ProductOp product, StageOp stage, const View &bias, const View &target) {
+void fuse(ProductOp product, StageOp stage, const View &target, const std::optional<View> &bias,
+          const std::optional<View> &addend = {}, StringRef activation = {}) {
   Operation *kernel = stage->getParentOp();
-  for (Value input : {Value(product.getLhs()), Value(product.getRhs()), bias.base})
-    if (host::rootOf(input) == host::rootOf(target.base))
+  for (Value input :
+       {Value(product.getLhs()), Value(product.getRhs()), bias ? bias->base : nullptr})
+    if (input && host::rootOf(input) == host::rootOf(target.base))
       return;
   OpBuilder builder(kernel->isBeforeInBlock(product) ? product.getOperation() : kernel);
-  Location location = product.getLoc();
-  Value targetView = target.create(builder, location);
-  builder.create<host::FusedProductOp>(location, product.getLhs(), product.getRhs(), targetView,
-                                       bias.create(builder, location), Value(), StringAttr());
+  auto create = [&](const std::optional<View> &view) {
+    return view ? view->create(builder, product.getLoc()) : nullptr;
+  };
+  SmallVector<Value> views{create(target), create(bias), create(addend)};
+  builder.create<host::FusedProductOp>(
+      product.getLoc(), product.getLhs(), product.getRhs(), views[0], views[1], views[2],
+      activation.empty() ? nullptr : builder.getStringAttr(activation));
   kernel->erase();
   product.erase();
 }
@@ -85,29 +93,32 @@ void fuseStart(ProductOp product, const View &target) {
     return;
   std::optional<View> bias = asMatrix(stage.getInputs().front(), target);
   if (bias && repeatsOneRow(bias) && isAt(asMatrix(stage.getOutputs().front(), target), target))
-    fuse(product, stage, *bias, target);
+    fuse(product, stage, target, bias);
 }
 
-void fuseSum(ProductOp product, const View &target) {
+void fuseEpilogue(ProductOp product, const View &target) {
   StageOp stage = neighbourOf(product, /*isBefore=*/false);
-  if (!stage || stage.getInputs().size() != 2 ||
-      !llvm::hasSingleElement(stage.getBody()->without_terminator()))
+  std::optional<View> output = stage ? asMatrix(stage.getOutputs().front(), target) : std::nullopt;
+  if (!output)
     return;
-  auto sum = stage.getBody()->back().getOperand(0).getDefiningOp<arith::AddFOp>();
-  if (!sum || !llvm::all_of(stage.getElements(), [&](Value element) {
-        return llvm::is_contained(sum->getOperands(), element);
-      }))
+  std::optional<View> own, bias, addend;
+  for (Value input : stage.getInputs()) {
+    std::optional<View> term = asMatrix(input, target);
+    std::optional<View> &role =
+        isAt(term, target) ? own : (repeatsOneRow(term) && !bias ? bias : addend);
+    if (!term || role || (&role != &own && term->base == target.base))
+      return;
+    role = term;
+  }
+  // The runtime gives the addend the output's layout.
+  if (addend && !isOneInteger(target.sizes.front()) && !areEqual(addend->strides, output->strides))
     return;
-  std::optional<View> term = asMatrix(stage.getInputs()[0], target);
-  std::optional<View> bias = asMatrix(stage.getInputs()[1], target);
-  std::optional<View> output = asMatrix(stage.getOutputs().front(), target);
-  if (isAt(bias, target))
-    std::swap(term, bias);
-  if (!bias || !output || !isAt(term, target) || !repeatsOneRow(bias) || bias->base == target.base)
+  std::optional<Epilogue> epilogue = own ? Epilogue::of(stage) : std::nullopt;
+  if (!epilogue || (!bias && !addend && epilogue->activation.empty()) ||
+      !(isAt(output, target) ||
+        (target.base.getDefiningOp<host::AllocOp>() && isUsedOnlyBy(target.base, product, stage))))
     return;
-  if (isAt(output, target) ||
-      (target.base.getDefiningOp<host::AllocOp>() && isUsedOnlyBy(target.base, product, stage)))
-    fuse(product, stage, *bias, *output);
+  fuse(product, stage, *output, bias, addend, epilogue->activation);
 }
 
 } // namespace
@@ -119,7 +130,7 @@ void fuseBiases(ModuleOp module) {
     View target = View::of(product.getTarget());
     if (target.sizes.size() == 2 && isa<FloatType>(target.element) &&
         isOneInteger(target.strides.back()) && !mayBeDeep(product))
-      product.getAccumulates() ? fuseStart(product, target) : fuseSum(product, target);
+      product.getAccumulates() ? fuseStart(product, target) : fuseEpilogue(product, target);
   }
 }
 

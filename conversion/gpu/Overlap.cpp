@@ -1,7 +1,9 @@
 #include "conversion/gpu/Ops.h"
 #include "conversion/gpu/Passes.h"
 #include "conversion/ir/Accesses.h"
+
 #include "conversion/library/Library.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -11,7 +13,11 @@
 
 namespace mlir::strew::cuda {
 
+/// A library's routine and its fallback count as one op.
 static bool isControlFlow(Operation *op) {
+  auto branch = dyn_cast<scf::IfOp>(op);
+  if (branch && branch.getCondition().getDefiningOp<host::OfferOp>())
+    return false;
   return isa<host::PauseOp>(op) || op->hasTrait<OpTrait::IsTerminator>() ||
          (op->getNumRegions() > 0 && !isa<host::KernelOp, NcclOp>(op));
 }

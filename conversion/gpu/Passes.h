@@ -16,6 +16,8 @@ void keepScalarsOnDevice(ModuleOp module);
 void fuseBiases(ModuleOp module);
 /// Memory must not be planned yet.
 void overlapCollectives(ModuleOp module);
+void versionKernels(ModuleOp module);
+
 /// Kernels must be outlined.
 void mapKernels(ModuleOp module);
 void enqueueWork(ModuleOp module, bool allowsTf32);

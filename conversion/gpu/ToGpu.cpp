@@ -246,6 +246,10 @@ void mapKernels(ModuleOp module) {
       Type element = op.getTarget().getType().getElementType();
       addHelperKernels(kernels, {getTransfer(op), toElementType(element)}, element);
     });
+  for (auto entry : module.getOps<host::EntryOp>())
+    entry.walk([&](host::FusedProductOp op) {
+      addHelperKernels(kernels, describeProduct(op), op.getTarget().getType().getElementType());
+    });
   if (kernels.getBody()->empty())
     kernels.erase();
 }

@@ -1,5 +1,6 @@
 #include "conversion/gpu/ToNvvm.h"
 
+#include "conversion/ir/Accumulators.h"
 #include "conversion/ir/Ops.h"
 #include "conversion/library/Scalars.h"
 
@@ -68,6 +69,19 @@ void expandPowers(Operation *op) {
   }
 }
 
+/// libdevice's is approximate unless NVIDIA's own compiler asks for more.
+void roundSquareRoot(math::SqrtOp op) {
+  if (op.getType().isF64())
+    return;
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  Type wide = builder.getF32Type();
+  Value given = convertFloat(builder, op.getLoc(), op.getOperand(), wide);
+  auto root =
+      builder.create<LLVM::CallIntrinsicOp>(wide, builder.getStringAttr("llvm.sqrt.f32"), given);
+  op.replaceAllUsesWith(convertFloat(builder, op.getLoc(), root.getResult(0), op.getType()));
+  op.erase();
+}
+
 /// PTX has parameters only of the widths in which integers lie in memory, which the host passes.
 void widenParameters(gpu::GPUFuncOp kernel) {
   auto builder = ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
@@ -88,6 +102,7 @@ LogicalResult expand(gpu::GPUModuleOp kernels) {
   emulateFloat8(kernels);
   llvm::for_each(kernels.getOps<gpu::GPUFuncOp>(), widenParameters);
   kernels.walk(expandPowers);
+  kernels.walk(roundSquareRoot);
   MLIRContext *context = kernels.getContext();
   RewritePatternSet patterns(context);
 
@@ -106,6 +121,10 @@ LogicalResult expand(gpu::GPUModuleOp kernels) {
 LogicalResult convertToNvvm(gpu::GPUModuleOp kernels) {
   MLIRContext *context = kernels.getContext();
   context->loadDialect<NVVM::NVVMDialect, math::MathDialect, cf::ControlFlowDialect>();
+  for (auto kernel : kernels.getOps<gpu::GPUFuncOp>())
+    if (constexpr unsigned kMostParameters = 4095; kernel.getNumArguments() > kMostParameters)
+      return emitError(kernel.getLoc()) << "a GPU kernel takes at most " << kMostParameters
+                                        << " tensors and scalars, not " << kernel.getNumArguments();
   if (failed(expand(kernels)))
     return failure();
 

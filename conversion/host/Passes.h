@@ -20,8 +20,9 @@ bool mayBeDeep(Operation *product);
 
 /// `--strew-plan-memory`: places allocations in one workspace. One lives from the first to the last
 /// op of any dialect that uses it or a view of it. It is aligned to `alignment` or, if less, to the
-/// largest power of two that divides its size.
-void planMemory(ModuleOp module, int64_t alignment);
+/// largest power of two that divides its size. With `keepsApart`, each is only freed after its last
+/// use.
+void planMemory(ModuleOp module, int64_t alignment, bool keepsApart);
 
 /// `--strew-outline-kernels`: each kernel and copy becomes a `strew_host.launch` of a private
 /// `func.func`, one for all that are the same. Its arguments are scalars, and pointers that do not

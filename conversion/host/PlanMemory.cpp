@@ -254,7 +254,7 @@ private:
   DenseMap<llvm::hash_code, Operation *> ops;
 };
 
-void plan(host::EntryOp entry, int64_t alignment) {
+void plan(host::EntryOp entry, int64_t alignment, bool keepsApart) {
   Moments moments(entry);
   std::vector<Buffer> buffers;
   entry.walk([&](host::AllocOp op) { extendLife(buffers.emplace_back(Buffer{op}), op, moments); });
@@ -268,7 +268,7 @@ void plan(host::EntryOp entry, int64_t alignment) {
   llvm::SetVector<Value> freed;
   for (Buffer &buffer : buffers)
     if (Value bytes = buffer.op.getBytes();
-        !getConstantIntValue(bytes) && !hoister.upperBound(bytes))
+        keepsApart || (!getConstantIntValue(bytes) && !hoister.upperBound(bytes)))
       freed.insert_range(ownersOf(buffer.op));
   for (Value pointer : freed)
     freeAfterLastUse(pointer, moments);
@@ -313,10 +313,10 @@ void plan(host::EntryOp entry, int64_t alignment) {
 
 } // namespace
 
-void planMemory(ModuleOp module, int64_t alignment) {
+void planMemory(ModuleOp module, int64_t alignment, bool keepsApart) {
   for (host::EntryOp entry : module.getOps<host::EntryOp>()) {
     removeDeadOps(entry);
-    plan(entry, alignment);
+    plan(entry, alignment, keepsApart);
     removeDeadOps(entry);
   }
 }

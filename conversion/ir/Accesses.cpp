@@ -20,7 +20,8 @@ static bool overlap(ArrayRef<Value> some, ArrayRef<Value> others) {
 Accesses::Accesses(Operation *op) {
   op->walk([&](Operation *inner) {
     if (inner->hasTrait<OpTrait::HasRecursiveMemoryEffects>() ||
-        isa<host::CheckOp, host::CountFlopsOp, host::InFlightOp, host::ScalarResultOp>(inner) ||
+        isa<host::CheckOp, host::CountFlopsOp, host::InFlightOp, host::OfferOp,
+            host::ScalarResultOp>(inner) ||
         (isa<cf::AssertOp>(inner) && inner->getParentOfType<host::StageOp>()))
       return;
     auto interface = dyn_cast<MemoryEffectOpInterface>(inner);

@@ -219,8 +219,8 @@ static int64_t indexIn(std::vector<Entry> &table, const Entry &entry) {
   return std::ssize(table) - 1;
 }
 
-void AbiBuilder::callProduct(Operation *op, bool allowsTf32) {
-  abi::Product product{.allowsTf32 = allowsTf32};
+abi::Product describeProduct(Operation *op) {
+  abi::Product product;
   if (auto fused = dyn_cast<host::FusedProductOp>(op)) {
     product.hasBias = bool(fused.getBias());
     product.hasAddend = bool(fused.getAddend());
@@ -235,6 +235,13 @@ void AbiBuilder::callProduct(Operation *op, bool allowsTf32) {
   product.rhs = toElementType(View::of(views[1]).element);
   product.result = toElementType(target.element);
   product.batchDimensions = std::ssize(target.sizes) - 2;
+  return product;
+}
+
+void AbiBuilder::callProduct(Operation *op, bool allowsTf32) {
+  abi::Product product = describeProduct(op);
+  product.allowsTf32 = allowsTf32;
+  ValueRange views = op->getOperands();
   callService(offsetof(abi::Services, product),
               {word(indexIn(descriptor.products, product)), buffers(views), word(int64_t{0})});
 }

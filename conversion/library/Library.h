@@ -116,6 +116,9 @@ void storeElement(ImplicitLocOpBuilder &builder, Value value, Value address);
 /// `strew_host.check`. Integer division never traps: a divisor of 0 acts as 1.
 LogicalResult lowerToLlvmDialect(ModuleOp module);
 
+/// Of a `strew_host.product` or `strew_host.fused_product`.
+::strew::abi::Product describeProduct(Operation *op);
+
 } // namespace mlir::strew
 
 #endif // STREW_CONVERSION_LIBRARY_LIBRARY_H

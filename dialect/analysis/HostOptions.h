@@ -18,6 +18,10 @@ struct HostOptions {
   bool keepsScatters = false;
   /// Whether a collective can run beside other work.
   bool overlapsCollectives = false;
+  /// Whether it has libraries for attention and for more kinds of products, which may decline.
+  bool offersRoutines = false;
+  /// Whether looking elements up, or striding through a wider product, costs less than a launch.
+  bool prefersFewLaunches = false;
 };
 
 /// On a GPU, arithmetic is cheap beside a trip to memory: a softmax computes its exponentials
@@ -27,7 +31,9 @@ inline HostOptions hostOptions(bool isCuda) {
                               .denseCollectives = true,
                               .recomputeBudget = 32,
                               .keepsScatters = true,
-                              .overlapsCollectives = true}
+                              .overlapsCollectives = true,
+                              .offersRoutines = true,
+                              .prefersFewLaunches = true}
                 : HostOptions{};
 }
 

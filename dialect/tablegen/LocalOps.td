@@ -133,8 +133,8 @@ def Strew_StartOp : Strew_Op<"start", [SingleBlock, NoRegionArguments]> {
     %a2, %b2 = strew.wait %t#0, %t#1 : tensor<8x16xf32>, tensor<4xf32>
     ```
 
-    The body holds collectives of one kind and group, whose operands come from outside. Several are
-    a *bucket*: they travel together, and pay the latency once. The results' only use is one
+    The body holds collectives of one kind and group, whose operands come from outside. They run
+    one after the other. The results' only use is one
     `strew.wait` in the same block, which takes them all, in order. The collectives' inputs stay
     in memory until then. Collectives run in the order of their starts.
 

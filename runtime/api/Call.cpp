@@ -295,8 +295,11 @@ void Call::cancel() {
 absl::Status Call::launch(Part part) {
   hasLaunched = false;
   STREW_RETURN_IF_ERROR(backend().checkProcess());
-  // Among processes this also starts the ranks together, so that their times compare.
-  STREW_RETURN_IF_ERROR(agree(backend(), checkLaunch(part)));
+  // Among processes this also starts CPU ranks together, so that their times compare. A GPU's host
+  // must stay ahead of its device, so it waits for the others only the first time.
+  const absl::Status checked = checkLaunch(part);
+  STREW_RETURN_IF_ERROR(skipsAgreement ? checked : agree(backend(), checked));
+  skipsAgreement = resident->program->descriptor().target == abi::Target::Cuda;
   for (Rank &rank : ranks) {
     rank.binding.onlyTallies = onlyTallies;
     rank.binding.part = part;

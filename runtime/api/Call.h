@@ -79,6 +79,7 @@ private:
   std::vector<std::unique_ptr<RankCall>> rankCalls;
   /// For which launch the buffers have been checked, if they have.
   std::optional<Part> checkedFor;
+  bool skipsAgreement = false;
   bool isPaused = false;
   bool hasLaunched = false;
   bool onlyTallies = false;

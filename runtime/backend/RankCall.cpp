@@ -202,7 +202,10 @@ RankCall::RankCall(Backend &backend, const Binding &binding)
     workers.push_back({{{&ServiceTable::get(), binding.rank, binding.workerCount, worker}, this}});
 }
 
-RankCall::~RankCall() { releaseAll(); }
+RankCall::~RankCall() {
+  for (auto [memory, bytes] : allocations)
+    owner.free(rank(), memory);
+}
 
 absl::Status RankCall::run() {
   Worker &main = workers.front();
@@ -214,7 +217,7 @@ absl::Status RankCall::run() {
   if (binding.part == Part::Late) {
     counted.start += std::chrono::steady_clock::now() - counted.end;
   } else {
-    releaseAll(); // Of a pause that was not resumed.
+    STREW_RETURN_IF_ERROR(releaseAll()); // Of a pause that was not resumed.
     counted.log.clear();
     counted.tallies.assign(descriptor().collectives.size(), {});
     counted.flops = 0;
@@ -309,10 +312,6 @@ absl::Status RankCall::prepareRoutines() {
   return prepare ? main.take(prepare(&main, binding.sizes.data())) : absl::OkStatus();
 }
 
-PlannedRoutine RankCall::planRoutine(const RoutineCall &) {
-  return absl::UnimplementedError("this runtime has no library for it");
-}
-
 absl::Status RankCall::routine(RoutinePlan &plan, const abi::Buffer *buffers, int64_t stream) {
   return plan.run(buffers, nativeStream(stream));
 }
@@ -329,7 +328,7 @@ absl::Status RankCall::serveAllocate(int64_t bytes, void **memory) {
     return overLimit(
         binding, static_cast<uint64_t>(held) + bytes,
         absl::StrCat(bytes, " for a tensor whose size depends on data, beside ", held, " in use"));
-  STREW_ASSIGN_OR_RETURN(*memory, owner.allocate(rank(), bytes));
+  STREW_ASSIGN_OR_RETURN(*memory, allocate(bytes));
   allocations.emplace(*memory, bytes);
   liveBytes += bytes;
   counted.allocatedBytes = std::max(counted.allocatedBytes, liveBytes);
@@ -337,27 +336,26 @@ absl::Status RankCall::serveAllocate(int64_t bytes, void **memory) {
 }
 
 absl::Status RankCall::serveFree(void *memory) {
-  if (memory)
-    STREW_RETURN_IF_ERROR(awaitWork());
-  release(memory);
+  auto allocation = allocations.extract(memory);
+  if (!allocation)
+    return absl::OkStatus();
+  liveBytes -= allocation.mapped();
+  return free(memory);
+}
+
+absl::Status RankCall::freeLeftovers() { return isPaused ? absl::OkStatus() : releaseAll(); }
+
+absl::Status RankCall::releaseAll() {
+  while (!allocations.empty())
+    STREW_RETURN_IF_ERROR(serveFree(allocations.begin()->first));
   return absl::OkStatus();
 }
 
-void RankCall::release(void *memory) {
-  if (auto allocation = allocations.extract(memory)) {
-    liveBytes -= allocation.mapped();
-    owner.free(rank(), memory);
-  }
-}
+absl::StatusOr<void *> RankCall::allocate(int64_t bytes) { return owner.allocate(rank(), bytes); }
 
-void RankCall::freeLeftovers() {
-  if (!isPaused)
-    releaseAll();
-}
-
-void RankCall::releaseAll() {
-  while (!allocations.empty())
-    release(allocations.begin()->first);
+absl::Status RankCall::free(void *memory) {
+  owner.free(rank(), memory);
+  return absl::OkStatus();
 }
 
 absl::Status RankCall::parallelFor(int64_t count, abi::Task task, void *closure) {

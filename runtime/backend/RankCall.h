@@ -85,7 +85,7 @@ public:
   absl::Status run();
   /// Frees what compiled code left allocated. The caller of `run` does this when no rank can still
   /// be reading that memory. At a pause it does nothing.
-  void freeLeftovers();
+  absl::Status freeLeftovers();
 
   int64_t rank() const { return binding.rank; }
   const Binding &bound() const { return binding; }
@@ -100,14 +100,14 @@ protected:
   virtual bool readsAbridgedPlans() const { return false; }
   virtual absl::Status product(int64_t index, const abi::Buffer *buffers, int64_t worker,
                                int64_t stream) = 0;
-  /// By default, every routine is declined.
-  virtual PlannedRoutine planRoutine(const RoutineCall &call);
+  virtual PlannedRoutine planRoutine(const RoutineCall &call) = 0;
   virtual absl::Status routine(RoutinePlan &plan, const abi::Buffer *buffers, int64_t stream);
   /// By default, one `runTask` on this thread.
   virtual absl::Status parallelFor(int64_t count, abi::Task task, void *closure);
   virtual absl::Status beginIteration() { return absl::OkStatus(); }
-  /// Waits until the work that was enqueued has ended, before memory that it uses is freed.
-  virtual absl::Status awaitWork() { return absl::OkStatus(); }
+  /// Memory within a launch. Work that is enqueued may still use what is freed.
+  virtual absl::StatusOr<void *> allocate(int64_t bytes);
+  virtual absl::Status free(void *memory);
 
   // By default there are no streams: these give null, or an error.
   virtual void *nativeStream(int64_t stream);
@@ -140,8 +140,7 @@ private:
   absl::StatusOr<RoutinePlan *> routinePlanFor(int64_t index, const abi::Buffer *buffers);
   absl::Status serveAllocate(int64_t bytes, void **memory);
   absl::Status serveFree(void *memory);
-  void release(void *memory);
-  void releaseAll();
+  absl::Status releaseAll();
 
   Backend &owner;
   std::vector<Worker> workers;

@@ -4,6 +4,7 @@
 #include "runtime/backend/Backend.h"
 #include "runtime/backend/RankThreads.h"
 #include "runtime/cpu/Collectives.h"
+#include "runtime/cpu/Convolution.h"
 #include "runtime/cpu/Multiplier.h"
 #include "runtime/cpu/Team.h"
 
@@ -35,6 +36,8 @@ private:
                        int64_t) override {
     return multiplier.multiply(descriptor().products[index], buffers, worker);
   }
+
+  PlannedRoutine planRoutine(const RoutineCall &call) override { return planConvolution(call); }
 
   absl::Status parallelFor(int64_t count, abi::Task task, void *closure) override {
     return splitAmongTeam(count, [&](int64_t worker, int64_t begin, int64_t end) {
@@ -115,7 +118,7 @@ public:
       ranks[index]->run().IgnoreError();
     });
     for (const std::unique_ptr<RankCall> &rank : ranks)
-      rank->freeLeftovers();
+      STREW_RETURN_IF_ERROR(rank->freeLeftovers());
     return settings.processes ? settings.processes->agree(failure()) : failure();
   }
 

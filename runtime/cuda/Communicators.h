@@ -3,7 +3,9 @@
 
 #include "runtime/cuda/Gpu.h"
 #include "runtime/cuda/Waiter.h"
+#include "runtime/cuda/Watchdog.h"
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 #include <nccl.h>
@@ -15,12 +17,15 @@
 
 namespace strew::cuda {
 
-/// One rank's communicators: one for each way of grouping ranks, split from that of all ranks. They
-/// are non-blocking, since only those can be aborted safely. The parent carries no traffic, so it
-/// survives a stuck collective and may be the caller's.
+/// One rank's communicators: one for each way of grouping ranks, split from that of all ranks.
+///
+/// That parent is non-blocking, so that making communicators has a deadline. It carries no traffic,
+/// so it survives a stuck collective and may be the caller's. The others block, since NCCL would
+/// else start a thread for each of their collectives.
 class Communicators {
 public:
-  Communicators(const Gpu &gpu, Waiter waiter) : gpu(gpu), waiter(waiter) {}
+  Communicators(const Gpu &gpu, Waiter waiter)
+      : gpu(gpu), waiter(waiter), watchdog(waiter, [this] { abortGroups(); }) {}
   Communicators(const Communicators &) = delete;
 
   bool hasParent() const { return parent != nullptr; }
@@ -31,26 +36,28 @@ public:
   /// together, and `key` is the group that has rank 0.
   absl::Status connect(const std::vector<int64_t> &key, std::span<const int64_t> group);
   bool contains(const std::vector<int64_t> &key) const { return groups.contains(key); }
-  ncclComm_t find(const std::vector<int64_t> &key) const { return groups.at(key); }
 
-  /// Waits until the call that returned `result` has enqueued its work.
-  absl::Status settle(ncclComm_t communicator, ncclResult_t result, const char *call) const;
+  /// Gives a group's communicator to `calls`, and aborts all groups if those pass the deadline.
+  absl::Status enqueue(const std::vector<int64_t> &key,
+                       absl::FunctionRef<absl::Status(ncclComm_t)> calls);
   /// An error of work that is already enqueued.
   absl::Status health() const;
 
-  /// Gives what is sent a moment to arrive. A rank's work ends before its messages have left the
-  /// machine, and aborting would drop them.
-  absl::Status flush() const;
-
+  /// Ends idle groups. An abort would drop messages that have yet to leave the machine, and end a
+  /// borrowed parent too if that shares its resources.
+  void destroyGroups();
   /// Ends all traffic. Groups must be connected again.
   void abortGroups();
   /// How often that has happened.
   int64_t generation() const { return aborts; }
-  /// Also drops the parent, unless it is the caller's. This is the way to end: unlike
-  /// ncclCommDestroy, it does not wait for work to end.
+  /// Also drops the parent, unless it is the caller's.
   void abortAll();
 
 private:
+  absl::Status awaitParent(ncclResult_t result, const char *call) const;
+  using Ending = absl::Status (*)(std::span<const ncclComm_t>);
+  void endGroups(Ending end);
+
   const Gpu &gpu;
   Waiter waiter;
   ncclComm_t parent = nullptr;
@@ -59,6 +66,7 @@ private:
   /// NCCL writes this from a thread of its own, perhaps after `connect` has given up.
   ncclComm_t splitting = nullptr;
   std::map<std::vector<int64_t>, ncclComm_t> groups;
+  Watchdog watchdog;
 };
 
 } // namespace strew::cuda

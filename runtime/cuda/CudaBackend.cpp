@@ -57,11 +57,11 @@ public:
   ~CudaBackend() override {
     if (!threads)
       return;
-    bool flushes = settings.localRankCount < settings.rankCount && !hasFailed();
     cleanUpEach([&](int64_t i) {
-      absl::Status status = flushes ? devices[i].communicators.flush() : absl::OkStatus();
+      if (!hasFailed())
+        devices[i].communicators.destroyGroups();
       devices[i].communicators.abortAll();
-      return status;
+      return absl::OkStatus();
     });
   }
 
@@ -74,7 +74,8 @@ public:
     STREW_RETURN_IF_ERROR(adoptCommunicator());
     STREW_RETURN_IF_ERROR(chooseDevices(present));
     for (int ordinal : settings.devices)
-      devices.emplace_back(settings.firstRank + std::ssize(devices), ordinal, Waiter(*this));
+      devices.emplace_back(settings.firstRank + std::ssize(devices), ordinal, Waiter(*this),
+                           settings.localRankCount > 1 ? &meetings : nullptr);
     // Or every process would make a context on device 0 as it restored that.
     if (settings.processes)
       STREW_CHECK_CALL(cudaSetDevice, devices[0].ordinal);
@@ -121,11 +122,10 @@ public:
     // Only a failure since the program was loaded leaves anything to connect.
     if (!callOf(ranks[0]).program.isConnected())
       STREW_RETURN_IF_ERROR(connect([&](int64_t i) { return callOf(ranks[i]).program.connect(); }));
+    meetings.reset();
     absl::Status status = onAllDevices([&](int64_t i) { return callOf(ranks[i]).enqueue(); });
     if (!status.ok())
       abort(ranks);
-    for (const auto &rank : ranks)
-      rank->freeLeftovers();
     return status;
   }
 
@@ -213,12 +213,14 @@ private:
     std::vector<int32_t> &chosen = settings.devices;
     if (chosen.empty()) {
       const auto &processes = settings.processes;
-      int64_t needed = processes ? processes->countOnHost() : settings.localRankCount;
+      // Slurm shows each process only its own GPU. NCCL finds out if they are all the same one.
+      int64_t needed =
+          processes && present != 1 ? processes->countOnHost() : settings.localRankCount;
       if (needed > present)
         return absl::UnavailableError(absl::StrCat("the program needs a GPU for each of ", needed,
                                                    " rank(s), and this machine has ", present));
       chosen.resize(settings.localRankCount);
-      int64_t first = processes ? processes->rankOnHost() : settings.firstRank % present;
+      int64_t first = (processes ? processes->rankOnHost() : settings.firstRank) % present;
       std::iota(chosen.begin(), chosen.end(), first);
     }
     for (int ordinal : chosen)
@@ -314,16 +316,15 @@ private:
     std::vector<int64_t> everyone(settings.rankCount);
     std::iota(everyone.begin(), everyone.end(), 0);
     STREW_RETURN_IF_ERROR(device.communicators.connect(everyone, everyone));
-    ncclComm_t communicator = device.communicators.find(everyone);
     DeviceMemory memory;
     STREW_CHECK_CALL(cudaMalloc, memory.madeOn(device), all.size_bytes());
     int64_t *own = static_cast<int64_t *>(static_cast<void *>(memory)) + device.rank * words.size();
     STREW_RETURN_IF_ERROR(
         copy(device, own, words.data(), words.size_bytes(), cudaMemcpyHostToDevice));
-    absl::Status status = device.communicators.settle(
-        communicator,
-        ncclAllGather(own, memory, words.size(), ncclInt64, communicator, device.defaultStream),
-        "ncclAllGather");
+    absl::Status status = device.communicators.enqueue(everyone, [&](ncclComm_t communicator) {
+      return STREW_CALL(ncclAllGather, own, memory, words.size(), ncclInt64, communicator,
+                        device.defaultStream);
+    });
     if (status.ok())
       status = device.drain(device.defaultStream);
     if (status.ok())
@@ -337,6 +338,7 @@ private:
   ncclComm_t borrowed = nullptr;
   /// It serves only once.
   std::optional<ncclUniqueId> givenId;
+  Meetings meetings;
   std::deque<Device> devices;
   std::unique_ptr<runtime::RankThreads> threads;
 };

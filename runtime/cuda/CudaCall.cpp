@@ -34,7 +34,7 @@ absl::Status CudaCall::prepare() {
   // Kernels write this through the same address, so the host can look without waiting for them.
   STREW_CHECK_CALL(cudaHostAlloc, flag.madeOn(device), sizeof(int32_t), cudaHostAllocMapped);
   **failureFlag() = 0;
-  return absl::OkStatus();
+  return prepareRoutines();
 }
 
 cudaStream_t CudaCall::streamOf(int64_t stream) const {
@@ -85,12 +85,17 @@ absl::Status CudaCall::begin() {
   return STREW_CALL(cudaEventRecord, start, streamOf(0));
 }
 
+absl::Status CudaCall::join() {
+  if (!hasForked)
+    return absl::OkStatus();
+  STREW_CHECK_CALL(cudaEventRecord, rejoin, streamOf(1));
+  return STREW_CALL(cudaStreamWaitEvent, streamOf(0), rejoin, 0);
+}
+
 absl::Status CudaCall::finish() {
   // Compiled code does this too, unless it failed midway.
-  if (hasForked) {
-    STREW_CHECK_CALL(cudaEventRecord, rejoin, streamOf(1));
-    STREW_CHECK_CALL(cudaStreamWaitEvent, streamOf(0), rejoin, 0);
-  }
+  STREW_RETURN_IF_ERROR(join());
+  STREW_RETURN_IF_ERROR(freeLeftovers());
   if (isCaptured)
     return absl::OkStatus();
   STREW_CHECK_CALL(cudaEventRecord, end, streamOf(0));
@@ -102,6 +107,7 @@ absl::Status CudaCall::enqueue() {
   STREW_RETURN_IF_ERROR(begin());
   absl::Status status = run();
   status.Update(finish());
+  isWarm |= status.ok() && binding.part != runtime::Part::Early;
   return status;
 }
 
@@ -160,14 +166,30 @@ absl::Status CudaCall::settleAfterAbort() {
 absl::Status CudaCall::collective(runtime::Plan &plan, const abi::Buffer *sources,
                                   const abi::Buffer &target, int64_t stream) {
   ++enqueuedSinceMilestone;
-  return program.enqueueCollective(plan, sources, target, streamOf(stream));
+  auto meet = [&] {
+    return isWarm || !device.meetings
+               ? absl::OkStatus()
+               : device.meetings->meet(groupOf(plan.transfer.axes, rank()), device.waiter);
+  };
+  STREW_RETURN_IF_ERROR(meet());
+  STREW_RETURN_IF_ERROR(program.enqueueCollective(plan, sources, target, streamOf(stream)));
+  return meet();
 }
 
 absl::Status CudaCall::product(int64_t index, const abi::Buffer *buffers, int64_t worker,
                                int64_t stream) {
   ++enqueuedSinceMilestone;
   STREW_ASSIGN_OR_RETURN(const BlasQueue queue, device.blasOn(streamOf(stream)));
-  return enqueueProduct(queue, descriptor().products[index], buffers);
+  const abi::Product &product = descriptor().products[index];
+  return enqueueProduct(queue, product, buffers, [&](const EpilogueParameters &parameters) {
+    return program.launchHelper(epilogueKernelName(product), parameters, 1, queue.stream);
+  });
+}
+
+absl::Status CudaCall::routine(runtime::RoutinePlan &plan, const abi::Buffer *buffers,
+                               int64_t stream) {
+  ++enqueuedSinceMilestone;
+  return plan.run(buffers, streamOf(stream));
 }
 
 absl::Status CudaCall::launch(int64_t index, const int64_t *dimensions, int64_t sharedBytes,
@@ -221,16 +243,23 @@ absl::Status CudaCall::beginIteration() {
     STREW_RETURN_IF_ERROR(device.await(milestone, "an earlier step of the loop"));
   if (std::atomic_ref(**failureFlag()).load() != 0) {
     // The flag keeps the kernels in flight from using bad offsets, so it stays until they end.
-    STREW_RETURN_IF_ERROR(awaitWork());
+    STREW_RETURN_IF_ERROR(join());
+    STREW_RETURN_IF_ERROR(device.drain(streamOf(0)));
     return takeFailedAssertion();
   }
   return STREW_CALL(cudaEventRecord, milestone, streamOf(0));
 }
 
-// Freeing waits for the device too, but with no deadline.
-absl::Status CudaCall::awaitWork() {
-  STREW_RETURN_IF_ERROR(device.drain(streamOf(0)));
-  return device.drain(streamOf(1));
+// cudaMalloc and cudaFree would wait for the device with no deadline, and cannot be captured.
+absl::StatusOr<void *> CudaCall::allocate(int64_t bytes) {
+  void *memory = nullptr;
+  STREW_CHECK_CALL(cudaMallocAsync, &memory, bytes, streamOf(0));
+  return memory;
+}
+
+absl::Status CudaCall::free(void *memory) {
+  STREW_RETURN_IF_ERROR(join());
+  return STREW_CALL(cudaFreeAsync, memory, streamOf(0));
 }
 
 absl::StatusOr<int32_t *> CudaCall::failureFlag() {

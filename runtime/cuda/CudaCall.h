@@ -46,7 +46,13 @@ private:
   absl::Status waitEvent(int64_t event, int64_t stream) override;
   absl::StatusOr<int32_t *> failureFlag() override;
   absl::Status beginIteration() override;
-  absl::Status awaitWork() override;
+  runtime::PlannedRoutine planRoutine(const runtime::RoutineCall &call) override {
+    return device.planRoutine(call);
+  }
+  absl::Status routine(runtime::RoutinePlan &plan, const abi::Buffer *buffers,
+                       int64_t stream) override;
+  absl::StatusOr<void *> allocate(int64_t bytes) override;
+  absl::Status free(void *memory) override;
 
   cudaStream_t streamOf(int64_t stream) const;
   /// The kernels' assertion that failed since the last time, if one did.
@@ -54,6 +60,8 @@ private:
   absl::Status checkBuffers();
   absl::Status begin();
   absl::Status finish();
+  /// Makes the main stream wait for the collectives'.
+  absl::Status join();
 
   Device &device;
   std::vector<Event> events;
@@ -69,6 +77,8 @@ private:
   std::vector<const void *> checkedBuffers;
   /// The communicators' generation at the launch, until its work is known to have ended well.
   std::optional<int64_t> generation;
+  /// Whether all parts have been enqueued once, and so have loaded their kernels.
+  bool isWarm = false;
   bool isCaptured = false;
   bool isTimed = false;
   /// Whether the collectives' stream has been given work in this launch.

@@ -37,6 +37,13 @@ absl::StatusOr<BlasQueue> Device::blasOn(cudaStream_t stream) {
   return BlasQueue{blas, stream, blasWorkspace, kBlasWorkspaceBytes};
 }
 
+runtime::PlannedRoutine Device::planRoutine(const runtime::RoutineCall &call) {
+  // Loading a kernel waits for the device, with no deadline.
+  STREW_RETURN_IF_ERROR(awaitLastLaunch());
+  STREW_RETURN_IF_ERROR(openBlas());
+  return routines.plan(call, {blas, defaultStream, blasWorkspace, kBlasWorkspaceBytes});
+}
+
 absl::Status Device::followLastLaunch(cudaStream_t stream) const {
   return hasLaunched ? STREW_CALL(cudaStreamWaitEvent, stream, lastLaunch, 0) : absl::OkStatus();
 }

@@ -83,43 +83,48 @@ public:
       auto [size, fromStride, toStride] = copy.dimensions[i];
       parameters.dimensions[i] = {size, fromStride / word, toStride / word};
     }
-    return launch(copyKernelName(word), parameters, copy.batch.size);
+    return program.launchHelper(copyKernelName(word), parameters, copy.batch.size, stream);
   }
 
   absl::Status operator()(const Combine &combine) const {
     int64_t count = combine.bytes / plan.type.bytes();
-    return launch(combineKernelName({plan.transfer, plan.type}),
-                  CombineParameters{resolve(combine.from), resolve(combine.to), count,
-                                    combine.pieces,
-                                    /*stride=*/count},
-                  1);
+    return program.launchHelper(combineKernelName({plan.transfer, plan.type}),
+                                CombineParameters{resolve(combine.from), resolve(combine.to), count,
+                                                  combine.pieces,
+                                                  /*stride=*/count},
+                                1, stream);
   }
 
   absl::Status operator()(const NativeCollective &call) const {
-    ncclComm_t comm = communicator();
-    char *from = resolve(call.from), *to = resolve(call.to);
-    if (call.kind == CollectiveKind::AllGather)
-      return settle(ncclAllGather(from, to, call.bytes, ncclUint8, comm, stream), "ncclAllGather");
-    auto [type, bytes] = reducedTypeOf(plan.type);
-    ncclRedOp_t op = reductionOf(plan.transfer.from.combiner().value_or(Combiner::Sum));
-    if (call.kind == CollectiveKind::AllReduce)
-      return settle(ncclAllReduce(from, to, call.bytes / bytes, type, op, comm, stream),
-                    "ncclAllReduce");
-    return settle(ncclReduceScatter(from, to, call.bytes / bytes, type, op, comm, stream),
-                  "ncclReduceScatter");
+    return program.device.communicators.enqueue(
+        groupOf(plan.transfer.axes, 0), [&](ncclComm_t comm) {
+          char *from = resolve(call.from), *to = resolve(call.to);
+          if (call.kind == CollectiveKind::AllGather)
+            return STREW_CALL(ncclAllGather, from, to, call.bytes, ncclUint8, comm, stream);
+          auto [type, bytes] = reducedTypeOf(plan.type);
+          ncclRedOp_t op = reductionOf(plan.transfer.from.combiner().value_or(Combiner::Sum));
+          if (call.kind == CollectiveKind::AllReduce)
+            return STREW_CALL(ncclAllReduce, from, to, call.bytes / bytes, type, op, comm, stream);
+          return STREW_CALL(ncclReduceScatter, from, to, call.bytes / bytes, type, op, comm,
+                            stream);
+        });
   }
 
   absl::Status operator()(const Messages &messages) const {
-    ncclComm_t comm = communicator();
-    STREW_RETURN_IF_ERROR(check(ncclGroupStart(), "ncclGroupStart"));
-    // The group must be ended even after a failure.
-    absl::Status status;
-    for (auto [peer, address, bytes] : messages.sends)
-      status.Update(STREW_CALL(ncclSend, resolve(address), bytes, ncclUint8, peer, comm, stream));
-    for (auto [peer, address, bytes] : messages.receives)
-      status.Update(STREW_CALL(ncclRecv, resolve(address), bytes, ncclUint8, peer, comm, stream));
-    status.Update(settle(ncclGroupEnd(), "ncclGroupEnd"));
-    return status;
+    return program.device.communicators.enqueue(
+        groupOf(plan.transfer.axes, 0), [&](ncclComm_t comm) {
+          STREW_RETURN_IF_ERROR(check(ncclGroupStart(), "ncclGroupStart"));
+          // The group must be ended even after a failure.
+          absl::Status status;
+          for (auto [peer, address, bytes] : messages.sends)
+            status.Update(
+                STREW_CALL(ncclSend, resolve(address), bytes, ncclUint8, peer, comm, stream));
+          for (auto [peer, address, bytes] : messages.receives)
+            status.Update(
+                STREW_CALL(ncclRecv, resolve(address), bytes, ncclUint8, peer, comm, stream));
+          status.Update(check(ncclGroupEnd(), "ncclGroupEnd"));
+          return status;
+        });
   }
 
   char *resolve(Address address) const {
@@ -128,29 +133,17 @@ public:
                                                       : sources[address.buffer].data;
     return static_cast<char *>(base) + address.offset;
   }
-
-  ncclComm_t communicator() const {
-    return program.device.communicators.find(groupOf(plan.transfer.axes, 0));
-  }
-
-  absl::Status settle(ncclResult_t result, const char *call) const {
-    return program.device.communicators.settle(communicator(), result, call);
-  }
-
-  template <typename Parameters>
-  absl::Status launch(const std::string &name, Parameters parameters, int64_t batches) const {
-    auto kernel = program.kernelsByName.find(name);
-    if (kernel == program.kernelsByName.end())
-      return absl::InternalError("the program lacks the kernel " + name);
-    std::array<void *, sizeof(Parameters) / sizeof(int64_t)> words;
-    for (size_t i = 0; i < words.size(); ++i)
-      words[i] = reinterpret_cast<char *>(&parameters) + i * sizeof(int64_t);
-    int64_t blocks =
-        std::min((parameters.count + kHelperBlockSize - 1) / kHelperBlockSize, kMostHelperBlocks);
-    return STREW_CALL(cudaLaunchKernel, kernel->second, dim3(blocks, batches),
-                      dim3(kHelperBlockSize), words.data(), 0, stream);
-  }
 };
+
+absl::Status DeviceProgram::launchHelper(const std::string &name, void **words, int64_t count,
+                                         int64_t batches, cudaStream_t stream) const {
+  auto kernel = kernelsByName.find(name);
+  if (kernel == kernelsByName.end())
+    return absl::InternalError("the program lacks the kernel " + name);
+  int64_t blocks = std::min((count + kHelperBlockSize - 1) / kHelperBlockSize, kMostHelperBlocks);
+  return STREW_CALL(cudaLaunchKernel, kernel->second, dim3(blocks, batches), dim3(kHelperBlockSize),
+                    words, 0, stream);
+}
 
 absl::Status DeviceProgram::loadKernels() {
   for (const abi::Kernel &described : program.descriptor().kernels) {

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -35,12 +36,23 @@ public:
   absl::Status enqueueCollective(runtime::Plan &plan, const abi::Buffer *sources,
                                  const abi::Buffer &target, cudaStream_t stream) const;
 
+  template <typename Parameters>
+  absl::Status launchHelper(const std::string &name, Parameters parameters, int64_t batches,
+                            cudaStream_t stream) const {
+    std::array<void *, sizeof(Parameters) / sizeof(int64_t)> words;
+    for (size_t i = 0; i < words.size(); ++i)
+      words[i] = reinterpret_cast<char *>(&parameters) + i * sizeof(int64_t);
+    return launchHelper(name, words.data(), parameters.count, batches, stream);
+  }
+
   Device &device;
 
 private:
   friend class StepRunner;
 
   absl::Status loadKernels();
+  absl::Status launchHelper(const std::string &name, void **words, int64_t count, int64_t batches,
+                            cudaStream_t stream) const;
 
   const runtime::Program &program;
   const int64_t stagingLimit;

@@ -55,16 +55,6 @@ std::optional<Operand> operandOf(const Matrix &matrix) {
   return std::nullopt;
 }
 
-std::optional<cudaDataType> dataTypeOf(abi::ElementType type) {
-  constexpr std::pair<abi::ElementType, cudaDataType> kTypes[] = {
-      {abi::kF16, CUDA_R_16F}, {abi::kBF16, CUDA_R_16BF},     {abi::kF32, CUDA_R_32F},
-      {abi::kF64, CUDA_R_64F}, {abi::kComplex64, CUDA_C_32F}, {abi::kComplex128, CUDA_C_64F}};
-  for (auto [ours, theirs] : kTypes)
-    if (ours == type)
-      return theirs;
-  return std::nullopt;
-}
-
 /// Alpha or beta. A complex number starts with its real part, so this serves for reals too.
 union Scale {
   Scale(double value, bool isWide) : wide{value, 0} {
@@ -97,19 +87,33 @@ public:
     return absl::OkStatus();
   }
 
-  absl::Status runWithBias(const Matrix &a, const Matrix &b, const Matrix &c,
-                           const void *bias) const {
+  /// `bias` and `addend` may be null.
+  absl::Status runWithEpilogue(const Matrix &a, const Matrix &b, const Matrix &c, const void *bias,
+                               const void *addend, EpilogueKernel finish) const {
     std::optional<Operand> left = operandOf(a), right = operandOf(b);
     if (a.columns > 0 && left && right) {
-      STREW_ASSIGN_OR_RETURN(
-          const bool isDone,
-          enqueueWithBias(queue, stored(a, *left, product.lhs), stored(b, *right, product.lhs),
-                          stored(c, *operandOf(c), product.result), bias, computeType()));
-      if (isDone)
-        return absl::OkStatus();
+      const LtProduct fused{stored(a, *left, product.lhs),
+                            stored(b, *right, product.lhs),
+                            stored(c, *operandOf(c), product.result),
+                            computeType(),
+                            bias,
+                            addend,
+                            product.activation};
+      STREW_ASSIGN_OR_RETURN(const auto algorithm, fused.findAlgorithm(queue));
+      if (algorithm)
+        return fused.enqueue(queue, *algorithm);
     }
-    STREW_RETURN_IF_ERROR(fillColumns(c, bias));
-    return run(a, b, c);
+    const int64_t leading = *c.leadingDimension();
+    if (!addend && bias)
+      STREW_RETURN_IF_ERROR(fillColumns(c, std::exchange(bias, nullptr)));
+    if (addend && addend != c.data)
+      STREW_CHECK_CALL(cudaMemcpy2DAsync, c.data, leading * c.elementBytes, addend,
+                       leading * c.elementBytes, c.rows * c.elementBytes, c.columns,
+                       cudaMemcpyDeviceToDevice, queue.stream);
+    STREW_RETURN_IF_ERROR(run(a, b, c));
+    return needsEpilogueKernel(product)
+               ? finish({bias, c.data, c.rows * c.columns, c.rows, leading})
+               : absl::OkStatus();
   }
 
 private:
@@ -131,7 +135,7 @@ private:
     return absl::OkStatus();
   }
 
-  bool addsToResult() const { return product.accumulates || product.hasBias; }
+  bool addsToResult() const { return product.accumulates || product.hasBias || product.hasAddend; }
 
   cublasComputeType_t computeType() const {
     if (product.lhs == abi::kF64 || product.lhs == abi::kComplex128)
@@ -180,9 +184,9 @@ private:
 } // namespace
 
 absl::Status enqueueProduct(const BlasQueue &queue, const abi::Product &product,
-                            const abi::Buffer *buffers) {
+                            const abi::Buffer *buffers, EpilogueKernel finish) {
   if (product.lhs != product.rhs || !dataTypeOf(product.lhs) || !dataTypeOf(product.result) ||
-      (product.hasBias && (product.batchDimensions > 0 || product.accumulates)))
+      (product.hasEpilogue() && (product.batchDimensions > 0 || product.accumulates)))
     return absl::InternalError("the program asks for a product that cuBLAS does not have");
   const int64_t *sizes = buffers[2].sizes;
   if (std::count(sizes, sizes + product.batchDimensions + 2, 0) > 0)
@@ -193,9 +197,11 @@ absl::Status enqueueProduct(const BlasQueue &queue, const abi::Product &product,
   Matrix result(buffers[2], product.result, product.batchDimensions);
   BatchedGemm gemm(queue, product, sizes);
   // A row-major result is the column-major product of the transposes, swapped.
-  if (product.hasBias)
-    return gemm.runWithBias(rhs.transposed(), lhs.transposed(), result.transposed(),
-                            buffers[3].data);
+  if (product.hasEpilogue())
+    return gemm.runWithEpilogue(rhs.transposed(), lhs.transposed(), result.transposed(),
+                                product.hasBias ? buffers[3].data : nullptr,
+                                product.hasAddend ? buffers[product.hasBias ? 4 : 3].data : nullptr,
+                                finish);
   if (result.transposed().leadingDimension())
     return gemm.run(rhs.transposed(), lhs.transposed(), result.transposed());
   if (result.leadingDimension())

@@ -1,6 +1,6 @@
-// The kernels that collectives need beside NCCL. The compiler puts them in each program that does,
-// and the runtime finds them by name. Every parameter is a pointer or an int64_t, and a thread
-// takes every so many elements, so any grid gives the same result.
+// The kernels that are needed beside NCCL and cuBLAS. The compiler puts them in each program that
+// does, and the runtime finds them by name. Every parameter is a pointer or an int64_t, and a
+// thread takes every so many elements, so any grid gives the same result.
 
 #ifndef STREW_RUNTIME_CUDA_HELPERKERNELS_H
 #define STREW_RUNTIME_CUDA_HELPERKERNELS_H
@@ -48,6 +48,27 @@ struct CombineParameters {
   int64_t pieces;
   int64_t stride;
 };
+
+/// Ends a product for which cuBLASLt has no algorithm: adds the row `from` to each row of `to`, if
+/// the product has both a bias and an addend, and applies its activation.
+struct EpilogueParameters {
+  const void *from;
+  void *to;
+  int64_t count;
+  int64_t rowSize;
+  int64_t rowStride;
+};
+
+inline bool needsEpilogueKernel(const abi::Product &product) {
+  return product.activation != abi::Activation::None || (product.hasBias && product.hasAddend);
+}
+
+inline std::string epilogueKernelName(const abi::Product &product) {
+  return "strew_epilogue_" + std::to_string(static_cast<int>(product.activation)) +
+         (product.hasBias && product.hasAddend ? "_bias_" : "_") +
+         std::to_string(static_cast<int>(product.result.kind)) + "_" +
+         std::to_string(product.result.bits);
+}
 
 inline std::string copyKernelName(int64_t wordSize) {
   return "strew_copy_" + std::to_string(wordSize);

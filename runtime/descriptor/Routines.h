@@ -1,6 +1,5 @@
 // The routines that compiled code may ask a library for: their names, operands and options. An
-// operand in brackets is optional. On a GPU each also has the target `scratch`, of bytes, and a
-// library declines what needs more.
+// operand in brackets is optional.
 
 #ifndef STREW_RUNTIME_DESCRIPTOR_ROUTINES_H
 #define STREW_RUNTIME_DESCRIPTOR_ROUTINES_H
@@ -12,13 +11,13 @@ namespace strew::abi::routines {
 /// On a GPU, the bytes to which every operand's first element is aligned.
 inline constexpr int64_t kOperandAlignment = 16;
 
-// y[n, g * F + f, p] = sum over c and t of
-//                      x[n, g * C + c, p * strides + t * dilations - padding] * w[g * F + f, c, t]
+// y[n, p, g * F + f] = sum over t and c of
+//                      x[n, p * strides + t * dilations - padding, g * C + c] * w[g * F + f, t, c]
 //
 // with 1 to 3 dimensions of positions p and of taps t, and 0 outside x. The options are `groups`,
-// and `strides`, `dilations` and `padding` for each of those dimensions. With `tf32`, f32 may be
-// multiplied as TF32. x and y are dense with channels last; so is w on a GPU, where padding as much
-// after x as before it gives just y's positions. The operands are always x, w and y, of one type.
+// and `strides`, `dilations` and `padding` for each of those dimensions. As much padding after x as
+// before it gives just y's positions. With `tf32`, f32 may be multiplied as TF32. The operands are
+// always x, w and y, which are dense and of one type.
 
 /// Gives y.
 inline constexpr char kConvolution[] = "convolution";
@@ -37,7 +36,8 @@ inline constexpr char kConvolutionFilterGradient[] = "convolution_filter_gradien
 
 /// Gives o and [log_sum_exp].
 inline constexpr char kAttention[] = "attention";
-/// Takes o, log_sum_exp and o's gradient `do` too, and gives dq, dk and dv.
+/// Takes o, log_sum_exp and o's gradient `do` too, and gives dq, dk and dv. The target `scratch`
+/// is of bytes, and a library declines what needs more.
 inline constexpr char kAttentionGradient[] = "attention_gradient";
 
 /// y [m, n] = [scale] times the product of lhs [m, k] and the transpose of rhs [n, k], which are

@@ -25,11 +25,37 @@ static bool isForked() {
   return getpid() != first;
 }
 
+namespace {
+
+/// MPI must end on the thread that began it, which waits for the process to exit.
+struct MainThread {
+  void run() {
+    int provided = 0;
+    started.set_value(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
+    exiting.get_future().wait();
+    MPI_Finalize();
+    finalized.set_value();
+  }
+
+  static MainThread &get() {
+    static auto *thread = new MainThread;
+    return *thread;
+  }
+
+  std::promise<int> started;
+  std::promise<void> exiting;
+  std::promise<void> finalized;
+};
+
+} // namespace
+
 static void finalize() {
   int isFinalized = 0;
   MPI_Finalized(&isFinalized);
-  if (!isFinalized && !isProcessLost && !isForked())
-    MPI_Finalize();
+  if (isFinalized || isProcessLost || isForked())
+    return;
+  MainThread::get().exiting.set_value();
+  MainThread::get().finalized.get_future().wait();
 }
 
 static absl::Status start(std::chrono::duration<double> timeout) {
@@ -40,12 +66,8 @@ static absl::Status start(std::chrono::duration<double> timeout) {
 
   // MPI_Init waits without limit for a process that never comes, so it gets a thread to leave
   // behind.
-  std::packaged_task<int()> initialize([] {
-    int provided = 0;
-    return MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
-  });
-  std::future<int> outcome = initialize.get_future();
-  std::thread(std::move(initialize)).detach();
+  std::future<int> outcome = MainThread::get().started.get_future();
+  std::thread([] { MainThread::get().run(); }).detach();
   if (outcome.wait_until(deadlineAfter(timeout)) == std::future_status::timeout)
     return absl::DeadlineExceededError(
         absl::StrCat("not every rank started within ", timeout.count(), " s"));

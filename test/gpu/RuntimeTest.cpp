@@ -209,6 +209,18 @@ absl::Status runOnce(const strew_context_options &options) {
   return fromC(strew_call_statistics(call, &statistics));
 }
 
+/// Its one collective sums a float over two ranks.
+struct SummingLibrary : FakeLibrary {
+  SummingLibrary() : FakeLibrary({{"x"}, {2}}) {
+    const SubAxis axis = descriptor.mesh.axis(0);
+    descriptor.target = abi::Target::Cuda;
+    descriptor.collectives = {
+        {Transfer::of(CollectiveKind::AllReduce, {axis},
+                      {{Placement::partial(axis, Combiner::Sum)}}, {}, Shape{1}),
+         abi::kF32}};
+  }
+};
+
 using RuntimeTest = GpuTest;
 
 TEST_F(RuntimeTest, SaysWhatTheMachineLacks) {
@@ -293,10 +305,11 @@ TEST_F(RuntimeTest, AStepOnlyEnqueues) {
   second.setTokens({1, 1});
   sim::takeCallCounts();
   ASSERT_SUCCEEDS(strew_call_launch(second.call));
-  EXPECT_THAT(sim::takeCallCounts(),
-              Not(Contains(Key(AnyOf(HasSubstr("alloc"), HasSubstr("Alloc"), HasSubstr("Create"),
-                                     HasSubstr("Synchronize"), HasSubstr("Query"),
-                                     HasSubstr("Memcpy"), HasSubstr("Split"))))));
+  EXPECT_THAT(
+      sim::takeCallCounts(),
+      Not(Contains(Key(AnyOf(HasSubstr("alloc"), HasSubstr("Alloc"), HasSubstr("Create"),
+                             HasSubstr("Synchronize"), HasSubstr("Query"), HasSubstr("Memcpy"),
+                             HasSubstr("Split"), HasSubstr("thread"))))));
   second.expectResult(kForTokens1And1);
 }
 
@@ -338,6 +351,68 @@ TEST_F(RuntimeTest, AStepCanBeCapturedAndReplayed) {
   EXPECT_TRUE(fails(strew_call_wait(step.call), STREW_PROGRAM_FAILED, "no such token"));
   graphs.replay({1, 1});
   step.expectResult(kForTokens1And1);
+}
+
+TEST_F(RuntimeTest, AFailedLaunchReturnsWhileAGraphExists) {
+  const ContextHandle context = open(optionsFor(2));
+  Step step(context.get()), failing(context.get());
+  const Graphs graphs(step);
+  ASSERT_SUCCEEDS(strew_call_set_buffer(failing.call, 1, STREW_ARGUMENT, 2, failing.buffers[0][2]));
+  EXPECT_TRUE(fails(strew_call_launch(failing.call), STREW_INVALID_ARGUMENT, "argument 2"));
+  step.expectToRun();
+}
+
+TEST_F(RuntimeTest, ASplitThatFailsLaterIsReportedAtOnce) {
+  const ContextHandle context = open(optionsFor(2));
+  sim::plantFailure("the work of ncclCommSplit", 0);
+  strew_call *call = nullptr;
+  EXPECT_TRUE(fails(strew_call_create(context.get(), step(), 0, nullptr, 0, &call), STREW_INTERNAL,
+                    "ncclCommSplit failed"));
+  sim::takePlantedFailure();
+  EXPECT_THAT(sim::takeFaults(), Contains(HasSubstr("a planted failure")));
+}
+
+/// Rank 1 is late for a collective, after which rank 0 has its first product.
+TEST_F(RuntimeTest, NoKernelIsLoadedWhileACollectiveLacksARank) {
+  SummingLibrary library;
+  library.descriptor.products = {{abi::kF32, abi::kF32, abi::kF32}};
+  const ContextHandle context = open(optionsFor(2));
+  const CallHandle call = makeCall(context.get(), library);
+  library.run = [&](const Frame &frame) {
+    const int64_t ones[] = {1, 1};
+    std::array<abi::Buffer, 3> buffers{};
+    for (abi::Buffer &buffer : buffers) {
+      buffer = {nullptr, ones, ones};
+      EXPECT_EQ(frame->allocate(frame.host, sizeof(float), &buffer.data), 0);
+    }
+    for (int64_t round = 0; round < 2; ++round) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50 * frame.host->rank));
+      EXPECT_EQ(frame->collective(frame.host, 0, nullptr, buffers.data(), buffers.data(), 0), 0);
+    }
+    return frame->product(frame.host, 0, buffers.data(), 0);
+  };
+  sim::setSharedDriverLock(true);
+  EXPECT_EQ(strew_call_launch(call.get()), nullptr);
+  sim::setSharedDriverLock(false);
+  ASSERT_SUCCEEDS(strew_call_wait(call.get()));
+}
+
+TEST_F(RuntimeTest, MemoryWithinAStepDoesNotWaitForTheDevice) {
+  SummingLibrary library;
+  const ContextHandle context = open(optionsFor(2));
+  const CallHandle call = makeCall(context.get(), library);
+  library.run = [&](const Frame &frame) {
+    void *freed = nullptr, *left = nullptr;
+    EXPECT_EQ(frame->allocate(frame.host, 64, &freed), 0);
+    EXPECT_EQ(frame->allocate(frame.host, 64, &left), 0);
+    return frame->free(frame.host, freed);
+  };
+  sim::takeCallCounts();
+  ASSERT_SUCCEEDS(strew_call_launch(call.get()));
+  std::map<std::string, int64_t> counts = sim::takeCallCounts();
+  EXPECT_THAT(counts, Not(Contains(Key(AnyOf("cudaMalloc", "cudaFree", HasSubstr("Query"))))));
+  EXPECT_EQ(counts["cudaFreeAsync"], 4);
+  ASSERT_SUCCEEDS(strew_call_wait(call.get()));
 }
 
 TEST_F(RuntimeTest, AGraphFollowsOffsetsThatTensorsHoldAndUsesNoneThatIsRefused) {
@@ -403,13 +478,7 @@ TEST_F(RuntimeTest, ALaunchThatAnotherCallsFailureAbortedFailsToo) {
 }
 
 TEST_F(RuntimeTest, ALoopStaysNearTheDeviceAndCanBeCancelled) {
-  FakeLibrary library({{"x"}, {2}});
-  const SubAxis axis = library.descriptor.mesh.axis(0);
-  library.descriptor.target = abi::Target::Cuda;
-  library.descriptor.collectives = {
-      {Transfer::of(CollectiveKind::AllReduce, {axis}, {{Placement::partial(axis, Combiner::Sum)}},
-                    {}, Shape{1}),
-       abi::kF32}};
+  SummingLibrary library;
   const ContextHandle context = open(optionsFor(2));
   const CallHandle call = makeCall(context.get(), library);
   std::array<void *, 2> memory{};
@@ -475,14 +544,16 @@ protected:
 
 TEST_F(ProcessesTest, JoinByAnId) {
   onBothRanks([&](int rank) { Step(join(rank, 60).get()).expectToRun(); });
-  EXPECT_THAT(sim::takeCallCounts(), Contains(Key("ncclCommFinalize")));
+  EXPECT_THAT(sim::takeCallCounts(), Contains(Key("ncclCommDestroy")));
 }
 
 TEST_F(ProcessesTest, LendTheirCommunicatorAndKeepIt) {
   onBothRanks([&](int rank) {
     ncclComm_t communicator = nullptr;
     cudaSetDevice(rank + 2);
-    ASSERT_EQ(ncclCommInitRankConfig(&communicator, 2, id, rank, nullptr), ncclSuccess);
+    ncclConfig_t sharing = NCCL_CONFIG_INITIALIZER;
+    sharing.splitShare = 1;
+    ASSERT_EQ(ncclCommInitRankConfig(&communicator, 2, id, rank, &sharing), ncclSuccess);
     cudaSetDevice(0);
     strew_context_options options = optionsFor(2);
     options.launch = STREW_NCCL_COMMUNICATOR;
@@ -499,12 +570,25 @@ TEST_F(ProcessesTest, OneThatNeverArrivesEndsAtTheDeadline) {
                     STREW_DEADLINE_EXCEEDED, "rank 0: ncclCommInitRankConfig did not end within"));
 }
 
-TEST_F(ProcessesTest, AStuckCollectiveEndsAtTheDeadline) {
+TEST_F(ProcessesTest, AFirstCollectiveThatCannotConnectEndsAtTheDeadline) {
   std::latch ended(2);
   onBothRanks([&](int rank) {
     const ContextHandle context = join(rank, 2);
     Step step(context.get());
     step.setTokens({0, 2});
+    if (rank == 1)
+      EXPECT_TRUE(fails(strew_call_launch(step.call), STREW_DEADLINE_EXCEEDED,
+                        "rank 1: a collective did not end within 2 s"));
+    ended.arrive_and_wait();
+  });
+}
+
+TEST_F(ProcessesTest, AStuckCollectiveEndsAtTheDeadline) {
+  std::latch ended(2);
+  onBothRanks([&](int rank) {
+    const ContextHandle context = join(rank, 2);
+    Step step(context.get());
+    step.expectToRun();
     if (rank == 1) {
       EXPECT_EQ(strew_call_launch(step.call), nullptr);
       int32_t done = 1;

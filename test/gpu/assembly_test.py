@@ -49,8 +49,14 @@ def test_large_cases_do_not_spill(name, chip, tmp_path):
 
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
 def test_a_bf16_llama_block_does_not_spill_and_has_only_wide_accesses(chip, tmp_path):
-    ptx = assemble(tmp_path, llama.bf16_block(llama.LARGE, 8), chip)
-    kernels = [kernel for kernel in ptx.split(".entry ")[1:] if not kernel.startswith("strew_")]
+    mlir = llama.bf16_block(llama.LARGE, 8)
+    ptx = assemble(tmp_path, mlir, chip)
+    # Those that run only if cuDNN declines are left out.
+    text = compile_to(tmp_path, mlir, "--target=cuda", "--emit=gpu").read_text()
+    usual = re.sub(r"\n    } else {.*?\n    }", "", text, flags=re.DOTALL)
+    names = tuple(name + "(" for name in re.findall(r"launch_func.*::@(\w+)", usual))
+    kernels = [kernel for kernel in ptx.split(".entry ")[1:] if kernel.startswith(names)]
+    assert 'routine "attention"' in usual and len(kernels) >= 5
     accesses = re.findall(r"\b(?:ld|st)\.global\S*", "".join(kernels))
     assert accesses and all(access.endswith((".v4.b32", ".v2.b64")) for access in accesses)
 
@@ -70,6 +76,7 @@ def test_a_bf16_llama_block_does_not_spill_and_has_only_wide_accesses(chip, tmp_
         "carried_scalars",
         "branches_1",
         "scatters_2",
+        "epilogues_bf16",
         "reductions_that_nccl_lacks_2",
     ],
 )

@@ -14,9 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import llama
+import numpy as np
 from programs import CASES
 
 from bench.models import Sizes
+from test.e2e import routines
 
 SOURCES = Path(__file__).parent / "kit"
 TOOLCHAIN = Path(sys.executable).resolve().parents[1]
@@ -32,23 +34,45 @@ def shared_libraries(program: Path, **environment: str) -> list[Path]:
     return [path for path in paths if not NVIDIA.match(path.name)]
 
 
-def add_runner(kit: Path, runner: Path) -> None:
+def add_runner(kit: Path, runner: Path, cudnn: Path) -> None:
     (kit / "lib").mkdir()
-    own = [path for path in shared_libraries(runner) if path.resolve().is_relative_to(TOOLCHAIN)]
+    own = [
+        path for path in shared_libraries(runner) if path.resolve().is_relative_to(TOOLCHAIN)
+    ] + [cudnn]
     for source, target in [(runner, kit / RUNNER), *((x, kit / "lib" / x.name) for x in own)]:
         subprocess.run([TOOLCHAIN / "bin/llvm-strip", source, "-o", target], check=True)
         target.chmod(0o755)
     shutil.copy(SOURCES / "run.sh", kit)
 
 
-def fill(kit: Path, compiler: Path, runner: Path, cases: Iterable[str], sizes: Sizes) -> None:
-    add_runner(kit, runner)
-    jobs = []
-    for name in cases:
-        program, folder = CASES[name](), kit / "cases" / name
+def save_case(name: str, folder: Path) -> tuple[int, list[str]]:
+    """Gives its ranks and its flags."""
+    if name in CASES:
+        program = CASES[name]()
         program.save(folder)
         (folder / "tolerance").write_text(f"{program.tolerance}\n")
-        jobs.append((folder / "program.mlir", program.flags))
+        return program.ranks, program.flags
+    case = routines.CASES[name]()
+    folder.mkdir(parents=True)
+    (folder / "program.mlir").write_text(re.sub(r"(@mesh \[\w+ =) \d+", r"\1 1", case.text))
+    (folder / "tolerance").write_text(f"{routines.TOLERANCE[case.element]}\n")
+    for stem, arrays in (("in", case.inputs), ("expected", case.wanted)):
+        for number, array in enumerate(arrays):
+            np.save(folder / f"{stem}{number}.npy", np.array(array, order="C"))
+    return 1, []
+
+
+def fill(
+    kit: Path, compiler: Path, cases: Iterable[str], sizes: Sizes, traced: Path | None
+) -> None:
+    """`traced` has the programs that `llama_torch.py trace` wrote."""
+    jobs = []
+    for name in cases:
+        source = kit / "cases" / name / "program.mlir"
+        ranks, flags = save_case(name, source.parent)
+        jobs.append((source, "program", flags))
+        if ranks == 1:
+            jobs.append((source, "apart", [*flags, "--temporaries-apart"]))
 
     (kit / "llama").mkdir()
     shutil.copy(SOURCES / "llama_torch.py", kit / "llama")
@@ -56,11 +80,13 @@ def fill(kit: Path, compiler: Path, runner: Path, cases: Iterable[str], sizes: S
     for ranks in (n for n in (1, 2, 4, 8) if sizes.kv_heads % n == 0):
         source = kit / f"llama/tensor_parallel_{ranks}.mlir"
         source.write_text(llama.bf16_block(sizes, ranks))
-        jobs.append((source, []))
+        jobs.append((source, source.stem, []))
+    for path in traced.glob("*.mlir") if traced else ():
+        jobs.append((Path(shutil.copy(path, kit / "llama")), path.stem, []))
 
-    def compile_one(source: Path, flags: list[str]) -> None:
+    def compile_one(source: Path, stem: str, flags: list[str]) -> None:
         command = [compiler.resolve(), source.name, "--target=cuda", *flags]
-        subprocess.run([*command, "-o", source.stem + ".so"], cwd=source.parent, check=True)
+        subprocess.run([*command, "-o", stem + ".so"], cwd=source.parent, check=True)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda job: compile_one(*job), jobs))
@@ -70,6 +96,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("compiler", type=Path)
     parser.add_argument("runner", type=Path)
+    parser.add_argument("cudnn", type=Path)
+    parser.add_argument("traced", type=Path)
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
@@ -79,7 +107,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         kit = Path(scratch, "new")
         kit.mkdir()
-        fill(kit, arguments.compiler, arguments.runner, CASES, llama.LARGE)
+        add_runner(kit, arguments.runner, arguments.cudnn)
+        fill(kit, arguments.compiler, [*CASES, *routines.CASES], llama.LARGE, arguments.traced)
         if folder.exists():
             folder.rename(Path(scratch, "old"))
         kit.rename(folder)

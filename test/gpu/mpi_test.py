@@ -22,10 +22,23 @@ def test_results(name, tmp_path):
 
 
 def test_too_few_gpus(tmp_path):
+    program = CASES["two_axes"]()
+    launch = launcher(tmp_path, program.ranks)
+    done = programs_test.run(program, tmp_path, launch, STREW_SIMULATED_GPUS="2")
+    assert done.returncode != 0
+    assert f"needs a GPU for each of {program.ranks} rank(s), and this machine has 2" in done.stderr
+
+
+def test_processes_that_each_see_only_their_own_gpu(tmp_path):
+    as_under_slurm = ["sh", "-c", 'CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_RANK exec "$@"', "sh"]
+    launch = launcher(tmp_path, 2) + as_under_slurm
+    programs_test.check(CASES["gathered_weights"](), tmp_path, launch, STREW_SIMULATED_GPUS="1")
+
+
+def test_processes_that_see_the_same_gpu(tmp_path):
     program = CASES["gathered_weights"]()
     done = programs_test.run(program, tmp_path, launcher(tmp_path, 2), STREW_SIMULATED_GPUS="1")
-    assert done.returncode != 0
-    assert "needs a GPU for each of 2 rank(s), and this machine has 1" in done.stderr
+    assert done.returncode != 0 and "do two ranks share a GPU?" in done.stderr
 
 
 def test_processes_that_nccl_cannot_connect_end_at_the_deadline(tmp_path):

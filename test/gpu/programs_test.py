@@ -60,6 +60,14 @@ def test_results(name, tmp_path):
     check(CASES[name](), tmp_path)
 
 
+# The simulated device then sees an overrun of one byte, and a read of what was never written.
+@pytest.mark.parametrize("name", CASES)
+def test_results_with_temporaries_apart(name, tmp_path):
+    program = CASES[name]()
+    program.flags.append("--temporaries-apart")
+    check(program, tmp_path)
+
+
 @pytest.mark.parametrize("name", [name for name in SHARDED if not name.endswith(("_2", "_8"))])
 def test_collectives_in_many_rounds(name, tmp_path):
     check(CASES[name](), tmp_path, STREW_CUDA_STAGING_BYTES="1")
@@ -73,7 +81,15 @@ def test_the_host_neither_waits_nor_allocates(name):
 
 
 # The two products of a dynamic depth may be summed in pieces, so their biases stay apart.
-@pytest.mark.parametrize(("name", "count"), [("biases_bf16", 6), ("biases_that_stay_apart", 1)])
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("biases_bf16", 6),
+        ("biases_that_stay_apart", 1),
+        ("epilogues_bf16", 8),
+        ("epilogues_f32", 6),
+    ],
+)
 def test_biases_join_their_products(name, count):
     assert gpu_dialect(name).count("strew_host.fused_product") == count
 

@@ -59,6 +59,7 @@ DriverOptions ProgramFlags::driverOptions() {
   auto all = [](const List &list) { return std::vector(list.begin(), list.end()); };
   return {.target = target,
           .allowsTf32 = tf32,
+          .keepsTemporariesApart = temporariesApart,
           .annotations = {all(entries), mesh, all(arguments), all(results)},
           .spmd = {.hardware = hardware,
                    .widenReductions = widenReductions,

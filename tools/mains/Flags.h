@@ -43,6 +43,10 @@ struct ProgramFlags {
                              shared};
   Flag<bool> tf32{"tf32", Help("On CUDA, let products of f32 round their operands to TF32"),
                   shared};
+  Flag<bool> temporariesApart{
+      "temporaries-apart",
+      Help("On CUDA, allocate each temporary by itself, so that a memory checker sees overruns"),
+      shared};
   Flag<bool> noFoldViewMatmul{"no-fold-view-matmul",
                               Help("Leave view -> matmul -> view as it is written"), shared};
 

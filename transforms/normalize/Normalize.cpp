@@ -5,6 +5,7 @@
 #include "dialect/analysis/Counters.h"
 #include "dialect/reference/GroupedProduct.h"
 #include "dialect/reference/Random.h"
+#include "dialect/reference/Scatter.h"
 #include "dialect/rules/ArgReduction.h"
 #include "dialect/rules/Body.h"
 #include "dialect/rules/Tensors.h"
@@ -40,6 +41,11 @@ static LogicalResult expandEinsum(EinsumOp op, PatternRewriter &rewriter) {
 
 static LogicalResult expandRandom(RandomOp op, PatternRewriter &rewriter) {
   rewriter.replaceOp(op, writeOutRandom(rewriter, op));
+  return success();
+}
+
+static LogicalResult expandOwnScatter(ScatterOp op, PatternRewriter &rewriter) {
+  rewriter.replaceOp(op, writeOutScatter(rewriter, op));
   return success();
 }
 
@@ -159,7 +165,7 @@ static void normalize(func::FuncOp function) {
   });
   RewritePatternSet patterns(function.getContext());
   patterns.add(decomposeMatmul).add(expandEinsum).add(foldRank).add(expandSoftmax);
-  patterns.add(expandPack).add(expandUnPack).add(expandRandom);
+  patterns.add(expandPack).add(expandUnPack).add(expandRandom).add(expandOwnScatter);
   patterns.add(addRunStarts<GroupedMatmulOp>).add(addRunStarts<GroupedMatmulGradOp>);
   patterns.add(eraseDeadResults, /*benefit=*/2).add<SimplifyInits>(function.getContext());
   populateEinsumOrderPatterns(patterns);

@@ -6,7 +6,11 @@
 #include "dialect/Elements.h"
 #include "runtime/cuda/HelperKernels.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <cmath>
 #include <cstddef>
+#include <numbers>
 
 namespace mlir::strew::cuda {
 namespace {
@@ -101,7 +105,48 @@ void addCombineKernel(gpu::GPUModuleOp kernels, StringRef name, Type element,
   });
 }
 
+Value activate(KernelBuilder &b, Value x, ::strew::abi::Activation activation) {
+  auto number = [&](double value) -> Value {
+    return b.create<arith::ConstantOp>(b.getFloatAttr(x.getType(), value));
+  };
+  auto times = [&](Value first, Value second) -> Value {
+    return b.create<arith::MulFOp>(first, second);
+  };
+  if (activation == ::strew::abi::Activation::None)
+    return x;
+  if (activation == ::strew::abi::Activation::Relu)
+    return b.create<arith::MaxNumFOp>(x, number(0));
+  Value cubic = b.create<arith::AddFOp>(x, times(number(0.044715), times(x, times(x, x))));
+  Value gate = b.create<math::TanhOp>(times(number(std::sqrt(2 / std::numbers::pi)), cubic));
+  return times(times(number(0.5), x), b.create<arith::AddFOp>(number(1), gate));
+}
+
 } // namespace
+
+void addHelperKernels(gpu::GPUModuleOp kernels, const ::strew::abi::Product &product,
+                      Type element) {
+  if (!needsEpilogueKernel(product) || kernels.lookupSymbol(epilogueKernelName(product)))
+    return;
+  HelperKernel<EpilogueParameters> kernel(kernels, epilogueKernelName(product));
+  Type wide = element.isF64() ? element : kernel.getF32Type();
+  auto read = [&](const Place &place) {
+    return widen(kernel, kernel.getLoc(), kernel.load(place).front(), wide);
+  };
+  kernel.forEach([&](Value i) {
+    Value rowSize = kernel.parameter(offsetof(EpilogueParameters, rowSize));
+    Value column = kernel.remainder(i, rowSize);
+    Value rowStart = kernel.multiply(kernel.divide(i, rowSize),
+                                     kernel.parameter(offsetof(EpilogueParameters, rowStride)));
+    const Place own{kernel.parameter(offsetof(EpilogueParameters, to)), element,
+                    kernel.add(rowStart, column)};
+    Value sum = read(own);
+    if (product.hasBias && product.hasAddend)
+      sum = kernel.create<arith::AddFOp>(
+          sum, read({kernel.parameter(offsetof(EpilogueParameters, from)), element, column}));
+    kernel.store(own, convertFloat(kernel, kernel.getLoc(),
+                                   activate(kernel, sum, product.activation), element));
+  });
+}
 
 void addHelperKernels(gpu::GPUModuleOp kernels, const ::strew::abi::Collective &collective,
                       Type element) {

@@ -1,17 +1,25 @@
-// The kit's program. `check SCRATCH FOLDER...` compares compiled cases' results with stored
-// ones; `time LIBRARY...` times programs on random inputs. It skips what needs more GPUs.
+// The kit's program. It skips what needs more GPUs than there are.
+//
+//   probe                      fails if there is no GPU
+//   check SCRATCH LIBRARY...   compares compiled cases' results with those stored beside them
+//   collectives                tries NCCL on one GPU
+//   time LIBRARY...            times programs on random inputs
+//   measure LIBRARY FOLDER     runs a program of one rank on in0.bin and so on, directly and from a
+//                              graph. It prints both times, and writes direct0.bin, graph0.bin, ...
 
 #include "runtime/Errors.h"
 #include "runtime/api/Context.h"
 #include "runtime/collectives/Elements.h"
-#include "test/gpu/kit/OneRank.h"
+#include "runtime/cuda/Status.h"
+#include "test/gpu/kit/Collectives.h"
+#include "test/gpu/kit/Tally.h"
+#include "test/gpu/kit/WholeCall.h"
 #include "tools/formats/Npy.h"
 #include "tools/run/Run.h"
 
-#include "absl/strings/str_format.h"
-
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cmath>
 #include <complex>
 #include <filesystem>
@@ -34,9 +42,14 @@ struct Array {
   std::vector<Number> numbers;
 };
 
+std::string contentsOf(const fs::path &path) {
+  std::string bytes(fs::file_size(path), 0);
+  std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));
+  return bytes;
+}
+
 absl::StatusOr<Array> read(const fs::path &path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string bytes(std::istreambuf_iterator<char>(file), {});
+  std::string bytes = contentsOf(path);
   STREW_ASSIGN_OR_RETURN(const run::StoredArray stored, run::parseNpy(bytes, std::ssize(bytes)));
   const int64_t count = (std::ssize(bytes) - stored.offset) / stored.type.bytes();
   Array array{stored.type, std::vector<Number>(count)};
@@ -64,95 +77,104 @@ absl::Status compare(const fs::path &actualPath, const fs::path &expectedPath, d
   return absl::OkStatus();
 }
 
-std::vector<std::string> numbered(const fs::path &folder, std::string_view stem) {
+std::vector<std::string> numbered(const fs::path &folder, std::string_view stem,
+                                  std::string_view suffix = ".npy") {
   std::vector<std::string> paths;
-  for (fs::path path; fs::exists(path = folder / absl::StrCat(stem, paths.size(), ".npy"));)
+  for (fs::path path; fs::exists(path = folder / absl::StrCat(stem, paths.size(), suffix));)
     paths.push_back(path);
   return paths;
 }
 
-class Kit {
-public:
-  explicit Kit(int gpus) : gpus(gpus) {}
+absl::StatusOr<Program> load(const fs::path &path) {
+  int gpus = 0;
+  STREW_CHECK_CALL(cudaGetDeviceCount, &gpus);
+  strew_program *loaded = nullptr;
+  STREW_RETURN_IF_ERROR(runtime::fromC(strew_program_load(fs::absolute(path).c_str(), &loaded)));
+  Program program(loaded, strew_program_destroy);
+  strew_program_info info{sizeof info};
+  STREW_RETURN_IF_ERROR(runtime::fromC(strew_program_describe(loaded, &info)));
+  if (info.rank_count > gpus)
+    return absl::OutOfRangeError(absl::StrCat("it needs ", info.rank_count, " GPUs"));
+  return program;
+}
 
-  absl::Status check(const fs::path &folder, const fs::path &scratch) const {
-    STREW_ASSIGN_OR_RETURN(const Program program, load(folder / "program.so"));
-    double tolerance = 0;
-    if (!(std::ifstream(folder / "tolerance") >> tolerance))
-      return runtime::invalid("the case has no tolerance");
-    const std::vector<std::string> expected = numbered(folder, "expected");
-    run::Options options{.inputs = numbered(folder, "in"), .timeout = kTimeoutSeconds};
-    while (options.outputs.size() < expected.size())
-      options.outputs.push_back(scratch / absl::StrCat(options.outputs.size(), ".npy"));
-    STREW_RETURN_IF_ERROR(execute(options, program));
-    for (size_t i = 0; i < expected.size(); ++i)
-      STREW_RETURN_IF_ERROR(compare(options.outputs[i], expected[i], tolerance));
-    return absl::OkStatus();
+absl::Status execute(const run::Options &options, const fs::path &library) {
+  STREW_ASSIGN_OR_RETURN(const Program program, load(library));
+  return run::run(options, program.get(), nullptr) == EXIT_SUCCESS
+             ? absl::OkStatus()
+             : absl::InternalError("it did not run; the reason is above");
+}
+
+absl::Status checkCase(const fs::path &library, const fs::path &scratch) {
+  const fs::path folder = library.parent_path();
+  double tolerance = 0;
+  if (!(std::ifstream(folder / "tolerance") >> tolerance))
+    return runtime::invalid("the case has no tolerance");
+  const std::vector<std::string> expected = numbered(folder, "expected");
+  run::Options options{.inputs = numbered(folder, "in"), .timeout = kTimeoutSeconds};
+  while (options.outputs.size() < expected.size())
+    options.outputs.push_back(scratch / absl::StrCat(options.outputs.size(), ".npy"));
+  STREW_RETURN_IF_ERROR(execute(options, library));
+  for (size_t i = 0; i < expected.size(); ++i)
+    STREW_RETURN_IF_ERROR(compare(options.outputs[i], expected[i], tolerance));
+  return absl::OkStatus();
+}
+
+absl::Status measure(const fs::path &library, const fs::path &folder) {
+  STREW_ASSIGN_OR_RETURN(const Program program, load(library));
+  std::vector<std::string> inputs;
+  for (const std::string &path : numbered(folder, "in", ".bin"))
+    inputs.push_back(contentsOf(path));
+  WholeCall call;
+  STREW_RETURN_IF_ERROR(call.prepare(
+      {.struct_size = sizeof(strew_context_options), .target = STREW_CUDA, .rank_count = 1},
+      program.get(), inputs));
+  for (const std::string_view way : {"direct", "graph"}) {
+    if (way == "graph")
+      STREW_RETURN_IF_ERROR(call.capture());
+    std::vector<double> times(kRepeats);
+    for (double &seconds : times) {
+      STREW_ASSIGN_OR_RETURN(seconds, call.run());
+    }
+    std::ranges::sort(times);
+    std::cout << way << ' ' << times[kRepeats / 2] << '\n';
+    STREW_ASSIGN_OR_RETURN(const std::vector<std::string> results, call.readResults());
+    for (size_t i = 0; i < results.size(); ++i)
+      std::ofstream(folder / absl::StrCat(way, i, ".bin"), std::ios::binary) << results[i];
   }
+  return absl::OkStatus();
+}
 
-  absl::Status time(const fs::path &library) const {
-    STREW_ASSIGN_OR_RETURN(const Program program, load(library));
-    return execute({.repeat = kRepeats, .timeout = kTimeoutSeconds}, program);
-  }
+int exitStatusOf(const absl::Status &outcome) {
+  if (!outcome.ok())
+    std::cerr << outcome.message() << '\n';
+  return outcome.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
+}
 
-  void tally(const std::string &name, const absl::Status &outcome) {
-    const bool isSkipped = absl::IsOutOfRange(outcome);
-    ++(outcome.ok() ? passed : isSkipped ? skipped : failed);
-    std::cerr << (outcome.ok() ? "ok    "
-                  : isSkipped  ? "skip  "
-                               : "FAIL  ")
-              << name << (outcome.ok() ? "" : ": ") << outcome.message() << '\n';
-  }
-
-  int finish() const {
-    std::cerr << absl::StrFormat("%d passed, %d failed, %d skipped, on %d GPU(s)\n", passed, failed,
-                                 skipped, gpus);
-    return failed == 0 && passed > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
-  }
-
-private:
-  absl::StatusOr<Program> load(const fs::path &path) const {
-    strew_program *loaded = nullptr;
-    STREW_RETURN_IF_ERROR(runtime::fromC(strew_program_load(fs::absolute(path).c_str(), &loaded)));
-    Program program(loaded, strew_program_destroy);
-    strew_program_info info{sizeof info};
-    STREW_RETURN_IF_ERROR(runtime::fromC(strew_program_describe(loaded, &info)));
-    if (info.rank_count > gpus)
-      return absl::OutOfRangeError(absl::StrCat("it needs ", info.rank_count, " GPUs"));
-    return program;
-  }
-
-  static absl::Status execute(const run::Options &options, const Program &program) {
-    return run::run(options, program.get(), nullptr) == EXIT_SUCCESS
-               ? absl::OkStatus()
-               : absl::InternalError("it did not run; the reason is above");
-  }
-
-  int gpus;
-  int passed = 0;
-  int failed = 0;
-  int skipped = 0;
-};
+int runCommand(std::string_view command, std::span<const std::string> arguments) {
+  if (int gpus = 0; command == "probe")
+    return exitStatusOf(cuda::check(cudaGetDeviceCount(&gpus), "finding a GPU"));
+  if (command == "check" && !arguments.empty())
+    return checkApart(arguments.subspan(1),
+                      [&](const std::string &library) { return checkCase(library, arguments[0]); });
+  if (command == "collectives")
+    return checkApart(std::array<std::string, 1>{"one rank"},
+                      [](const std::string &) { return checkOneRankCommunicator(); }) |
+           checkApart(std::array<std::string, 1>{"two ranks on one card"},
+                      [](const std::string &) { return checkTwoRanksOnOneCard(); });
+  if (command == "time")
+    return checkApart(arguments, [](const std::string &library) {
+      return execute({.repeat = kRepeats, .timeout = kTimeoutSeconds}, library);
+    });
+  if (command == "measure" && arguments.size() == 2)
+    return exitStatusOf(measure(arguments[0], arguments[1]));
+  return exitStatusOf(runtime::invalid("run.sh shows how to call this program"));
+}
 
 } // namespace
 } // namespace strew::kit
 
 int main(int argc, char **argv) {
-  const std::vector<std::string> arguments(argv + 1, argv + argc);
-  const bool checks = arguments.size() > 2 && arguments[0] == "check";
-  if (!checks && (arguments.size() < 2 || arguments[0] != "time")) {
-    std::cerr << "usage: strew-kit check SCRATCH_FOLDER CASE_FOLDER... | time LIBRARY...\n";
-    return EXIT_FAILURE;
-  }
-  int gpus = 0;
-  if (cudaError_t error = cudaGetDeviceCount(&gpus); error != cudaSuccess) {
-    std::cerr << "no GPU can be used: " << cudaGetErrorString(error) << '\n';
-    return EXIT_FAILURE;
-  }
-  strew::kit::Kit kit(gpus);
-  if (checks)
-    kit.tally("one_rank_communicators", strew::kit::checkOneRankCommunicator());
-  for (const std::filesystem::path path : std::span(arguments).subspan(checks ? 2 : 1))
-    kit.tally(path.filename(), checks ? kit.check(path, arguments[1]) : kit.time(path));
-  return kit.finish();
+  const std::vector<std::string> arguments(argv + std::min(argc, 2), argv + argc);
+  return strew::kit::runCommand(argc > 1 ? argv[1] : "", arguments);
 }

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Checks strew's CUDA back end on this machine's GPUs, and times a bf16 Llama block.
-# It needs the driver, runtime, cuBLAS and NCCL of CUDA 13. PYTHON names a Python with PyTorch.
-# It ends within KIT_SECONDS, by default just under five minutes.
+# Checks strew's CUDA back end on this machine's GPUs, and times a bf16 Llama block beside PyTorch.
+# It needs the driver, runtime, cuBLAS and NCCL of CUDA 13, and cuDNN. PYTHON names a Python with
+# PyTorch. It ends within KIT_SECONDS, by default just under nine minutes.
 set -euo pipefail
+shopt -s nullglob
 
 kit=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 python=${PYTHON:-python3}
-seconds=${KIT_SECONDS:-290}
+seconds=${KIT_SECONDS:-530}
 if [[ ! $seconds =~ ^[1-9][0-9]*$ ]]; then
   echo "KIT_SECONDS must be a whole number above 0, not '$seconds'" >&2
   exit 1
@@ -43,19 +44,43 @@ if [[ $missing ]]; then
   exit 1
 fi
 
-strew_kit() { until_percent "$1" env LD_LIBRARY_PATH="$libraries" "$kit/strew-kit" "${@:2}"; }
+with_libraries() { until_percent "$1" env LD_LIBRARY_PATH="$libraries" "${@:2}"; }
 
+cd "$kit"
 until_percent 15 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null || true
-echo "== Results"
-{ strew_kit 70 check "$scratch" "$kit"/cases/* >/dev/null; } 2>&1
+with_libraries 15 ./strew-kit probe
+failures=0
 
-echo "== A bf16 Llama block, $(<"$kit/llama/sizes.json")"
-strew_kit 90 time "$kit"/llama/*.so 2>&1 | { grep -v -e '^result' -e '^ok' -e ': note: ' || true; }
-if until_percent 100 "$python" -c 'import importlib.util, sys
+echo "== Results"
+{ with_libraries 35 ./strew-kit check "$scratch" cases/*/program.so >/dev/null; } 2>&1 || failures=1
+
+echo "== NCCL on one GPU"
+with_libraries 45 ./strew-kit collectives 2>&1 || failures=1
+
+echo "== A bf16 Llama block beside PyTorch, $(<llama/sizes.json)"
+if until_percent 50 "$python" -c 'import importlib.util, sys
 sys.exit(not importlib.util.find_spec("torch"))' 2>/dev/null; then
-  until_percent 100 "$python" "$kit/llama/llama_torch.py" "$kit/llama/sizes.json" ||
-    echo "PyTorch's timing did not finish"
+  # PyTorch finds its own libraries, and only strew's program gets these.
+  KIT_LIBRARIES=$libraries until_percent 80 "$python" llama/llama_torch.py compare llama "$scratch" || failures=1
 else
-  echo "PyTorch is not installed, so it is not timed"
+  echo "PyTorch is not installed, so nothing is compared"
+fi
+
+echo "== The same block, tensor-parallel"
+with_libraries 88 ./strew-kit time llama/tensor_parallel_*.so 2>&1 |
+  { grep -v -e '^result' -e '^ok' -e ': note: ' || true; } || failures=1
+
+echo "== compute-sanitizer"
+if sanitizer=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v compute-sanitizer); then
+  for check in "memcheck 95" "racecheck 100"; do
+    status=0
+    { with_libraries "${check#* }" "$sanitizer" --tool "${check% *}" --error-exitcode 1 \
+      --log-file /dev/stderr ./strew-kit check "$scratch" cases/*/apart.so >/dev/null; } 2>&1 || status=$?
+    # It is slow, and may run out of time before the last case.
+    ((status == 0 || status == 124 || status == 137)) || failures=1
+  done
+else
+  echo "it is not installed"
 fi
 echo "== Done in $SECONDS s"
+exit "$failures"

@@ -2,6 +2,8 @@
 
 import itertools
 
+import numpy as np
+
 from programs.kernels import TOLERANCE
 from programs.program import case
 
@@ -85,6 +87,40 @@ def biases(p, element):
         p.output(p.generic("bmk,kn->bmn", [x, w], added, bias.value - y.value, init=start))
 
 
+@case("f16", "bf16", "f32")
+def epilogues(p, element):
+    """An odd width has no algorithm on the simulated device, and so takes the other route."""
+    p.tolerance = TOLERANCE.get(element, p.tolerance)
+    relu = "%z = arith.constant 0.0 : {E}; %r = arith.maxnumf %s, %z : {E}"
+    gelu = """%k = arith.constant 0.044715 : {E}; %root = arith.constant 0.7978845608 : {E}
+        %half = arith.constant 0.5 : {E}; %one = arith.constant 1.0 : {E}
+        %s2 = arith.mulf %s, %s : {E}; %s3 = arith.mulf %s2, %s : {E}; %t = arith.mulf %s3, %k : {E}
+        %u = arith.addf %s, %t : {E}; %v = arith.mulf %u, %root : {E}; %w = math.tanh %v : {E}
+        %gate = arith.addf %w, %one : {E}; %h = arith.mulf %s, %half : {E}
+        %r = arith.mulf %h, %gate : {E}"""
+    for width in 16, 7:
+
+        def product(width=width):
+            return p.einsum("mk,kn->mn", p.input((5, 8), element), p.input((8, width), element))
+
+        bias, rest = p.input((width,), element), p.input((5, width), element)
+        y = product()
+        p.output(
+            p.generic("mn,mn->mn", [y, rest], "%r = arith.addf %a, %b : {E}", y.value + rest.value)
+        )
+        y, added = product(), "%s = arith.addf %a, %b : {E}; "
+        body = added + "%r = arith.addf %s, %c : {E}"
+        p.output(p.generic("mn,n,mn->mn", [y, bias, rest], body, y.value + bias.value + rest.value))
+        y = product()
+        p.output(
+            p.generic("mn,n->mn", [y, bias], added + relu, np.maximum(y.value + bias.value, 0))
+        )
+        y = product()
+        s = y.value + bias.value
+        value = s / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (s + 0.044715 * s**3)))
+        p.output(p.generic("mn,n->mn", [y, bias], added + gelu, value))
+
+
 @case()
 def biases_that_stay_apart(p):
     """The product is needed too; the bias runs down columns. Then one row, whose bias is fused."""
@@ -116,3 +152,18 @@ def integer_products(p):
 def tf32_products(p):
     p.flags.append("--tf32")
     p.output(p.einsum("mk,kn->mn", p.input((32, 64)), p.input((64, 16))))
+
+
+@case(tolerance=2e-2)
+def merged_products(p):
+    """Of both layouts of weights. One is used again, as by a backward pass."""
+    x = p.input((2, 5, 16), "bf16")
+    for spec, shape_of in ("bmk,nk->bmn", lambda n: (n, 16)), ("bmk,kn->bmn", lambda n: (16, n)):
+        for width in 24, 8, 3:
+            wide = p.input(shape_of(width))
+            w = p.generic(
+                "ab->ab", [wide], "%r = arith.truncf %a : f32 to bf16", wide.value, "bf16"
+            )
+            y = p.einsum(spec, x, w)
+            p.output(y)
+        p.output(p.einsum(f"bmn,{spec[4:6]}->bmk", y, w))

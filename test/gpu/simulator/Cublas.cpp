@@ -8,12 +8,14 @@
 #include <cublas_v2.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include <algorithm>
 #include <bit>
 #include <complex>
 #include <cstdlib>
 #include <cstring>
+#include <numbers>
 
 using namespace strew::sim;
 
@@ -24,6 +26,7 @@ struct cublasContext {
   cudaStream_t stream = nullptr;
   cublasMath_t mode = CUBLAS_DEFAULT_MATH;
   void *workspace = nullptr;
+  bool hasLoadedKernels = false;
 };
 
 namespace {
@@ -52,6 +55,11 @@ struct Gemm {
   cublasComputeType_t compute;
   /// One element for each row of C.
   const void *bias = nullptr;
+  /// Read in the place of C.
+  const void *addend = nullptr;
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  /// On the device.
+  const void *scale = nullptr;
 };
 
 Matrix operand(cublasOperation_t op, const void *data, cudaDataType type, int64_t rows,
@@ -84,11 +92,22 @@ float roundToTf32(float value) {
   return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffU);
 }
 
-template <typename In, typename Out, typename Sum>
+template <typename Sum>
+Sum activate(uint32_t epilogue, Sum x) {
+  if constexpr (std::is_floating_point_v<Sum>) {
+    if (epilogue & CUBLASLT_EPILOGUE_RELU)
+      return std::fmax(x, 0);
+    if (epilogue & CUBLASLT_EPILOGUE_GELU)
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+  }
+  return x;
+}
+
+template <typename In, typename Out, typename Sum, typename Right = In>
 std::function<bool(Work &)> multiplier(const Gemm &gemm) {
   auto alpha = *static_cast<const Sum *>(gemm.alpha);
   auto beta = *static_cast<const Sum *>(gemm.beta);
-  auto widen = [=](In value) {
+  auto widen = [=](auto value) {
     if constexpr (std::is_same_v<In, float>)
       return gemm.compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? roundToTf32(value) : value;
     else
@@ -98,11 +117,18 @@ std::function<bool(Work &)> multiplier(const Gemm &gemm) {
     int64_t depth = gemm.transposesA ? gemm.a.rows : gemm.a.columns;
     for (int64_t batch = 0; batch < gemm.batches; ++batch) {
       const In *a = elementsOf<In>(work, gemm.a, batch, Access::Read);
-      const In *b = elementsOf<In>(work, gemm.b, batch, Access::Read);
+      const Right *b = elementsOf<Right>(work, gemm.b, batch, Access::Read);
       Out *c = elementsOf<Out>(work, gemm.c, batch, Access::Write);
       const Out *bias = gemm.bias ? elementsOf<Out>(work, {gemm.bias, gemm.c.type, gemm.c.rows, 1},
                                                     0, Access::Read)
                                   : nullptr;
+      Matrix added = gemm.c;
+      added.data = gemm.addend;
+      const Out *addend = gemm.addend ? elementsOf<Out>(work, added, 0, Access::Read) : c;
+      const Sum factor = gemm.scale
+                             ? alpha * Sum(*elementsOf<float>(work, {gemm.scale, CUDA_R_32F, 1, 1},
+                                                              0, Access::Read))
+                             : alpha;
       std::vector<Sum> column(gemm.c.rows);
       for (int64_t j = 0; j < gemm.c.columns; ++j) {
         std::ranges::fill(column, Sum{});
@@ -113,9 +139,11 @@ std::function<bool(Work &)> multiplier(const Gemm &gemm) {
                 widen(gemm.transposesA ? a[l + i * gemm.a.ld] : a[i + l * gemm.a.ld]) * right;
         }
         for (int64_t i = 0; i < gemm.c.rows; ++i) {
-          Out &out = c[i + j * gemm.c.ld];
-          Sum scaled = alpha * column[i] + (bias ? static_cast<Sum>(bias[i]) : Sum{});
-          out = static_cast<Out>(beta == Sum{} ? scaled : scaled + beta * static_cast<Sum>(out));
+          const int64_t at = i + j * gemm.c.ld;
+          Sum sum = factor * column[i] + (bias ? static_cast<Sum>(bias[i]) : Sum{});
+          if (beta != Sum{})
+            sum += beta * static_cast<Sum>(addend[at]);
+          c[at] = static_cast<Out>(activate(gemm.epilogue, sum));
         }
       }
     }
@@ -123,11 +151,33 @@ std::function<bool(Work &)> multiplier(const Gemm &gemm) {
   };
 }
 
+bool isFloat8(const Matrix &matrix) {
+  return matrix.type == CUDA_R_8F_E4M3 || matrix.type == CUDA_R_8F_E5M2;
+}
+
+template <typename Out>
+std::function<bool(Work &)> float8Multiplier(const Gemm &gemm) {
+  require(gemm.transposesA && !gemm.transposesB && gemm.a.ld % 16 == 0 && gemm.b.ld % 16 == 0 &&
+              gemm.c.ld * sizeof(Out) % 16 == 0 &&
+              (gemm.a.type == CUDA_R_8F_E4M3 || gemm.b.type == CUDA_R_8F_E4M3),
+          CUBLAS_STATUS_NOT_SUPPORTED,
+          "8-bit floats need A transposed, B not, aligned columns and an e4m3");
+  if (gemm.a.type == CUDA_R_8F_E5M2)
+    return multiplier<__nv_fp8_e5m2, Out, float, __nv_fp8_e4m3>(gemm);
+  return gemm.b.type == CUDA_R_8F_E5M2 ? multiplier<__nv_fp8_e4m3, Out, float, __nv_fp8_e5m2>(gemm)
+                                       : multiplier<__nv_fp8_e4m3, Out, float>(gemm);
+}
+
 /// The rows of the manual's table of types that sum in at least 32 floating-point bits.
 std::function<bool(Work &)> multiplierFor(const Gemm &gemm) {
   using C32 = std::complex<float>;
   using C64 = std::complex<double>;
   using Bf16 = __nv_bfloat16;
+  if (isFloat8(gemm.a) && isFloat8(gemm.b) && gemm.c.type == CUDA_R_32F)
+    return float8Multiplier<float>(gemm);
+  if (isFloat8(gemm.a) && isFloat8(gemm.b))
+    return gemm.c.type == CUDA_R_16F ? float8Multiplier<__half>(gemm)
+                                     : float8Multiplier<Bf16>(gemm);
   static constexpr struct {
     cublasComputeType_t compute;
     cudaDataType in;
@@ -162,6 +212,10 @@ void enqueue(Machine &machine, const char *name, cublasHandle_t handle, const Ge
   require(machine.streams.contains(handle->stream), kInvalid, "the handle has no stream");
   require(handle->workspace || !handle->stream->capture, kInvalid,
           "a capture without a workspace, which would allocate");
+  if (!std::exchange(handle->hasLoadedKernels, true) && machine.sharesDriverLock)
+    require(!awaitsOtherRanks(handle->device), kInvalid,
+            "loading its kernel would wait for a collective, and keep the other ranks from joining "
+            "that");
   for (const Matrix &matrix : {gemm.a, gemm.b, gemm.c}) {
     require(matrix.rows > 0 && matrix.columns > 0 && gemm.batches > 0, kInvalid,
             "a size that is negative, or zero, whose effect is undocumented");
@@ -191,6 +245,7 @@ struct Operation {
   int32_t transposeB = CUBLAS_OP_N;
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void *bias = nullptr;
+  const void *scaleOfA = nullptr;
 };
 
 /// An algorithm is the preference that it was found with, and needs all that it allows.
@@ -227,8 +282,9 @@ void checkEpilogue(const Gemm &gemm, const Operation &operation) {
                                      : std::pair(gemm.b.rows, gemm.b.columns);
   require(m == gemm.c.rows && n == gemm.c.columns && k == depth, kInvalid,
           "the sizes do not match");
-  require(operation.epilogue == CUBLASLT_EPILOGUE_BIAS && operation.bias, kInvalid,
-          "only the bias epilogue is simulated");
+  require(!(operation.epilogue & CUBLASLT_EPILOGUE_BIAS) == !operation.bias, kInvalid,
+          "the epilogue and the bias do not match");
+  require(!operation.scaleOfA || isFloat8(gemm.a), kInvalid, "only 8-bit floats have a scale");
   require(reinterpret_cast<uintptr_t>(operation.bias) % 16 == 0, kInvalid,
           "the bias is misaligned");
   require(operation.scale == (gemm.compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F) &&
@@ -345,6 +401,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
       return assign(operation.epilogue, buf, sizeInBytes);
     case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
       return assign(operation.bias, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER:
+      return assign(operation.scaleOfA, buf, sizeInBytes);
     default:
       throw Rejection{kInvalid, "this attribute is not simulated"};
     }
@@ -396,25 +454,30 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     const auto &operation = contentsOf<Operation>(computeDesc);
     const auto &needs = contentsOf<const Preference>(algo);
     require(needs.alignments[0] > 0, kInvalid, "an algorithm that no search found");
-    require(C == D && Cdesc == Ddesc, kInvalid, "a C other than D is not simulated");
+    require(Cdesc == Ddesc, kInvalid, "a layout of C other than D's is not simulated");
     require(workspaceSizeInBytes >= needs.workspaceBytes, kInvalid, "the workspace is too small");
     const Gemm gemm{operation.transposeA == CUBLAS_OP_T,
                     operation.transposeB == CUBLAS_OP_T,
                     placed(Adesc, A, needs.alignments[0]),
                     placed(Bdesc, B, needs.alignments[1]),
-                    placed(Ddesc, D, std::max(needs.alignments[2], needs.alignments[3])),
+                    placed(Ddesc, D, needs.alignments[3]),
                     1,
                     alpha,
                     beta,
                     operation.compute,
-                    operation.bias};
+                    operation.bias,
+                    placed(Cdesc, C, needs.alignments[2]).data,
+                    operation.epilogue,
+                    operation.scaleOfA};
     checkEpilogue(gemm, operation);
     // The handle's own stream, workspace and mode do not apply.
-    cublasContext call{reinterpret_cast<cublasHandle_t>(lightHandle)->device, stream,
-                       needs.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
-                           ? CUBLAS_DEFAULT_MATH
-                           : CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
-                       workspace};
+    cublasContext call{
+        reinterpret_cast<cublasHandle_t>(lightHandle)->device, stream,
+        needs.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+            ? CUBLAS_DEFAULT_MATH
+            : CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
+        workspace,
+        std::exchange(reinterpret_cast<cublasHandle_t>(lightHandle)->hasLoadedKernels, true)};
     enqueue(machine, "cublasLtMatmul", &call, gemm);
   });
 }

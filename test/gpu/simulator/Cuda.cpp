@@ -26,11 +26,10 @@ struct CUevent_st {
 
 struct CUgraph_st {
   std::vector<WorkPtr> work;
+  std::set<std::shared_ptr<void>> held;
 };
 
-struct CUgraphExec_st {
-  std::vector<WorkPtr> work;
-};
+struct CUgraphExec_st : CUgraph_st {};
 
 namespace {
 
@@ -119,6 +118,35 @@ cudaError_t cudaMalloc(void **devPtr, size_t size) {
   return call(__func__, [&](Machine &machine) {
     forbidInCapture(machine);
     *devPtr = Allocation::create(size, currentDevice());
+  });
+}
+
+// In a graph, the memory has one address for all launches, and is kept.
+cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream) {
+  return call(__func__, [&](Machine &machine) {
+    *devPtr = Allocation::create(size, machine.streamOf(hStream).device);
+    // A write, so that a use which does not follow it is a race.
+    machine.enqueue(hStream,
+                    {.name = "cudaMallocAsync", .run = [memory = *devPtr, size](Work &work) {
+                       Allocation::reachedBy(work, memory)
+                           .noteUse(work, static_cast<char *>(memory),
+                                    static_cast<char *>(memory) + size, Access::Write);
+                       return true;
+                     }});
+  });
+}
+
+cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream) {
+  return call(__func__, [&](Machine &machine) {
+    require(isOnDevice(devPtr), cudaErrorInvalidValue, "not device memory");
+    auto release = [devPtr, isKept = machine.streamOf(hStream).capture != nullptr](Work &work) {
+      Allocation &own = Allocation::reachedBy(work, devPtr);
+      own.noteUse(work, own.start, own.start + own.size, Access::Write);
+      if (!isKept)
+        Allocation::destroy(devPtr);
+      return true;
+    };
+    machine.enqueue(hStream, {.name = "cudaFreeAsync", .run = release});
   });
 }
 
@@ -348,13 +376,13 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
     capture->origin = nullptr;
     --machine.activeCaptures;
     require(joined, cudaErrorStreamCaptureUnjoined, "a stream did not rejoin the capture");
-    *pGraph = new CUgraph_st{std::move(capture->work)};
+    *pGraph = new CUgraph_st{std::move(capture->work), std::exchange(capture->held, {})};
   });
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
                                  unsigned long long) {
-  return call(__func__, [&](Machine &) { *pGraphExec = new CUgraphExec_st{graph->work}; });
+  return call(__func__, [&](Machine &) { *pGraphExec = new CUgraphExec_st{*graph}; });
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
@@ -380,11 +408,17 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  return call(__func__, [&](Machine &) { delete graph; });
+  return call(__func__, [&](Machine &machine) {
+    delete graph;
+    machine.notify();
+  });
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
-  return call(__func__, [&](Machine &) { delete graphExec; });
+  return call(__func__, [&](Machine &machine) {
+    delete graphExec;
+    machine.notify();
+  });
 }
 
 } // extern "C"

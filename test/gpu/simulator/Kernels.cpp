@@ -10,7 +10,9 @@
 #include <algorithm>
 #include <coroutine>
 #include <cstring>
+#include <numeric>
 #include <optional>
+#include <random>
 
 using namespace strew::sim;
 
@@ -21,6 +23,7 @@ struct CUkern_st {
   std::shared_ptr<const Twin> twin;
   /// The devices that have its code.
   std::set<int> loadedOn;
+  std::map<int, uint32_t> launchesOn;
 };
 
 struct CUlib_st {
@@ -33,11 +36,11 @@ constexpr size_t kWarpSize = 32;
 constexpr uint32_t kWholeWarp = 0xffffffff;
 
 /// Runs a grid block by block. Within one, each warp runs alone as far as the next barrier, so a
-/// missing barrier gives a wrong answer.
+/// missing barrier gives a wrong answer. The order of blocks, warps and lanes is drawn from `seed`.
 class Launch {
 public:
-  Launch(const Work &work, const Twin &twin, const TwinKernel &kernel)
-      : work(work), twin(twin), kernel(kernel), spans(kernel.sites.size()) {}
+  Launch(const Work &work, const Twin &twin, const TwinKernel &kernel, uint32_t seed)
+      : work(work), twin(twin), kernel(kernel), spans(kernel.sites.size()), random(seed) {}
 
   void run(dim3 grid, dim3 block, void **parameters) {
     Thread prototype{.blockSize = {block.x, block.y, block.z},
@@ -45,8 +48,7 @@ public:
                      .access = access,
                      .launch = this};
     threads.assign(size_t{block.x} * block.y * block.z, prototype);
-    // Backwards, since nothing promises the order of blocks.
-    for (uint64_t index = uint64_t{grid.x} * grid.y * grid.z; index-- > 0 && !fault;) {
+    for (uint64_t index : inAnyOrder(uint64_t{grid.x} * grid.y * grid.z)) {
       for (std::span<char> shared : twin.sharedMemory)
         std::ranges::fill(shared, '\xff');
       coroutines.clear();
@@ -64,9 +66,9 @@ public:
       }
       for (std::coroutine_handle<> coroutine : coroutines)
         coroutine.destroy();
+      if (fault)
+        throw *fault;
     }
-    if (fault)
-      throw *fault;
     for (size_t site = 0; site < spans.size(); ++site)
       noteSpan(site);
   }
@@ -88,10 +90,17 @@ private:
     return std::ranges::count(some, state, &Thread::state);
   }
 
+  std::vector<size_t> inAnyOrder(size_t count) {
+    std::vector<size_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, random);
+    return order;
+  }
+
   void runBlock() {
     while (countIn(threads, Thread::Exited) < threads.size()) {
-      for (size_t first = 0; first < threads.size(); first += kWarpSize)
-        runWarp(first);
+      for (size_t warp : inAnyOrder((threads.size() + kWarpSize - 1) / kWarpSize))
+        runWarp(warp * kWarpSize);
       require(countIn(threads, Thread::AtBarrier) % threads.size() == 0, cudaErrorLaunchFailure,
               "only some threads of a block reach a barrier");
     }
@@ -99,8 +108,9 @@ private:
 
   void runWarp(size_t first) {
     auto warp = std::span(threads).subspan(first, std::min(kWarpSize, threads.size() - first));
+    const std::vector<size_t> lanes = inAnyOrder(warp.size());
     while (true) {
-      for (size_t lane = 0; lane < warp.size(); ++lane) {
+      for (size_t lane : lanes) {
         coroutines[first + lane].resume();
         if (fault)
           throw *fault;
@@ -167,6 +177,7 @@ private:
   const Twin &twin;
   const TwinKernel &kernel;
   std::vector<Span> spans;
+  std::mt19937 random;
   std::vector<Thread> threads;
   std::vector<std::coroutine_handle<>> coroutines;
   std::optional<Rejection> fault;
@@ -238,7 +249,7 @@ cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void
                              size_t sharedMem, cudaStream_t stream) {
   return enter<cudaError_t>(__func__, [&](Machine &machine) {
     machine.streamOf(stream);
-    const CUkern_st &handle = kernelOf(func);
+    CUkern_st &handle = kernelOf(func);
     const TwinKernel &kernel = handle.twin->kernels.at(handle.name);
     require(handle.loadedOn.contains(currentDevice()), cudaErrorInvalidDeviceFunction,
             "the kernel would be loaded lazily, which can deadlock beside a collective");
@@ -248,11 +259,12 @@ cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void
     std::vector<std::string> values;
     for (size_t size : kernel.parameterSizes)
       values.emplace_back(static_cast<const char *>(args[values.size()]), size);
+    const uint32_t seed = 1000 * currentDevice() + handle.launchesOn[currentDevice()]++;
     auto run = [=, twin = handle.twin, &kernel](Work &work) mutable {
       std::vector<void *> parameters;
       for (std::string &value : values)
         parameters.push_back(value.data());
-      Launch(work, *twin, kernel).run(gridDim, blockDim, parameters.data());
+      Launch(work, *twin, kernel, seed).run(gridDim, blockDim, parameters.data());
       return true;
     };
     machine.enqueue(stream, {.name = "the kernel " + handle.name, .run = run});

@@ -175,6 +175,12 @@ bool takePlantedFailure() {
   return machine.callsBeforePlanted < 0;
 }
 
+void setSharedDriverLock(bool isShared) {
+  Machine &machine = Machine::get();
+  std::lock_guard lock(machine.mutex);
+  machine.sharesDriverLock = isShared;
+}
+
 void setDeviceCount(int count) {
   Machine &machine = Machine::get();
   std::lock_guard lock(machine.mutex);

@@ -61,6 +61,8 @@ struct Capture {
   cudaStream_t origin = nullptr;
   std::vector<cudaStream_t> streams;
   std::vector<WorkPtr> work;
+  /// What its graphs keep alive.
+  std::set<std::shared_ptr<void>> held;
 };
 
 /// Nothing runs until the host waits or polls. Then, of the work that is free to run, the latest
@@ -72,6 +74,7 @@ public:
   std::mutex mutex;
   int deviceCount;
   int activeCaptures = 0;
+  bool sharesDriverLock = false;
   /// Set by a fault on the device, after which every wait fails.
   bool poisoned = false;
   std::vector<std::string> faults;
@@ -112,6 +115,9 @@ private:
 };
 
 int &currentDevice();
+
+/// Whether the device has a collective that another rank has yet to enqueue.
+bool awaitsOtherRanks(int device);
 
 /// The frame of every entry point: it locks the machine and turns a rejection into a status.
 template <typename Status, typename Body>

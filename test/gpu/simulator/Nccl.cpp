@@ -1,5 +1,6 @@
 // NCCL's communicators and calls. On a non-blocking communicator, every call is in progress until
-// ncclCommGetAsyncError is asked, and nothing is enqueued before that.
+// ncclCommGetAsyncError is asked, and nothing is enqueued before that. On a blocking one, the first
+// collective waits for all ranks.
 
 #include "test/gpu/simulator/Machine.h"
 #include "test/gpu/simulator/Mailbox.h"
@@ -28,7 +29,13 @@ struct ncclComm {
   std::shared_ptr<Clique> clique;
   ncclResult_t error = ncclSuccess;
   int splitCount = 0;
-  bool isFinalized = false;
+  bool sharesResources = false;
+  /// A parent that shares its resources has one flag with its children.
+  std::shared_ptr<bool> isAborted = std::make_shared<bool>(false);
+  /// Graphs that have captured its calls hold this too.
+  std::shared_ptr<char> capturedUse = std::make_shared<char>();
+  /// Of the ranks, for its first collective.
+  std::shared_ptr<void> connection;
   /// The call in progress, which says whether it could end.
   std::function<bool()> inProgress;
 };
@@ -91,7 +98,8 @@ struct Meeting {
     if (!clique)
       clique = std::make_shared<Clique>(Clique{.name = name + "." + std::to_string(self.color),
                                                .size = count,
-                                               .aborted = std::vector<bool>(count)});
+                                               .aborted = std::vector<bool>(count),
+                                               .issued = std::vector<int64_t>(count)});
     comm.clique = clique;
     communicators().insert(&comm);
   }
@@ -121,6 +129,8 @@ struct Group {
   std::vector<NcclCall> calls;
   ncclComm_t comm = nullptr;
   cudaStream_t stream = nullptr;
+  /// Of the communicators that it aborts.
+  std::vector<std::weak_ptr<char>> capturedUses;
 };
 thread_local Group group;
 
@@ -132,7 +142,7 @@ void checkIdle(ncclComm_t comm) {
 
 void checkUsable(ncclComm_t comm) {
   checkIdle(comm);
-  require(!comm->isFinalized, ncclInvalidUsage, "the communicator is finalized");
+  require(!*comm->isAborted, ncclInvalidUsage, "the communicator was aborted with its child");
 }
 
 ncclResult_t begin(Machine &machine, ncclComm &comm, std::function<bool()> finish) {
@@ -177,16 +187,47 @@ void checkMessages(const std::vector<NcclCall> &calls) {
   require(toSelf == 0, ncclInvalidUsage, "a message to oneself without its other half");
 }
 
+void awaitGraphs(Machine &machine, const std::weak_ptr<char> &capturedUse) {
+  machine.waitUntil([&] { return capturedUse.expired(); });
+}
+
+/// False if another thread aborts the communicator meanwhile.
+bool connect(Machine &machine, ncclComm &comm) {
+  auto meeting = attend(comm.clique->name + ".connect", comm.clique->size, comm.rank, {});
+  comm.connection = meeting;
+  const std::shared_ptr<bool> isAborted = comm.isAborted;
+  machine.waitUntil([&] { return *isAborted || meeting->isComplete(); });
+  return !*isAborted;
+}
+
 ncclResult_t endGroup(Machine &machine) {
   Group ended = std::exchange(group, {});
+  for (const std::weak_ptr<char> &use : ended.capturedUses)
+    awaitGraphs(machine, use);
   require(!ended.failed, ncclInvalidUsage, "a call of the group failed");
   if (ended.calls.empty())
     return ncclSuccess;
   checkMessages(ended.calls);
-  return begin(machine, *ended.comm, [&machine, ended] {
+  ncclComm &comm = *ended.comm;
+  const bool isCollective = ended.calls.front().isCollective();
+  if (!comm.isBlocking)
+    ++machine.callCounts["a thread of NCCL's"];
+  else if (isCollective && !comm.connection && !connect(machine, comm))
+    return ncclInternalError;
+  comm.clique->issued[comm.rank] += isCollective ? 1 : 0;
+  if (ended.stream->capture)
+    ended.stream->capture->held.insert(comm.capturedUse);
+  return begin(machine, comm, [&machine, ended] {
     machine.enqueue(ended.stream, trafficOf(ended.calls));
     return true;
   });
+}
+
+int physicalDevice() {
+  const char *first = std::getenv("CUDA_VISIBLE_DEVICES");
+  const char *host = std::getenv("NCCL_HOSTID");
+  const auto ofHost = static_cast<int>(host ? std::hash<std::string>()(host) % 1000003 : 0);
+  return 1000 * ofHost + currentDevice() + (first ? std::atoi(first) : 0);
 }
 
 ncclResult_t post(const char *name, NcclCall call, ncclComm_t comm, cudaStream_t stream) {
@@ -220,6 +261,13 @@ ncclResult_t post(const char *name, NcclCall call, ncclComm_t comm, cudaStream_t
 
 } // namespace
 
+bool strew::sim::awaitsOtherRanks(int device) {
+  return std::ranges::any_of(communicators(), [&](ncclComm_t comm) {
+    return comm->device == device &&
+           comm->clique->issued[comm->rank] > std::ranges::min(comm->clique->issued);
+  });
+}
+
 extern "C" {
 
 const char *ncclGetErrorString(ncclResult_t) { return "the simulated device found a fault"; }
@@ -239,9 +287,10 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     require(group.depth == 0, ncclInvalidUsage, "making a communicator in a group");
     int64_t id = 0;
     std::memcpy(&id, commId.internal, sizeof id);
-    auto meeting = attend(std::to_string(id), nranks, rank, {0, rank, currentDevice()});
-    ncclComm *made = *comm =
-        new ncclComm{.device = currentDevice(), .isBlocking = !config || config->blocking != 0};
+    auto meeting = attend(std::to_string(id), nranks, rank, {0, rank, physicalDevice()});
+    ncclComm *made = *comm = new ncclComm{.device = currentDevice(),
+                                          .isBlocking = !config || config->blocking != 0,
+                                          .sharesResources = config && config->splitShare == 1};
     return begin(machine, *made, [=] {
       if (meeting->isComplete())
         meeting->seat(*made, rank);
@@ -259,13 +308,17 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newc
             "making a communicator in a group or a capture");
     require(!hasTraffic(*comm), ncclInvalidUsage, "the parent has traffic in flight");
     auto meeting = attend(comm->clique->name + ".split" + std::to_string(comm->splitCount++),
-                          comm->clique->size, comm->rank, {color, key, comm->device});
+                          comm->clique->size, comm->rank, {color, key, physicalDevice()});
     bool isBlocking = config ? config->blocking != 0 : comm->isBlocking;
     *newcomm = nullptr;
-    return begin(machine, *comm, [=] {
+    // Unlike the other calls, it returns success while it is in progress.
+    begin(machine, *comm, [=, &machine] {
       if (!meeting->isComplete())
         return false;
+      require(machine.planted != "the work of ncclCommSplit", ncclSystemError, "a planted failure");
       *newcomm = new ncclComm{.device = comm->device, .isBlocking = isBlocking};
+      if (comm->sharesResources)
+        (*newcomm)->isAborted = comm->isAborted;
       meeting->seat(**newcomm, comm->rank);
       return true;
     });
@@ -308,14 +361,6 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device) {
   });
 }
 
-ncclResult_t ncclCommFinalize(ncclComm_t comm) {
-  return enter<ncclResult_t>(__func__, [&](Machine &machine) {
-    checkUsable(comm);
-    comm->isFinalized = true;
-    return begin(machine, *comm, [] { return true; });
-  });
-}
-
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return enter<ncclResult_t>(__func__, [&](Machine &machine) {
     if (comm && group.depth == 0 && othersHaveTraffic(*comm))
@@ -324,14 +369,24 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     communicators().erase(comm);
     if (comm && comm->clique)
       comm->clique->aborted[comm->rank] = true;
+    if (!comm)
+      return;
+    *comm->isAborted = true;
+    const std::weak_ptr<char> capturedUse = comm->capturedUse;
     delete comm;
     machine.notify();
+    if (group.depth > 0)
+      group.capturedUses.push_back(capturedUse);
+    else
+      awaitGraphs(machine, capturedUse);
   });
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return enter<ncclResult_t>(__func__, [&](Machine &machine) {
-    checkIdle(comm);
+    checkUsable(comm);
+    const std::weak_ptr<char> capturedUse = std::exchange(comm->capturedUse, nullptr);
+    awaitGraphs(machine, capturedUse);
     machine.waitForDevice(comm->device);
     communicators().erase(comm);
     delete comm;

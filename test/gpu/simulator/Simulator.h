@@ -2,6 +2,9 @@
 // strew uses, and rejects what their manuals forbid. It says nothing about speed.
 //
 // STREW_SIMULATED_GPUS sets the number of devices; a negative one stands for a missing driver.
+// CUDA_VISIBLE_DEVICES, if it is one number, says which of the machine's GPUs the first one is.
+// STREW_SIMULATED_CUDNN_DECLINES makes cuDNN refuse everything, and STREW_SIMULATED_CUDNN_LOG names
+// a file that gets a line for each of its calls.
 
 #ifndef STREW_TEST_GPU_SIMULATOR_SIMULATOR_H
 #define STREW_TEST_GPU_SIMULATOR_SIMULATOR_H
@@ -37,6 +40,10 @@ void plantFailure(const std::string &name, int64_t after);
 bool takePlantedFailure();
 
 void setDeviceCount(int count);
+
+/// Whether all ranks are in this process, and so share the lock with which the driver loads a
+/// library's kernel. Tests whose threads stand for processes leave it unset.
+void setSharedDriverLock(bool isShared);
 
 } // namespace strew::sim
 

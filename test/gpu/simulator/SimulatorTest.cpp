@@ -58,6 +58,13 @@ add:
   ret void
 }
 
+define ptx_kernel void @race(ptr %in, ptr %out) {
+  %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+  %number = sitofp i32 %thread to float
+  store float %number, ptr %out
+  ret void
+}
+
 define ptx_kernel void @wide(ptr %in, ptr %out, i32 %unused) {
   %x = load <4 x float>, ptr %in, align 16
   store <4 x float> %x, ptr %out, align 16
@@ -260,6 +267,18 @@ TEST_F(KernelTest, RunsShufflesAndBarriers) {
 TEST_F(KernelTest, AMissingBarrierGivesAWrongAnswer) {
   ASSERT_EQ(run("sum", 1, 64, 0), cudaSuccess);
   EXPECT_THAT(download(out, 64), Contains(IsNan()));
+}
+
+TEST_F(KernelTest, ThreadsRunInVaryingOrders) {
+  std::set<int> warps, lanes;
+  for (int launch = 0; launch < 16; ++launch) {
+    ASSERT_EQ(run("race", 1, 64), cudaSuccess);
+    const auto winner = static_cast<int>(download(out, 1).front());
+    warps.insert(winner / 32);
+    lanes.insert(winner % 32);
+  }
+  EXPECT_EQ(warps.size(), 2);
+  EXPECT_GT(lanes.size(), 2);
 }
 
 TEST_F(KernelTest, RejectsDivergence) {

@@ -51,6 +51,8 @@ struct Clique {
   /// How many calls of each channel have ended.
   std::map<Channel, int64_t> ended;
   std::vector<bool> aborted;
+  /// How many collectives each rank has enqueued.
+  std::vector<int64_t> issued;
 };
 
 /// 0 for a type that is not simulated.

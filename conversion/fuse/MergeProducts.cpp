@@ -1,0 +1,113 @@
+// Weights that are converted for each call can as well be written side by side:
+//
+//   %q = %x @ convert(%wq)          %all = %x @ concat(convert(%wq), convert(%wk))
+//   %k = %x @ convert(%wk)    ->    %q = %all[:, :4096]
+//                                   %k = %all[:, 4096:]
+//
+// Other weights would have to be copied, which takes longer than a launch.
+
+#include "conversion/fuse/MergeProducts.h"
+
+#include "dialect/Ops.h"
+#include "dialect/analysis/Structure.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::strew {
+
+/// The op that makes the einsum's second input, which is a static matrix, from arguments alone.
+static linalg::GenericOp findWeightMaker(EinsumOp op) {
+  auto maker =
+      op->getNumOperands() == 2 ? op->getOperand(1).getDefiningOp<linalg::GenericOp>() : nullptr;
+  if (!maker || maker->getBlock() != op->getBlock() || maker->getNumResults() != 1 ||
+      !isPointwise(maker) || !isPure(maker) ||
+      !maker.getDpsInits().front().getDefiningOp<tensor::EmptyOp>())
+    return nullptr;
+  auto type = cast<RankedTensorType>(maker->getResult(0).getType());
+  bool usesOthers = false;
+  maker.getBody()->walk([&](Operation *step) {
+    for (Value operand : step->getOperands())
+      usesOthers |= !maker->isAncestor(operand.getParentRegion()->getParentOp());
+  });
+  return type.getRank() == 2 && type.hasStaticShape() && !usesOthers &&
+                 llvm::all_of(maker.getDpsInputs(), llvm::IsaPred<BlockArgument>)
+             ? maker
+             : nullptr;
+}
+
+/// The dimensions of the weight and of the result that only those two have, if there is one.
+static std::optional<std::pair<unsigned, unsigned>> findColumns(EinsumOp op) {
+  const SmallVector<AffineMap> maps = op.getIndexingMaps();
+  for (unsigned dim : {0, 1}) {
+    const std::optional<unsigned> ofResult = maps[2].getResultPosition(maps[1].getResult(dim));
+    if (ofResult && !maps[0].getResultPosition(maps[1].getResult(dim)) &&
+        maps[0].getResultPosition(maps[1].getResult(1 - dim)))
+      return std::pair(dim, *ofResult);
+  }
+  return std::nullopt;
+}
+
+static Value sliceAlong(ImplicitLocOpBuilder &b, Value whole, unsigned dim, int64_t start,
+                        int64_t size) {
+  SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(b, b.getLoc(), whole);
+  SmallVector<OpFoldResult> starts(sizes.size(), b.getIndexAttr(0)),
+      steps(sizes.size(), b.getIndexAttr(1));
+  starts[dim] = b.getIndexAttr(start);
+  sizes[dim] = b.getIndexAttr(size);
+  return b.create<tensor::ExtractSliceOp>(whole, starts, sizes, steps);
+}
+
+static void mergeInto(EinsumOp first, ArrayRef<EinsumOp> ops) {
+  const auto [ofWeight, ofResult] = *findColumns(first);
+  ImplicitLocOpBuilder b(first.getLoc(), first);
+  SmallVector<Value> weights;
+  for (EinsumOp op : ops) {
+    linalg::GenericOp maker = findWeightMaker(op);
+    Value room = maker.getDpsInits().front();
+    for (Operation *step : {room.getDefiningOp(), maker.getOperation()})
+      if (step->getBlock() == first->getBlock() && first->isBeforeInBlock(step))
+        step->moveBefore(first);
+    weights.push_back(maker->getResult(0));
+  }
+  auto joined = b.create<tensor::ConcatOp>(ofWeight, weights);
+  auto shape = llvm::to_vector(first.getType().getShape());
+  shape[ofResult] = joined.getType().getDimSize(ofWeight);
+  Value all = b.create<EinsumOp>(first.getType().clone(shape), first.getEquationAttr(),
+                                 ValueRange{first->getOperand(0), joined});
+  int64_t start = 0;
+  for (auto [op, weight] : llvm::zip_equal(ops, weights)) {
+    const int64_t size = cast<RankedTensorType>(weight.getType()).getDimSize(ofWeight);
+    // A backward pass reads the joined weight too, so that it is stored once.
+    weight.replaceUsesWithIf(sliceAlong(b, joined, ofWeight, start, size), [&](OpOperand &use) {
+      return joined->isBeforeInBlock(joined->getBlock()->findAncestorOpInBlock(*use.getOwner()));
+    });
+    op->getResult(0).replaceAllUsesWith(sliceAlong(b, all, ofResult, start, size));
+    start += size;
+  }
+  for (EinsumOp op : ops)
+    op.erase();
+}
+
+void mergeProducts(func::FuncOp function) {
+  // Products on the two sides of a pause or a barrier stay apart.
+  llvm::MapVector<std::tuple<Value, Attribute, Type, int64_t>, SmallVector<EinsumOp>> groups;
+  DenseSet<Value> weights;
+  int64_t stretch = 0;
+  for (Operation &step : function.front()) {
+    stretch += isa<PauseOp, BarrierOp>(step) ? 1 : 0;
+    auto op = dyn_cast<EinsumOp>(step);
+    if (!op || !findWeightMaker(op) || !findColumns(op) ||
+        !weights.insert(op->getOperand(1)).second ||
+        op.getType().isDynamicDim(findColumns(op)->second))
+      continue;
+    groups[{op->getOperand(0), op.getEquationAttr(), op.getType().getElementType(), stretch}]
+        .push_back(op);
+  }
+  for (const SmallVector<EinsumOp> &ops : llvm::make_second_range(groups))
+    if (ops.size() > 1)
+      mergeInto(ops.front(), ops);
+}
+
+} // namespace mlir::strew
