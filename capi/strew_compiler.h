@@ -75,6 +75,10 @@ typedef struct strew_compile_options {
   int32_t no_schedule;
   /// Leaves out of the report's peak what the back end adds, which takes longest to find.
   int32_t no_back_end;
+  const char *pipeline;
+  int64_t microbatches;
+  const char *order;
+  int64_t interleave;
 } strew_compile_options;
 
 typedef struct strew_compilation strew_compilation;

@@ -5,6 +5,7 @@
 #include "dialect/Late.h"
 #include "dialect/Likely.h"
 #include "dialect/Limits.h"
+#include "dialect/Pipeline.h"
 #include "dialect/Verifiers.h"
 #include "dialect/Wording.h"
 
@@ -88,7 +89,7 @@ static LogicalResult verifyBoundaryAttribute(FunctionOpInterface function, Type 
       return emitError() << "'" << name << "' must be a tensor type of the value's rank";
     return success();
   }
-  if (name == kLateAttr || name == kPlainAttr) {
+  if (name == kLateAttr || name == kPlainAttr || name == kBatchAttr) {
     if (!tensor || !isa<UnitAttr>(attribute.getValue()))
       return emitError() << "'" << name << "' takes no value, and belongs on a ranked tensor";
     return success();
@@ -211,6 +212,8 @@ LogicalResult StrewDialect::verifyOperationAttribute(Operation *op, NamedAttribu
       return op->emitOpError() << "'" << name << "' must be a string";
     return success();
   }
+  if (name == kPipelineAttr)
+    return verifyPipelineAttribute(op, attribute.getValue());
   if (name == kRecomputedAttr)
     return success();
   if (name == kMemoryLimitAttr || name == kReservedBytesAttr) {

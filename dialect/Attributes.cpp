@@ -121,6 +121,12 @@ static ParseResult parsePlacement(AsmParser &parser, PlacementAttr &result, bool
     fields.kind = PlacementKind::Shard;
     if (parser.parseLParen() || parseShardOptions(parser, fields) || parser.parseRParen())
       return failure();
+  } else if (!inSplit && succeeded(parser.parseOptionalKeyword("on"))) {
+    fields.kind = PlacementKind::On;
+    if (parser.parseLParen() || parser.parseInteger(fields.dim) || parser.parseRParen())
+      return failure();
+    if (fields.dim < 0)
+      return parser.emitError(loc, "a coordinate cannot be negative");
   } else if (succeeded(parser.parseOptionalKeyword("partial"))) {
     fields.kind = PlacementKind::Partial;
     if (parser.parseLParen() || parseCombiner(parser, fields.combiner) || parser.parseRParen())
@@ -142,9 +148,11 @@ static ParseResult parsePlacement(AsmParser &parser, PlacementAttr &result, bool
   return success();
 }
 
-/// For shard, partial and open placements.
+/// For all but replicate and split.
 static Placement toPlacement(PlacementAttr attr, SubAxis axis) {
   Placement placement = Placement::shard(axis, static_cast<int>(attr.getDim()));
+  if (attr.getKind() == PlacementKind::On)
+    return Placement::on(axis, attr.getDim());
   if (attr.getKind() == PlacementKind::Partial)
     return Placement::partial(axis, attr.getCombiner());
   if (attr.getKind() == PlacementKind::Open)
@@ -206,7 +214,10 @@ static PlacementAttr toAttr(MLIRContext *context, const Placement *placement) {
   PlacementFields fields;
   if (!placement)
     return fields.get(context);
-  if (placement->isShard()) {
+  if (placement->hasOwner()) {
+    fields.kind = PlacementKind::On;
+    fields.dim = placement->owner;
+  } else if (placement->isShard()) {
     fields.kind = PlacementKind::Shard;
     fields.dim = placement->dim;
     fields.groups = placement->groups;

@@ -29,7 +29,7 @@ using ::strew::Sharding;
 using ::strew::SubAxis;
 using ::strew::Transfer;
 
-enum class PlacementKind : uint8_t { Replicate, Shard, Partial, Open, Split };
+enum class PlacementKind : uint8_t { Replicate, Shard, Partial, Open, Split, On };
 
 inline constexpr StringLiteral kShardingAttr = "strew.sharding";
 inline constexpr StringLiteral kStrideOrderAttr = "strew.stride_order";

@@ -6,6 +6,7 @@
 //   placement                   chunk()   size()   toParent(0), toParent(1), ...
 //   shard(0)                          6        6   6 7 8 9 10 11
 //   shard(0, unit = 4)                8        4   8 9 10 11
+//   on(1)                            12       12   0 1 2 3 4 5 6 7 8 9 10 11
 //   shard(0, groups = 3)              2        6   2 3 6 7 10 11
 //   shard(0, groups = [4, 8])                  6   2 3 8 9 10 11
 
@@ -36,12 +37,16 @@ struct Cut {
 
   /// The size of a full chunk of one group.
   Index chunk() const {
+    if (placement.hasOwner())
+      return piece;
     int64_t step = placement.unit * placement.groups * placement.axis.size;
     return (piece + Index(step - 1)) / Index(step) * Index(placement.unit);
   }
 
   /// The size of the piece that the rank keeps.
   Index size() const {
+    if (placement.hasOwner())
+      return ifWithin(coordinate - Index(placement.owner), Index(1), piece, Index(0));
     if (placement.isGrouped())
       return piece / Index(placement.axis.size);
     return maxOf(minOf(chunk(), piece - coordinate * chunk()), Index(0));
@@ -49,6 +54,8 @@ struct Cut {
 
   /// Where the rank's element `index` lies in the piece that was cut.
   Index toParent(Index index) const {
+    if (placement.hasOwner())
+      return index;
     int64_t others = placement.axis.size - 1;
     if (!placement.isGrouped())
       return coordinate * chunk() + index;
@@ -70,7 +77,7 @@ struct Cut {
   Index fromParent(Index index) const {
     Index none(-1);
     if (!placement.isGrouped()) {
-      Index local = index - coordinate * chunk();
+      Index local = index - toParent(Index(0));
       return ifWithin(local, size(), local, none);
     }
     if (placement.groupSizes.empty()) {

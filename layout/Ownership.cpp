@@ -46,7 +46,7 @@ Shape pieceSizesAfter(const Placement &cut, ShapeRef pieces) {
     int64_t chunk = Cut<int64_t>{cut, piece, 0}.chunk();
     int64_t last = cut.axis.size - 1;
     int64_t firstShort = chunk == 0 ? 0 : std::min(piece / chunk, last);
-    for (int64_t coordinate : {int64_t{0}, firstShort, last}) {
+    for (int64_t coordinate : {std::max<int64_t>(cut.owner, 0), firstShort, last, int64_t{0}}) {
       int64_t size = Cut<int64_t>{cut, piece, coordinate}.size();
       if (std::ranges::find(after, size) == after.end())
         after.push_back(size);
@@ -64,7 +64,7 @@ Shape pieceSizesBefore(const Sharding &sharding, size_t position, int dim, int64
 }
 
 bool haveSameChunks(const Placement &a, const Placement &b, ShapeRef pieces) {
-  if (a.axis != b.axis || a.groups != b.groups || a.groupSizes != b.groupSizes)
+  if (a.axis != b.axis || a.owner != b.owner || a.groups != b.groups || a.groupSizes != b.groupSizes)
     return false;
   return a.unit == b.unit || std::ranges::all_of(pieces, [&](int64_t piece) {
            return piece != kDynamic &&
@@ -115,6 +115,8 @@ std::optional<std::string> whyInvalid(const Sharding &sharding, ShapeRef shape) 
     if (placement.dim < 0 || std::cmp_greater_equal(placement.dim, shape.size()))
       return toString(placement) + " is out of range for a tensor of rank " +
              std::to_string(shape.size());
+    if (placement.owner >= placement.axis.size)
+      return toString(placement) + " is out of range for an axis of size " + std::to_string(placement.axis.size);
     if (!placement.isGrouped())
       continue;
     if (placement.unit != 1)

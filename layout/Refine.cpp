@@ -261,6 +261,8 @@ int64_t sampleReceivedElements(const Transfer &transfer) {
 }
 
 Axes exchangeAxes(const Transfer &transfer) {
+  if (const auto &all = transfer.from.placements; all.size() == 1 && all.front().hasOwner())
+    return {all.front().axis};
   if (transfer.isRedistribution()) {
     std::optional<Transfer> direct =
         directTransfer(canonicalize(transfer.from, transfer.shape), transfer.to, transfer.shape);

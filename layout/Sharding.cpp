@@ -21,6 +21,12 @@ Placement Placement::shard(SubAxis axis, int dim) {
   return placement;
 }
 
+Placement Placement::on(SubAxis axis, int64_t owner) {
+  Placement placement = shard(axis, 0);
+  placement.owner = owner;
+  return placement;
+}
+
 Placement Placement::partial(SubAxis axis, Combiner combiner) {
   Placement placement;
   placement.axis = axis;
@@ -129,6 +135,8 @@ std::string toString(const Placement &placement) {
     return "?";
   if (placement.isPartial())
     return "partial(" + std::string(toString(placement.combiner)) + ")";
+  if (placement.hasOwner())
+    return "on(" + std::to_string(placement.owner) + ")";
   std::string text = "shard(" + std::to_string(placement.dim);
   if (!placement.groupSizes.empty()) {
     std::vector<std::string> sizes;

@@ -46,14 +46,18 @@ struct Placement {
   int64_t groups = 1;
   std::vector<int64_t> groupSizes;
   int64_t unit = 1;
+  /// If it is not negative, the rank at this coordinate keeps all, and the others nothing.
+  int64_t owner = -1;
 
   static Placement shard(SubAxis axis, int dim);
+  static Placement on(SubAxis axis, int64_t owner);
   static Placement partial(SubAxis axis, Combiner combiner);
 
   bool isShard() const { return kind == Kind::Shard; }
   bool isPartial() const { return kind == Kind::Partial; }
   bool isOpen() const { return kind == Kind::Open; }
   bool cuts(int dimension) const { return isShard() && dim == dimension; }
+  bool hasOwner() const { return owner >= 0; }
   bool isGrouped() const { return groups != 1 || !groupSizes.empty(); }
   bool operator==(const Placement &) const = default;
 };

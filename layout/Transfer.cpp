@@ -82,8 +82,20 @@ Shape targetShape(const Transfer &transfer, int64_t rank) {
   return shape;
 }
 
+static const Placement *findOwned(const Sharding &sharding) {
+  auto found = std::ranges::find_if(sharding.placements, &Placement::hasOwner);
+  return found == sharding.placements.end() ? nullptr : &*found;
+}
+
 std::vector<int64_t> peersOf(const Transfer &transfer, int64_t rank) {
-  return groupOf(transfer.axes, rank);
+  std::vector<int64_t> group = groupOf(transfer.axes, rank);
+  const Placement *from = findOwned(transfer.from), *to = findOwned(transfer.to);
+  if (from && to && transfer.axes == Axes{from->axis} && from->axis == to->axis)
+    std::erase_if(group, [&](int64_t peer) {
+      const int64_t coordinate = from->axis.coordinate(peer);
+      return peer != rank && coordinate != from->owner && coordinate != to->owner;
+    });
+  return group;
 }
 
 /// What `rank` holds of a source along `dim`, in the target's indices.

@@ -79,7 +79,8 @@ HeldIndices targetIndices(const Transfer &transfer, int dim, int64_t rank);
 Shape targetShape(const Transfer &transfer, int64_t rank);
 
 /// The ranks with which `rank` may trade, itself included, in increasing order. They are its group,
-/// which never holds two replicas of a source element.
+/// which never holds two replicas of a source element. A *hand-over*, from one `on` of an axis to
+/// another, involves only those two, and the rest of the group need not perform it.
 std::vector<int64_t> peersOf(const Transfer &transfer, int64_t rank);
 
 /// The Cartesian product of one list of runs for each dimension.

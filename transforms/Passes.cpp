@@ -110,6 +110,8 @@ void addNormalizingPasses(OpPassManager &manager, const SpmdOptions &options) {
   // Equal ops become one, so that their users can share a redistribution.
   manager.addPass(createCSEPass());
   manager.addPass(createCheckBoundsPass());
+  if (!options.pipeline.empty() || options.microbatches != 0)
+    manager.addPass(createMicrobatchPass({options.pipeline, options.microbatches, options.order, options.interleave}));
 }
 
 void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options) {
@@ -146,7 +148,7 @@ SpmdOptions SpmdPipelineOptions::start(OpPassManager &manager) const {
           solves,          memoryLimit,          noImplicitCollectives,
           explains,        /*partitions=*/true,  /*replicates=*/false,
           explainsChoices, /*reportedSizes=*/{}, !noSchedule,
-          recompute};
+          recompute, /*countsBackEnd=*/true, pipeline, microbatches, order, interleave};
 }
 
 } // namespace mlir::strew

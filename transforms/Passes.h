@@ -43,6 +43,12 @@ struct SpmdOptions {
   std::string recompute = "auto";
   /// Whether a peak includes what the back end adds to the timeline's.
   bool countsBackEnd = true;
+  /// The mesh axis that holds a pipeline's stages, if there is one. The next three are for that.
+  std::string pipeline;
+  /// 0 means one for each stage.
+  int64_t microbatches = 0;
+  std::string order = "1f1b";
+  int64_t interleave = 1;
 };
 
 /// `--strew-spmd`: from an annotated program on whole tensors to the local program.
@@ -84,6 +90,10 @@ struct SpmdPipelineOptions : PassPipelineOptions<SpmdPipelineOptions> {
   Option<bool> noSchedule{*this, "no-schedule", llvm::cl::desc("Leave out --strew-schedule")};
   Option<std::string> recompute{*this, "recompute", llvm::cl::init("auto"),
                                 llvm::cl::desc("As for --strew-schedule")};
+  Option<std::string> pipeline{*this, "pipeline", llvm::cl::desc("The axis of --strew-microbatch")};
+  Option<int64_t> microbatches{*this, "microbatches", llvm::cl::desc("As for --strew-microbatch")};
+  Option<std::string> order{*this, "order", llvm::cl::init("1f1b"), llvm::cl::desc("As for --strew-microbatch")};
+  Option<int64_t> interleave{*this, "interleave", llvm::cl::init(1), llvm::cl::desc("As for --strew-microbatch")};
 
   /// Adds `--strew-annotate` if an option asks for it, and gives the other options.
   SpmdOptions start(OpPassManager &manager) const;

@@ -231,6 +231,47 @@ def SchedulePass : Strew_Pass<"strew-schedule"> {
   ];
 }
 
+def MicrobatchPass : Strew_Pass<"strew-microbatch"> {
+  let summary = "Makes the program of one microbatch, as the first step to a pipeline";
+  let description = [{
+    It takes a normalized program, and gives it the microbatch's number as a last argument. Barriers
+    mark what is combined or joined over all microbatches. Until `--strew-stages`, the pipeline's axis
+    has size 1, so that the other axes are planned as usual. See [pipelines](../pipelines.md).
+
+    ```mlir
+    %loss = sum(%x @ %w)
+    // becomes
+    %rows = tensor.extract_slice %x[%first, 0] ...
+    %loss = strew.barrier sum(%rows @ %w) {pipeline.combines = 0}
+    ```
+  }];
+  let options = [
+    Option<"axis", "axis", "std::string", "", "The mesh axis that holds the stages">,
+    Option<"microbatches", "microbatches", "int64_t", "0", "By default one for each stage">,
+    Option<"order", "order", "std::string", [{"1f1b"}], "gpipe, 1f1b or zero-bubble">,
+    Option<"interleave", "interleave", "int64_t", "1", "The stages on each rank">,
+  ];
+}
+
+def StagesPass : Strew_Pass<"strew-stages"> {
+  let summary = "Cuts the local program of a microbatch into stages, and orders their passes";
+  let description = [{
+    The result has a branch for each rank of the pipeline's axis, with that rank's passes over all
+    microbatches. Other functions stay as they are.
+
+    ```mlir
+    scf.if %isFirst {
+      %h = strew.einsum ...
+      strew.exchange %h over ["pp"] from <@mesh, [on(0)]> to <@mesh, [on(1)]> ...
+    } else {
+      %h = strew.exchange %nothing over ["pp"] from <@mesh, [on(0)]> to <@mesh, [on(1)]> ...
+      %y = strew.einsum ...
+    }
+    ```
+  }];
+  let options = [Strew_CostOptions[0]];
+}
+
 def ReportPass : Strew_Pass<"strew-report"> {
   let summary = "Prints each local program's collectives, flops, peak memory and modelled time";
   let description = [{

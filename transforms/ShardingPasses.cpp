@@ -5,7 +5,9 @@
 #include "dialect/LocalProgram.h"
 #include "dialect/Wording.h"
 #include "transforms/Passes.h"
+#include "dialect/Pipeline.h"
 #include "transforms/Planning.h"
+#include "transforms/pipeline/Pipelines.h"
 #include "transforms/normalize/Normalize.h"
 #include "transforms/partition/Partition.h"
 #include "transforms/report/Causes.h"
@@ -28,10 +30,12 @@
 namespace mlir::strew {
 
 #define GEN_PASS_DEF_AUTOSHARDPASS
+#define GEN_PASS_DEF_MICROBATCHPASS
 #define GEN_PASS_DEF_PARTITIONPASS
 #define GEN_PASS_DEF_PROPAGATEPASS
 #define GEN_PASS_DEF_REPORTPASS
 #define GEN_PASS_DEF_SCHEDULEPASS
+#define GEN_PASS_DEF_STAGESPASS
 #include "transforms/Passes.h.inc"
 
 LogicalResult parseMemoryLimit(StringRef text, MLIRContext &context,
@@ -185,8 +189,11 @@ LogicalResult prepare(ModuleOp module) {
   if (failed(normalize(module)))
     return failure();
   for (func::FuncOp function : module.getOps<func::FuncOp>())
-    if (isToBePartitioned(function))
+    if (isToBePartitioned(function)) {
+      if (failed(refuseOwners(function)))
+        return failure();
       checkBounds(function);
+    }
   return success();
 }
 
@@ -219,8 +226,9 @@ struct AutoShardPass : PricedPass<impl::AutoShardPassBase<AutoShardPass>> {
     for (auto [index, function] : llvm::enumerate(getDefinitions(module))) {
       bool callerChecks = index < reserve.size();
       request.budget.limit = limit && callerChecks ? *limit - reserve[index] : limit;
+      request.budget.limit = limitOfAllStages(function, request.budget.limit);
       if (isToBePartitioned(function)) {
-        if (failed(plan(function, history, callerChecks ? std::nullopt : limit)))
+        if (failed(plan(function, history, callerChecks ? std::nullopt : limitOfAllStages(function, limit))))
           return failure();
       } else if (limit && !callerChecks &&
                  failed(verifyFits(makeReport(function, request.prices.hardware), *limit,
@@ -258,6 +266,22 @@ struct PartitionPass : PricedPass<impl::PartitionPassBase<PartitionPass>> {
   }
 };
 
+  /// A collective that `change` makes from another inherits its attributes, and so its cause.
+void keepingCauses(func::FuncOp function, Causes &causes, function_ref<void()> change) {
+    constexpr StringLiteral kCauseAttr = "strew.cause";
+    SmallVector<Cause> numbered;
+    function.walk([&](CollectiveOpInterface op) {
+      op->setAttr(kCauseAttr, Builder(op).getIndexAttr(std::ssize(numbered)));
+      numbered.push_back(causes.lookup(op));
+    });
+    change();
+    causes.clear();
+    function.walk([&](CollectiveOpInterface op) {
+      auto number = cast_if_present<IntegerAttr>(op->removeAttr(kCauseAttr));
+      causes[op] = number ? numbered[number.getInt()] : Cause{"another stage of the pipeline needs it"};
+    });
+  }
+
 struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
   using Base::Base;
 
@@ -270,7 +294,8 @@ struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
         failed(parseRecomputation(recompute, getContext(), budget.recomputation)))
       return signalPassFailure();
     for (func::FuncOp function : getDefinitions(getOperation())) {
-      if (isToBePartitioned(function))
+      const std::optional<Pipeline> pipeline = Pipeline::of(function);
+      if (isToBePartitioned(function) || (pipeline && pipeline->isCut()))
         continue;
       // A saved plan names the limit for which it was made.
       auto saved = function->getAttrOfType<IntegerAttr>(kMemoryLimitAttr);
@@ -278,6 +303,7 @@ struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
       if (auto reserved = function->getAttrOfType<IntegerAttr>(kReservedBytesAttr);
           reserved && budget.limit)
         *budget.limit -= reserved.getInt();
+      budget.limit = limitOfAllStages(function, budget.limit);
       if (isScheduled(function)) {
         if (!budget.limit || getMemory(Work(function, profile)).peakBytes <= *budget.limit)
           continue;
@@ -288,25 +314,11 @@ struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
       }
       keepingCauses(function, getAnalysis<History>().origins[function].causes, [&] {
         saveMemory(function, profile, budget);
+        if (!pipeline)
         hideCommunication(function, profile, budget.limit);
       });
     }
     markAnalysesPreserved<History>();
-  }
-
-  /// A collective that `change` makes from another inherits its attributes, and so its cause.
-  static void keepingCauses(func::FuncOp function, Causes &causes, function_ref<void()> change) {
-    constexpr StringLiteral kCauseAttr = "strew.cause";
-    SmallVector<Cause> numbered;
-    function.walk([&](CollectiveOpInterface op) {
-      op->setAttr(kCauseAttr, Builder(op).getIndexAttr(std::ssize(numbered)));
-      numbered.push_back(causes.lookup(op));
-    });
-    change();
-    causes.clear();
-    function.walk([&](CollectiveOpInterface op) {
-      causes[op] = numbered[cast<IntegerAttr>(op->removeAttr(kCauseAttr)).getInt()];
-    });
   }
 
   static bool isScheduled(func::FuncOp function) {
@@ -316,6 +328,40 @@ struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
                                                                   : WalkResult::advance();
         })
         .wasInterrupted();
+  }
+};
+
+struct MicrobatchPass : impl::MicrobatchPassBase<MicrobatchPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    auto functions = llvm::filter_to_vector(getDefinitions(getOperation()), isToBePartitioned);
+    if (functions.size() != 1) {
+      emitError(getOperation().getLoc()) << "--pipeline needs one function on whole tensors, but there are " << functions.size();
+      return signalPassFailure();
+    }
+    if (failed(makeMicrobatch(functions.front(), {axis, microbatches, order, interleave})))
+      signalPassFailure();
+  }
+};
+
+struct StagesPass : impl::StagesPassBase<StagesPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    Hardware profile;
+    if (failed(loadHardware(hardware, getContext(), profile)))
+      return signalPassFailure();
+    for (func::FuncOp function : getDefinitions(getOperation())) {
+      const std::optional<Pipeline> pipeline = Pipeline::of(function);
+      if (!pipeline || pipeline->isCut() || isToBePartitioned(function))
+        continue;
+      keepingCauses(function, getAnalysis<History>().origins[function].causes, [&] {
+        if (failed(cutIntoStages(function, profile)))
+          signalPassFailure();
+      });
+    }
+    markAnalysesPreserved<History>();
   }
 };
 
@@ -366,6 +412,7 @@ void addLocalPasses(OpPassManager &manager, const SpmdOptions &options) {
                            options.explains && options.partitions}));
   if (options.schedules)
     manager.addPass(createSchedulePass({options.hardware, options.memoryLimit, options.recompute}));
+  manager.addPass(createStagesPass({options.hardware}));
 }
 
 std::unique_ptr<Pass> createReportPass(std::string hardware, std::vector<Report> &reports) {

@@ -8,7 +8,7 @@
 
 #include "conversion/fuse/MergeProducts.h"
 
-#include "dialect/Ops.h"
+#include "dialect/Dialect.h"
 #include "dialect/analysis/Structure.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -96,7 +96,7 @@ void mergeProducts(func::FuncOp function) {
   DenseSet<Value> weights;
   int64_t stretch = 0;
   for (Operation &step : function.front()) {
-    stretch += isa<PauseOp, BarrierOp>(step) ? 1 : 0;
+    stretch += isa<BarrierOp>(step) ? 1 : 0;
     auto op = dyn_cast<EinsumOp>(step);
     if (!op || !findWeightMaker(op) || !findColumns(op) ||
         !weights.insert(op->getOperand(1)).second ||

@@ -1,6 +1,6 @@
 #include "conversion/routines/MaskForm.h"
 
-#include "dialect/Ops.h"
+#include "dialect/Dialect.h"
 #include "dialect/attention/Scores.h"
 #include "dialect/rules/KnownFloats.h"
 #include "support/Polynomial.h"

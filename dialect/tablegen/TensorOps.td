@@ -75,6 +75,21 @@ def Strew_BarrierOp : Strew_Op<"barrier", [
   let hasVerifier = 1;
 }
 
+def Strew_StageOp : Strew_Op<"stage", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Ends a stage of a pipeline";
+  let description = [{
+    ```mlir
+    %h2 = strew.stage %h : tensor<8x64xf32>
+    ```
+
+    It gives its input back. In [a pipeline](../pipelines.md), what it needs is in the stages so far,
+    and what needs it in later ones. Only the forward pass is marked.
+  }];
+  let arguments = (ins AnyRankedTensor:$input);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
 def Strew_MatmulOp : Strew_Op<"matmul", [Pure]> {
   let summary = "`torch.matmul`";
   let description = [{

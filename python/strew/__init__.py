@@ -3,7 +3,7 @@
 from ._compile import compile, load
 from ._kernels import Piece
 from ._native import Error
-from ._parallelize import load_weights, parallelize, report
+from ._parallelize import clip_grad_norm_, load_weights, parallelize, report
 from ._program import Program
 from ._ranks import Context
 from ._report import Report
@@ -16,6 +16,7 @@ __all__ = [
     "Program",
     "Report",
     "Resident",
+    "clip_grad_norm_",
     "compile",
     "load",
     "load_weights",

@@ -39,6 +39,10 @@ class Request:
     reported_sizes: Sequence[int] = ()
     recompute: str = "auto"
     counts_back_end: bool = True
+    pipeline: str = ""
+    microbatches: int = 0
+    order: str = "1f1b"
+    interleave: int = 1
 
     def emitting(self, emit: int) -> "Request":
         return dataclasses.replace(self, emit=emit)
@@ -100,6 +104,10 @@ def _to_options(request: Request) -> _native.CompileOptions:
         reported_size_count=len(request.reported_sizes),
         recompute=request.recompute.encode(),
         no_back_end=not request.counts_back_end,
+        pipeline=request.pipeline.encode(),
+        microbatches=request.microbatches,
+        order=request.order.encode(),
+        interleave=request.interleave,
     )
 
 

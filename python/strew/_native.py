@@ -177,6 +177,10 @@ class CompileOptions(_Sized):
         recompute=c.c_char_p,
         no_schedule=c.c_int32,
         no_back_end=c.c_int32,
+        pipeline=c.c_char_p,
+        microbatches=c.c_int64,
+        order=c.c_char_p,
+        interleave=c.c_int64,
     )
 
 

@@ -1,7 +1,7 @@
 """The functions for PyTorch under torchrun. They import it only when they are called."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,10 @@ def parallelize[Module](
     hardware: str | os.PathLike[str] = "",
     recompute: str = "auto",
     compute_dtype: Any = None,
+    pipeline: str = "",
+    microbatches: int = 0,
+    order: str = "1f1b",
+    interleave: int = 1,
 ) -> Module:
     """Shards a module over processes, which all call this. It returns the same module.
 
@@ -35,11 +39,15 @@ def parallelize[Module](
       hardware: A profile's name or file, by which plans are priced.
       recompute: What the backward pass makes again: `auto`, `none`, `selective` or `full`.
       compute_dtype: The type to which parameters of floats are converted for each call.
+      pipeline: The mesh axis whose ranks each hold some stages of the model.
+      microbatches: Into how many parts a pipeline cuts the batch. By default one for each stage.
+      order: Of a pipeline's passes: `gpipe`, `1f1b` or `zero-bubble`.
+      interleave: The stages on each of its ranks.
     """
     from ._parallel import module, setting
 
     options = setting.Options(
-        auto, memory_limit, locate_hardware(hardware), recompute, compute_dtype
+        auto, memory_limit, locate_hardware(hardware), recompute, compute_dtype, pipeline, microbatches, order, interleave
     )
     module.parallelize(model, args, kwargs or {}, mesh, placements or {}, options)
     return model
@@ -63,3 +71,17 @@ def load_weights(model: Any, path: str | os.PathLike[str]) -> None:
     from ._parallel import weights
 
     weights.load_weights(model, Path(path))
+
+
+def clip_grad_norm_(
+    parameters: Iterable[Any] | Any,
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Any:
+    """PyTorch's function of this name, for the parameters of a pipeline. All processes call it."""
+    from ._parallel import stages
+
+    listed = [parameters] if hasattr(parameters, "grad") else parameters
+    return stages.clip_grad_norm_(listed, float(max_norm), float(norm_type), error_if_nonfinite, foreach)

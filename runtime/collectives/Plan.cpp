@@ -37,13 +37,13 @@ Plan::Plan(const abi::Collective &collective, ShapeRef shape, int64_t rank, bool
     if (i >= collective.transfer.shape.size() || collective.transfer.shape[i] == kDynamic)
       numbers.push_back(shape[i]);
   transfer = withNumbers(collective.transfer, numbers);
-  group = groupOf(transfer.axes, rank);
+  group = peersOf(transfer, rank);
   for (const Source &source : transfer.sources)
     sourceShapes.push_back(localShape(transfer.from, source.shape, rank));
   targetShape = strew::targetShape(transfer, rank);
 
   isAbridged = mayAbridge && group.size() >= kLeastAbridgedGroup && treatsMembersAlike(transfer);
-  for (int64_t peer : isAbridged ? std::vector{rank} : peersOf(transfer, rank)) {
+  for (int64_t peer : isAbridged ? std::vector{rank} : group) {
     for (int source = 0; source < static_cast<int>(transfer.sources.size()); ++source) {
       if (std::optional<Block> block = blockBetween(transfer, source, rank, peer))
         sends.push_back({peer, source, std::move(*block)});

@@ -169,7 +169,7 @@ absl::Status CudaCall::collective(runtime::Plan &plan, const abi::Buffer *source
   auto meet = [&] {
     return isWarm || !device.meetings
                ? absl::OkStatus()
-               : device.meetings->meet(groupOf(plan.transfer.axes, rank()), device.waiter);
+               : device.meetings->meet(plan.group, device.waiter);
   };
   STREW_RETURN_IF_ERROR(meet());
   STREW_RETURN_IF_ERROR(program.enqueueCollective(plan, sources, target, streamOf(stream)));

@@ -70,8 +70,9 @@ private:
     std::vector<Copy> staging;
   };
 
+  /// In NCCL's communicator, which has the whole group also for a hand-over.
   int placeOf(int64_t rank) const {
-    return static_cast<int>(std::ranges::lower_bound(plan.group, rank) - plan.group.begin());
+    return static_cast<int>(std::ranges::lower_bound(members, rank) - members.begin());
   }
 
   DenseBuffer sourceOf(const Message &message) const {
@@ -85,7 +86,7 @@ private:
 
   /// What this rank sends to, or receives from, each member of the group.
   std::vector<Packet> packetsByPeer(End end) const {
-    std::vector<Packet> packets(plan.group.size());
+    std::vector<Packet> packets(members.size());
     for (const Message &message : end == End::Sender ? plan.sends : plan.receives)
       packets[placeOf(message.peer)] = packetOf(message, end);
     return packets;
@@ -248,6 +249,7 @@ private:
   }
 
   const Plan &plan;
+  const std::vector<int64_t> members = groupOf(plan.transfer.axes, plan.group.front());
   const Transfer &transfer;
   Schedule &schedule;
   const int self;

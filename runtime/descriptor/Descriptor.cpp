@@ -21,7 +21,7 @@ concept Is = std::is_same_v<std::remove_const_t<T>, U>;
 
 STREW_FIELDS(SubAxis, axis, stride, size)
 STREW_FIELDS(Mesh, names, sizes)
-STREW_FIELDS(Placement, axis, kind, combiner, dim, groups, groupSizes, unit)
+STREW_FIELDS(Placement, axis, kind, combiner, dim, groups, groupSizes, unit, owner)
 STREW_FIELDS(Sharding, placements)
 STREW_FIELDS(Window, stride, extent)
 STREW_FIELDS(Source, shape, origin)
@@ -48,7 +48,7 @@ template <typename T>
 size_t storedFields(int64_t version) {
   if (std::is_same_v<T, Descriptor> && version < 3)
     return version == 1 ? 12 : 13;
-  if (std::is_same_v<T, Product> && version < 3)
+  if ((std::is_same_v<T, Product> || std::is_same_v<T, Placement>) && version < 3)
     return 7;
   if (std::is_same_v<T, Tensor> && version < 3)
     return 10;

@@ -69,7 +69,7 @@ DriverOptions ProgramFlags::driverOptions() {
                    .noImplicitCollectives = noImplicitCollectives,
                    .explainsChoices = explainsChoices,
                    .schedules = !noSchedule,
-                   .recompute = recompute},
+                   .recompute = recompute, .pipeline = pipeline, .microbatches = microbatches, .order = order, .interleave = interleave},
           .instrument = [this](PassManager &manager) {
             // It fails only on flags that threads rule out, and the driver uses none.
             (void)applyPassManagerCLOptions(manager);

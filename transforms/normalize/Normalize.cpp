@@ -2,6 +2,7 @@
 
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/Pipeline.h"
 #include "dialect/analysis/Counters.h"
 #include "dialect/reference/GroupedProduct.h"
 #include "dialect/reference/Random.h"
@@ -41,6 +42,12 @@ static LogicalResult expandEinsum(EinsumOp op, PatternRewriter &rewriter) {
 
 static LogicalResult expandRandom(RandomOp op, PatternRewriter &rewriter) {
   rewriter.replaceOp(op, writeOutRandom(rewriter, op));
+  return success();
+}
+
+static LogicalResult expandStage(StageOp op, PatternRewriter &rewriter) {
+  auto barrier = rewriter.replaceOpWithNewOp<BarrierOp>(op, op.getType(), op.getInput(), /*pause=*/false);
+  barrier->setAttr(kEndsStageAttr, rewriter.getUnitAttr());
   return success();
 }
 
@@ -165,7 +172,7 @@ static void normalize(func::FuncOp function) {
   });
   RewritePatternSet patterns(function.getContext());
   patterns.add(decomposeMatmul).add(expandEinsum).add(foldRank).add(expandSoftmax);
-  patterns.add(expandPack).add(expandUnPack).add(expandRandom).add(expandOwnScatter);
+  patterns.add(expandPack).add(expandUnPack).add(expandRandom).add(expandOwnScatter).add(expandStage);
   patterns.add(addRunStarts<GroupedMatmulOp>).add(addRunStarts<GroupedMatmulGradOp>);
   patterns.add(eraseDeadResults, /*benefit=*/2).add<SimplifyInits>(function.getContext());
   populateEinsumOrderPatterns(patterns);

@@ -53,6 +53,8 @@ public:
     if (auto limit = local->getAttrOfType<IntegerAttr>(kMemoryLimitAttr))
       report.memoryLimit = limit.getInt();
     report.peakShares = std::move(memory.peakShares);
+    if (std::optional<Pipeline> pipeline = Pipeline::of(local); pipeline && pipeline->isCut())
+      addPipeline(*pipeline);
     local.walk([&](Operation *op) {
       if (auto name = op->getAttrOfType<StringAttr>(kFrameworkOpAttr))
         report.frameworkOps.push_back(
@@ -83,6 +85,14 @@ private:
     if (sharding)
       entry.placements = sharding.resolveLiterally(report.mesh, tensor.getRank());
     entry.sharding = toString(entry.placements, report.mesh);
+    for (const Placement &placement : entry.placements.placements) {
+      const ::strew::Shape &shape = entry.typical.empty() ? entry.shape : entry.typical;
+      if (!placement.hasOwner() || ShapedType::isDynamicShape(shape))
+        continue;
+      entry.bytes = getElementBytes(tensor.getElementType()) *
+                    ShapedType::getNumElements(localShape(entry.placements, shape, placement.owner * placement.axis.stride));
+      ownedBytes[placement.owner] += attributes.contains(kAliasAttr) ? 0 : entry.bytes;
+    }
   }
 
   void addCollective(CollectiveOpInterface op, std::optional<int64_t> count) {
@@ -132,6 +142,25 @@ private:
     return numbers;
   }
 
+  void addPipeline(const Pipeline &pipeline) {
+    report.pipeline = pipeline;
+    SmallVector<double> busy(pipeline.ranks);
+    report.timeline = Timeline();
+    for (const Pipeline::Pass &pass : pipeline.table) {
+      busy[pass.stage % pipeline.ranks] += pass.seconds;
+      report.timeline.seconds = std::max(report.timeline.seconds, pass.start + pass.seconds);
+    }
+    report.timeline.exposedSeconds = report.timeline.seconds - *llvm::max_element(busy);
+    // The figures so far are with the first stage's arguments and results.
+    int64_t more = 0;
+    for (auto [owner, bytes] : ownedBytes)
+      more = std::max(more, bytes - ownedBytes.lookup(0));
+    if (more > 0) {
+      report.peakShares.push_back({"what a later stage owns beyond the first", more});
+      report.peakBytes += more;
+    }
+  }
+
   /// Lists the collectives of a region that runs `count` times, and gives the flops of one run. A
   /// loop of unknown length counts once, and of two branches the costlier.
   Count scan(Region &region, std::optional<int64_t> count) {
@@ -163,6 +192,8 @@ private:
   const FirstRank &rank;
   const Causes *causes;
   Report report;
+  /// Of the arguments and results, by their rank in a pipeline.
+  DenseMap<int64_t, int64_t> ownedBytes;
 };
 
 } // namespace

@@ -4,6 +4,7 @@
 #define STREW_TRANSFORMS_REPORT_REPORT_H
 
 #include "dialect/Dialect.h"
+#include "dialect/Pipeline.h"
 #include "transforms/cost/Hardware.h"
 #include "transforms/report/Causes.h"
 #include "transforms/timeline/Timeline.h"
@@ -66,6 +67,8 @@ struct Report {
   int64_t matmulFlops = 0;
   /// Its locations live as long as the context.
   Timeline timeline;
+  /// Its table then gives the step's time, in place of the timeline's events.
+  std::optional<Pipeline> pipeline;
   Hardware hardware;
   int64_t peakBytes = 0;
   std::optional<int64_t> memoryLimit;
@@ -91,6 +94,7 @@ std::string toTable(const Report &report);
 std::string toHtml(const Report &report);
 std::string toTrace(const Report &report);
 std::string describeEvent(const Timeline::Event &event);
+std::string describePass(const Pipeline::Pass &pass);
 std::string toSentence(const Report::Collective &collective);
 
 std::string getTitle(const Report &report);

@@ -9,6 +9,11 @@
 
 namespace mlir::strew {
 
+std::string describePass(const Pipeline::Pass &pass) {
+  return (Pipeline::nameOf(pass.kind) + " pass of stage " + Twine(pass.stage) +
+          (pass.kind == Pipeline::Final ? "" : ", microbatch " + std::to_string(pass.microbatch))).str();
+}
+
 std::string describeEvent(const Timeline::Event &event) {
   std::string name = nameOp(event.location);
   return event.kind.str() + (name.empty() ? "" : " for " + name) +
@@ -35,6 +40,14 @@ std::string toTrace(const Report &report) {
   json.object([&] {
     json.attributeArray("traceEvents", [&] {
       label("process_name", 0, getTitle(report) + ", modelled");
+      if (const std::optional<Pipeline> &pipeline = report.pipeline) {
+        for (int rank = 0; rank < pipeline->ranks; ++rank)
+          label("thread_name", rank + 1, pipeline->axis + " = " + std::to_string(rank));
+        for (const Pipeline::Pass &pass : pipeline->table)
+          write("X", describePass(pass), static_cast<int>(pass.stage % pipeline->ranks) + 1,
+                Object{{"ts", pass.start * kMicroseconds}, {"dur", pass.seconds * kMicroseconds}});
+        return;
+      }
       label("thread_name", 1, "compute");
       label("thread_name", 2, "communication");
       for (const Timeline::Event &event : report.timeline.events) {

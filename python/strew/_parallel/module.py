@@ -1,6 +1,7 @@
 """Plans a module on an example, and spreads its parameters over a mesh."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,7 +36,8 @@ def _read_placements(
     matched = match(patterns, names, aliases)
     if not matched:
         return {}, {}
-    flags = to_flags(patterns, {}, {"arguments": names, "axes": axes}, aliases)
+    unowned = {name: re.sub(r"\bon\(\d+\)", "?", x) if isinstance(x, str) else x for name, x in patterns.items()}
+    flags = to_flags(unowned, {}, {"arguments": names, "axes": axes}, aliases)
     request = passing_on(mesh, {name: tensors[name] for name in names}, flags)
     report = ask_first_rank(group_of(mesh), request.emitting(_native.EMIT_SPMD)).report
     return (
@@ -74,6 +76,9 @@ def _spread(parameters: Parameters, shardings: Mapping[str, str]) -> None:
         placements = layouts.without_partials(layouts.to_placements(sharding))
         if isinstance(given, torch.nn.Parameter):
             made = distribute_tensor(data.contiguous(), mesh, placements)
+            if stages := parameters.stages:
+                made = stages.to_dtensor(layouts.piece_of(made), sharding, made.shape)
+                sharding = stages.spell(sharding, "replicate")
             made = torch.nn.Parameter(made, given.requires_grad)
             replaced.hand_over(name, given, made)
             if layouts.to_text(placements) != sharding:

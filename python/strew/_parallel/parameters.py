@@ -18,6 +18,7 @@ from .held import Held
 from .moves import Mover
 from .replaced import refuse_if_replaced
 from .setting import Operand, Options, Setting
+from .stages import Stages
 
 _CALL = "_compiled_call_impl"
 
@@ -38,6 +39,9 @@ class Parameters:
 
     def __init__(self, root: Any, mesh: Any, options: Options) -> None:
         self.mesh, self.options = mesh, options
+        if options.microbatches and not options.pipeline:
+            raise ValueError("microbatches needs pipeline, the name of a mesh axis")
+        self.stages = Stages(mesh, options.pipeline) if options.pipeline else None
         # Each is a module's `_parameters` or `_buffers`, a key in that, and the tensor's name.
         self.slots = [
             (getattr(module, kind), key, f"{path}.{key}" if path else key)
@@ -68,7 +72,7 @@ class Parameters:
         self.accumulation = Accumulation(self.mesh, move)
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = "mesh", "options", "slots", "entered", "wanted", "example_report"
+        kept = "mesh", "options", "stages", "slots", "entered", "wanted", "example_report"
         return {name: vars(self)[name] for name in kept}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
@@ -165,6 +169,8 @@ class Parameters:
             return None
         if not isinstance(real, DTensor):
             return Operand(real, real, self._whole)
+        if self.stages and (sharding := self.stages.sharding_of(real)):
+            return Operand(real, real._local_tensor, sharding, self.wanted.get(name), True)
         if real._spec.mesh != self.mesh:
             raise Error(f"{name} is on {real.device_mesh}, not on the model's {self.mesh}")
         sharding = layouts.to_text(real._spec.placements)

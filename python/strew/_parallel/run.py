@@ -18,6 +18,7 @@ from .group import Group
 from .held import Contents, Held
 from .joint import dtype_of
 from .setting import Operand, Setting
+from .stages import owner_in
 from .step import Kind, Step
 
 
@@ -80,6 +81,8 @@ class Run:
         for operand, piece, tensor in zip(self.operands, self._pieces, tensors, strict=False):
             if isinstance(operand.value, DTensor) and piece.shape != launch.shapes(tensor)[1]:
                 whole, due = map(list, launch.shapes(tensor))
+                if self.step.stages and 0 in due:
+                    continue
                 raise ValueError(
                     f"{tensor.name} is {whole} as {tensor.sharding}, so this rank's piece must be "
                     f"{due}, not {list(piece.shape)}"
@@ -95,6 +98,10 @@ class Run:
         tensor = self.step.executable.results[number]
         placements = layouts.to_placements(tensor.sharding)
         shape = self._launch.shapes(tensor)[0]
+        if (stages := self.step.stages) and (owner := owner_in(tensor.sharding)) is not None:
+            if kind == Kind.HELD:
+                return stages.to_held(piece, owner, shape)
+            return stages.to_dtensor(piece, tensor.sharding, shape)
         if number in self.step.heads:
             head, weights = self.step.heads[number]
             source = layouts.to_dtensor(piece, self.step.mesh, placements, shape)
@@ -116,11 +123,17 @@ class Run:
             for i in mutated:
                 pieces[i] = pieces[i].clone()
                 self._addresses[i] = pieces[i].data_ptr()
+        late = [[0] * len(joint.seeded), [0] * len(joint.differentiated)]
+        if step.stages:
+            # A pipeline makes the gradients now, for a tangent of 1.
+            self._ones = [torch.ones_like(results[joint.sources[i][1]]) for i in joint.seeded]
+            self._gradients = self._allocate_gradients()
+            late = [_addresses(self._ones), _addresses(self._gradients)]
         self._workspace = self._launch.take_workspace()
         self._launch.run(
             "launch_to_pause" if step.pauses else "launch",
-            [*self._addresses, *[0] * len(joint.seeded)],
-            [*_addresses(results), *[0] * len(joint.differentiated), *_addresses(new)],
+            [*self._addresses, *late[0]],
+            [*_addresses(results), *late[1], *_addresses(new)],
         )
         for i, piece in zip(mutated, new, strict=True) if changes_operands else ():
             operand = self.operands[i]
@@ -128,6 +141,8 @@ class Run:
                 operand.piece.copy_(piece)
             torch._C._increment_version([operand.value])
         wrapped = [self._wrap(results[i], i, kind) for i, kind in enumerate(step.kinds)]
+        if step.stages:
+            self._wrap_gradients(self._gradients)
         if not step.pauses:
             self._end()
         return wrapped
@@ -140,24 +155,39 @@ class Run:
             for i, each in enumerate(self.operands)
         ]
 
+    def _allocate_gradients(self) -> list[Any]:
+        numbered = enumerate(self.step.joint.differentiated, len(self.step.kinds))
+        return [self._allocate(i, self.operands[number].piece.dtype) for i, number in numbered]
+
+    def _wrap_gradients(self, gradients: list[Any]) -> None:
+        for i, number in enumerate(self.step.joint.differentiated):
+            if isinstance((operand := self.operands[number]).value, DTensor):
+                gradients[i] = self._wrap(gradients[i], len(self.step.kinds) + i, Kind.DTENSOR)
+            else:
+                gradients[i] = gradients[i].to(operand.piece.device)
+
+    def _scale_gradients(self, tangent: Any) -> dict[int, Any]:
+        gradients, self._gradients = self._gradients, []
+        if tangent.is_cuda or tangent != 1:
+            for each in gradients:
+                (layouts.piece_of(each) if isinstance(each, DTensor) else each).mul_(tangent)
+        return dict(zip(self.step.joint.differentiated, gradients, strict=True))
+
     def finish(self, tangents: Sequence[Any]) -> dict[int, Any]:
         """The gradients, by the numbers of their operands."""
         step, joint, executable = self.step, self.step.joint, self.step.executable
         step.group.meet("computes gradients", hash((step.key, self.symbols, 1)))
         given = executable.arguments[len(self._addresses) :]
         pieces = [self._tangent_piece(*each) for each in zip(tangents, given, strict=True)]
-        first, operands = len(step.kinds), [self.operands[i] for i in joint.differentiated]
-        gradients = [self._allocate(i, x.piece.dtype) for i, x in enumerate(operands, first)]
+        if step.stages:
+            return self._scale_gradients(*pieces)
+        first, gradients = len(step.kinds), self._allocate_gradients()
         self._launch.run(
             "resume",
             [*self._addresses, *_addresses(pieces)],
             [*[0] * first, *_addresses(gradients), *[0] * len(joint.graph.mutated)],
         )
-        for i, operand in enumerate(operands):
-            if isinstance(operand.value, DTensor):
-                gradients[i] = self._wrap(gradients[i], first + i, Kind.DTENSOR)
-            else:
-                gradients[i] = gradients[i].to(operand.piece.device)
+        self._wrap_gradients(gradients)
         self._end()
         for deferred in self._deferred:
             deferred.keep_weights()

@@ -33,10 +33,14 @@ class Options:
     hardware: str = ""
     recompute: str = "auto"
     compute_dtype: Any = None
+    pipeline: str = ""
+    microbatches: int = 0
+    order: str = "1f1b"
+    interleave: int = 1
 
     @property
     def saves_memory(self) -> bool:
-        return self.memory_limit is not None or self.recompute == "full"
+        return not self.pipeline and (self.memory_limit is not None or self.recompute == "full")
 
 
 @dataclass

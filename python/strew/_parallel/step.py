@@ -19,7 +19,7 @@ from .joint import Joint
 from .recorded import Recorded
 from .setting import Operand, Setting
 
-_PLAIN, _LATE = "strew.plain", "strew.late"
+_PLAIN, _LATE, _BATCH = "strew.plain", "strew.late", "strew.batch"
 
 
 class Kind(enum.Enum):
@@ -65,14 +65,20 @@ class Step:
         self.examples = [recorded.outputs[i] for i in joint.outputs]
         for result, (head, _) in self.heads.items():
             self.examples[result] = head.source.meta["example_value"]
+        self.stages = setting.parameters.stages if setting.parameters else None
         self.kinds = [self._kind_of(recorded, i, setting) for i in joint.outputs]
-        self.pauses = bool(joint.seeded)
+        self.pauses = bool(joint.seeded) and not self.stages
+        if self.stages and [recorded.outputs[i].ndim for i in joint.seeded] not in ([], [0]):
+            raise Error(
+                "a pipeline runs its backward pass within the call, so the module must return a "
+                "loss, and only that can be differentiated. For other results, use torch.no_grad()"
+            )
         self._whole = ", ".join(["replicate"] * len(layouts.axes_of(self.mesh)))
         # Parameters that are used in another sharding, of which a copy is kept between calls.
         self.copied = {
             i: names[i]
             for i, each in enumerate(operands)
-            if each.is_parameter and each.wanted and not self.pauses and not setting.is_example
+            if each.is_parameter and each.wanted and not (joint.seeded or self.stages or setting.is_example)
         }
         self.compared = [
             i for i, x in enumerate(operands) if not x.sharding and i in joint.graph.used
@@ -110,15 +116,15 @@ class Step:
         )
         return _compiler.ask_cached(request).report
 
-    @staticmethod
-    def _kind_of(recorded: Recorded, output: int, setting: Setting) -> Kind:
+    def _kind_of(self, recorded: Recorded, output: int, setting: Setting) -> Kind:
         example = recorded.outputs[output]
         if not setting.parameters:
             return Kind.DTENSOR if isinstance(example, DTensor) else Kind.WHOLE
         if setting.gives_dtensors and output in recorded.direct:
             return Kind.DTENSOR
         is_number = not torch.is_tensor(example) or not example.dim()
-        return Kind.WHOLE if is_number or output in recorded.main else Kind.HELD
+        is_read = is_number or output in recorded.main or (self.stages and not self.joint.seeded)
+        return Kind.WHOLE if is_read else Kind.HELD
 
     def _to_request(
         self, operands: Sequence[Operand], symbols: Sequence[int], setting: Setting
@@ -132,6 +138,8 @@ class Step:
                 given[i] = each.wanted
             elif each.wanted:
                 moves[i] = f"<@mesh, [{each.wanted}]>"
+        for i in self._find_batched(operands, setting) if self.stages else ():
+            arguments[i].append(_BATCH)
         seed = len(operands) + len(symbols)
         given[seed] = self._whole
         for i, output in enumerate(joint.seeded, seed + 1):
@@ -144,6 +152,9 @@ class Step:
 
         results: dict[int, list[str]] = {i: [_PLAIN] for i in range(len(self.kinds))}
         wanted = {i: self._whole for i, kind in enumerate(self.kinds) if kind == Kind.WHOLE}
+        for i, kind in enumerate(self.kinds):
+            if self.stages and kind != Kind.WHOLE:
+                wanted[i] = self.stages.spell(self._whole, "?" if kind == Kind.HELD else "replicate")
         for i, example in enumerate(self.examples):
             if isinstance(example, DTensor) and all(map(layouts.is_known, example.placements)):
                 wanted[i] = layouts.to_text(example.placements)
@@ -175,8 +186,24 @@ class Step:
             hardware=setting.options.hardware,
             memory_limit=setting.options.memory_limit,
             auto=setting.options.auto,
-            recompute=setting.options.recompute if self.pauses else "auto",
+            recompute=setting.options.recompute if joint.seeded else "auto",
+            pipeline=self.stages.name if self.stages else "",
+            microbatches=setting.options.microbatches,
+            order=setting.options.order,
+            interleave=setting.options.interleave,
         )
+
+    def _find_batched(self, operands: Sequence[Operand], setting: Setting) -> list[int]:
+        """The call's inputs whose first size is that of the first of them."""
+        inputs = [
+            i
+            for name in setting.input_names.values()
+            for i, each in enumerate(operands)
+            if self.names[i] == name and each.value.ndim
+        ]
+        if not inputs:
+            raise Error("a pipeline needs an input tensor, whose first dimension is the batch")
+        return [i for i in inputs if len(operands[i].value) == len(operands[inputs[0]].value)]
 
     def parameter_gradients(self, operands: Sequence[Operand]) -> dict[int, Operand]:
         """By their numbers among the results."""

@@ -26,14 +26,10 @@ def _mesh(text: str) -> Layout:
     sizes: dict[str, int] = {}
     for item in text.split(","):
         axis, _, size = (each.strip() for each in item.partition("="))
-        if axis not in (*AXES, "pp", "ep") or axis in sizes:
+        if axis not in AXES or axis in sizes:
             names = ", ".join(AXES)
             raise argparse.ArgumentTypeError(f"expected each of {names} at most once, not {axis!r}")
         sizes[axis] = _count(size)
-    if sizes.pop("pp", 1) > 1 or sizes.pop("ep", 1) > 1:
-        raise argparse.ArgumentTypeError(
-            "strew has no pipelines or experts' axis: pp and ep must be 1"
-        )
     return Layout(**sizes)
 
 
@@ -62,7 +58,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--batch", type=_count, required=True, metavar="N", help="the sequences of a step")
     add("--sequence", type=_count, required=True, metavar="N", help="the tokens of each")
     add("--microbatch", type=_count, metavar="N", help="the sequences of one replica's pass")
-    add("--interleave", type=int, choices=[1], help="the stages of a pipeline's rank")
+    add("--interleave", type=_count, metavar="N", help="the stages of a pipeline's rank")
     add("--recompute", choices=["auto", "none", "selective", "full"], default="auto")
     add("--serve", action="store_true", help="prefill and decode, in place of training")
     add("--report", type=_report, action="append", default=[], metavar="FILE")
@@ -85,7 +81,7 @@ def _run(options: argparse.Namespace) -> bool:
         config = transformers.AutoConfig.from_pretrained(options.model).get_text_config()
         job = Job(options.batch, options.sequence, options.serve, locate_hardware(options.hardware))
         estimator = estimate.Estimator(config, job)
-    walk = search.Search(estimator, options.mesh, options.microbatch, options.recompute)
+    walk = search.Search(estimator, options.mesh, options.microbatch, options.interleave, options.recompute)
     found = walk.run(options.gpus)
     print(output.to_text(estimator, found, is_fixed=bool(options.mesh)), end="")
     report = found[0].report

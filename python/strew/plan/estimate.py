@@ -12,7 +12,7 @@ from typing import Any
 from .. import _compiler
 from .._report import Report
 from .layout import Job, Layout
-from .model import build, trace_passes, with_layers
+from .model import build, shorten, trace_passes
 
 # The first and the last layer are planned unlike the others, so the one that is added lies between.
 _DEPTH = 3
@@ -40,6 +40,8 @@ class _Pass:
     peak: float
     weights: float
     results: float
+    # What the peak has beyond weights and results that is not the layers', such as logits.
+    outside_layers: float
     report: Report
 
 
@@ -82,10 +84,11 @@ class Estimator:
         self.job, self.layers = job, int(config.num_hidden_layers)
         self.hardware = self._describe_hardware()
         self.limit: float = _USABLE_SHARE * self.hardware["memory"]
-        models = [build(with_layers(config, count)) for count in (_DEPTH - 1, _DEPTH)]
+        whole = build(config)
+        self.parameter_count = sum(each.numel() for each in whole.parameters())
+        self._width = int(config.hidden_size)
+        models = [shorten(whole, count) for count in (_DEPTH - 1, _DEPTH)]
         self.model, self._traced = models[1], [trace_passes(each, job) for each in models]
-        shallow, deeper = (sum(x.numel() for x in each.parameters()) for each in models)
-        self.parameter_count = deeper + (self.layers - _DEPTH) * (deeper - shallow)
         self._pass = functools.cache(self._compile)
 
     def _describe_hardware(self) -> dict[str, Any]:
@@ -124,39 +127,64 @@ class Estimator:
         layer = max(growth(lambda x: x["step_seconds"]), growth(compute), growth(wire))
         seconds = deeper["step_seconds"] + (self.layers - _DEPTH) * layer
         toll = whole(tolled)
+
+        def weight_bytes(report: Report) -> float:
+            return float(sum(y["bytes"] for y in report["arguments"] if y["name"] in weights))
+
+        def result_bytes(report: Report) -> float:
+            return float(sum(y["bytes"] for y in report["results"]))
+
+        def activations(report: Report) -> float:
+            return float(report["peak_bytes"] - weight_bytes(report) - result_bytes(report))
+
         return _Pass(
             _STEADY_SLOWDOWN * seconds + toll,
             _STEADY_SLOWDOWN * max(seconds - whole(compute), 0) + toll,
             whole(wire),
             whole(lambda x: x["matmul_flops"]),
             whole(lambda x: x["peak_bytes"]),
-            whole(lambda x: sum(y["bytes"] for y in x["arguments"] if y["name"] in weights)),
-            whole(lambda x: sum(y["bytes"] for y in x["results"])),
+            whole(weight_bytes),
+            whole(result_bytes),
+            max(activations(deeper) - _DEPTH * growth(activations), 0),
             deeper,
         )
 
     def _train(self, layout: Layout, recompute: str) -> Estimate:
-        last, passes = self._pass(0, layout, recompute), layout.passes(self.job.batch)
-        each = self._pass(0, dataclasses.replace(layout, dp=1), recompute)
+        stage, passes = layout.without_pipeline(), layout.passes(self.job.batch)
+        last = self._pass(0, stage, recompute)
+        each = self._pass(0, dataclasses.replace(stage, dp=1), recompute)
         # Replicas combine their gradients after the last pass, in f32 where that pass has bf16.
         combining = (
             2 * (_STEADY_SLOWDOWN + _WIRE_TOLL) * max(last.wire_seconds - each.wire_seconds, 0)
         )
-        earlier = passes - 1
-        traffic = (_UPDATE_TRAFFIC + earlier * _ACCUMULATION_TRAFFIC) * last.weights
-        return Estimate(
-            layout,
-            recompute,
-            passes * each.seconds + combining + traffic / self.hardware["memory_bandwidth"],
-            passes * each.exposed_seconds + combining,
-            {
-                "weights": last.weights,
-                "gradients": last.results * (2 if earlier else 1),
-                "optimizer": 2 * last.weights,
-                "activations": last.peak - last.weights - last.results,
-            },
-            last.report,
-        )
+        traffic = (_UPDATE_TRAFFIC + (passes - 1) * _ACCUMULATION_TRAFFIC) * last.weights
+        once = (combining + traffic / self.hardware["memory_bandwidth"]) / layout.pp
+        # A pipeline fills and drains for as long as these passes would take.
+        turns = (passes + (layout.pp - 1) / layout.interleave) / layout.pp
+        handing = (passes + layout.pp - 1) * self._hand_over_seconds(layout)
+        seconds = turns * each.seconds + handing + once
+        busy = passes * (each.seconds - each.exposed_seconds) / layout.pp + once - combining / layout.pp
+        return Estimate(layout, recompute, seconds, seconds - busy, self._memory(layout, last), last.report)
+
+    def _hand_over_seconds(self, layout: Layout) -> float:
+        """For each microbatch, a stage takes and gives an activation and a gradient, in bf16."""
+        size = 2 * layout.microbatch * self.job.sequence * self._width / (layout.cp * layout.tp)
+        count = 4 * layout.interleave if layout.pp > 1 else 0
+        return float(count * size / self.hardware["network_bandwidth"])
+
+    def _memory(self, layout: Layout, one: _Pass) -> dict[str, float]:
+        passes, pp = layout.passes(self.job.batch), layout.pp
+        saved = one.peak - one.weights - one.results - one.outside_layers
+        # The first rank has the most microbatches in flight.
+        in_flight = min(passes, pp + (pp - 1) / layout.interleave * (layout.interleave > 1))
+        # A stage gathers its weights once, in bf16, and sums their gradients before it scatters them.
+        gathered = one.weights * layout.fsdp * layout.cp if pp > 1 and layout.fsdp * layout.cp > 1 else 0
+        return {
+            "weights": (one.weights + gathered / 2) / pp,
+            "gradients": (one.results * (2 if passes > 1 and pp == 1 else 1) + gathered) / pp,
+            "optimizer": 2 * one.weights / pp,
+            "activations": saved * in_flight / pp + one.outside_layers,
+        }
 
     def _serve(self, layout: Layout) -> Estimate:
         prefill, decode = (self._pass(i, dataclasses.replace(layout, dp=1), "auto") for i in (0, 1))
@@ -168,7 +196,11 @@ class Estimator:
     def estimate(self, layout: Layout, recompute: str) -> Estimate:
         """If it does not fit, `auto` gives the leanest."""
         if self.job.serves:
+            if layout.pp > 1:
+                raise ValueError("--serve plans no pipeline: pp must be 1")
             return self._serve(layout)
+        if layout.pp * layout.interleave > self.layers:
+            raise ValueError(f"{self.layers} layers are too few for {layout.pp * layout.interleave} stages")
         if recompute != "auto":
             return self._train(layout, recompute)
         for low, high in itertools.pairwise(POLICIES):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-AXES = ("dp", "fsdp", "cp", "tp")
+AXES = ("pp", "dp", "fsdp", "ep", "cp", "tp")
 
 
 @dataclass(frozen=True)
@@ -19,22 +19,26 @@ class Job:
 
 @dataclass(frozen=True, order=True)
 class Layout:
-    """The degrees of replicated, fully sharded, context and tensor parallelism, outermost first."""
+    """The degrees of pipeline, replicated, fully sharded, expert, context and tensor parallelism."""
 
+    pp: int = 1
     dp: int = 1
     fsdp: int = 1
+    ep: int = 1
     cp: int = 1
     tp: int = 1
     # The sequences in one pass of one of the `replicas`.
     microbatch: int = 1
+    # The stages on each rank of pp.
+    interleave: int = 1
 
     @property
     def replicas(self) -> int:
-        return self.dp * self.fsdp
+        return self.dp * self.fsdp * self.ep
 
     @property
     def gpus(self) -> int:
-        return self.replicas * self.cp * self.tp
+        return self.pp * self.replicas * self.cp * self.tp
 
     @property
     def mesh(self) -> dict[str, int]:
@@ -49,6 +53,9 @@ class Layout:
 
     def __str__(self) -> str:
         return ",".join(f"{axis}={size}" for axis, size in self.mesh.items())
+
+    def without_pipeline(self) -> "Layout":
+        return replace(self, pp=1, interleave=1)
 
     def neighbours(self, axes: tuple[str, ...]) -> Iterator["Layout"]:
         """Each moves a prime factor from one of the axes to another."""

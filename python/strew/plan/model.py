@@ -1,5 +1,6 @@
 """A model's real graph, traced without weights and with few layers."""
 
+import collections
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ _HOST = torch.device("cpu")
 _TRACED_BATCH = 7
 
 
-def with_layers(config: Any, count: int) -> Any:
+def _with_layers(config: Any, count: int) -> Any:
     config = copy.deepcopy(config)
     config.num_hidden_layers = count
     if kinds := getattr(config, "layer_types", None):
@@ -33,6 +34,31 @@ def with_layers(config: Any, count: int) -> Any:
 def build(config: Any) -> Any:
     with torch.device("meta"):
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+
+
+def _layers_of(model: Any) -> Any:
+    count = model.config.get_text_config().num_hidden_layers
+    lists = (x for x in model.modules() if isinstance(x, torch.nn.ModuleList) and len(x) == count)
+    return next(lists, [])
+
+
+def _shapes_of(layer: Any) -> tuple[Any, ...]:
+    return tuple(each.shape for each in layer.parameters())
+
+
+def shorten(model: Any, count: int) -> Any:
+    """With so many layers: its first, and then some of the kind that it has most of."""
+    short = build(_with_layers(model.config, count))
+    kinds = collections.Counter(map(_shapes_of, _layers_of(model)))
+    layers = _layers_of(short)
+    for number in range(1, len(layers)) if kinds else ():
+        usual = next(x for x in _layers_of(model) if _shapes_of(x) == kinds.most_common(1)[0][0])
+        if _shapes_of(layers[number]) != _shapes_of(usual):
+            layers[number] = copy.deepcopy(usual)
+            for module in layers[number].modules():
+                if hasattr(module, "layer_idx"):
+                    module.layer_idx = number
+    return short
 
 
 def _move_to_host(model: Any) -> None:

@@ -23,12 +23,13 @@ def _lay_out(rows: Sequence[dict[str, str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
-def _row(estimator: Estimator, estimate: Estimate) -> dict[str, str]:
+def _row(estimator: Estimator, estimate: Estimate, has_pipelines: bool) -> dict[str, str]:
     layout = estimate.layout
     if estimator.job.serves:
         row = {"prefill": _time(estimate.prefill_seconds), "token": _time(estimate.seconds)}
     else:
         row = {"microbatch": str(layout.microbatch), "recompute": estimate.recompute}
+        row |= {"interleave": str(layout.interleave)} if has_pipelines else {}
         row["step"] = _time(estimate.seconds)
     return {
         "mesh": str(layout),
@@ -64,6 +65,10 @@ def _call(estimator: Estimator, best: Estimate) -> list[str]:
         limit = f"memory_limit={int(estimator.limit - outside)}"
         options.append(limit if best.recompute == "auto" else f"recompute={best.recompute!r}")
     rows = best.layout.replicas * best.layout.microbatch
+    if best.layout.pp > 1:
+        rows = job.batch
+        options += ['pipeline="pp"', f"microbatches={best.layout.passes(rows)}"]
+        options.append(f"interleave={best.layout.interleave}")
     return [
         f'mesh = init_device_mesh("cuda", {(*mesh.values(),)}, mesh_dim_names={(*mesh,)})',
         "placements = {",
@@ -78,7 +83,7 @@ def _for_torchtitan(estimator: Estimator, best: Estimate) -> str:
     layout = best.layout
     options = {
         "parallelism.data_parallel_replicate_degree": layout.dp,
-        "parallelism.data_parallel_shard_degree": layout.fsdp,
+        "parallelism.data_parallel_shard_degree": layout.fsdp * layout.ep,
         "parallelism.context_parallel_degree": layout.cp,
         "parallelism.tensor_parallel_degree": layout.tp,
         "training.local_batch_size": layout.microbatch,
@@ -86,6 +91,17 @@ def _for_torchtitan(estimator: Estimator, best: Estimate) -> str:
         "training.seq_len": estimator.job.sequence,
         "activation_checkpoint.mode": best.recompute,
     }
+    if layout.ep > 1:
+        options["parallelism.expert_parallel_degree"] = layout.ep
+    if layout.pp > 1:
+        stages = layout.pp * layout.interleave
+        options |= {
+            "training.local_batch_size": estimator.job.batch // layout.replicas,
+            "parallelism.pipeline_parallel_degree": layout.pp,
+            "parallelism.pipeline_parallel_microbatch_size": layout.microbatch,
+            "parallelism.pipeline_parallel_schedule": "Interleaved1F1B" if layout.interleave > 1 else "1F1B",
+            "parallelism.pipeline_parallel_layers_per_stage": -(-estimator.layers // stages),
+        }
     if best.recompute == "auto":
         # It has nothing between two policies, so this is the next one that fits.
         fits = estimator.fits(estimator.estimate(layout, "selective"))
@@ -104,7 +120,8 @@ def to_text(estimator: Estimator, found: Sequence[Estimate], is_fixed: bool) -> 
     fitting = [each for each in found if estimator.fits(each)]
     others = found[len(fitting) :]
     if listed := fitting or ([best] if is_fixed else []):
-        lines += [*_lay_out([_row(estimator, each) for each in listed[:_MOST_LISTED]]), ""]
+        has_pipelines = any(each.layout.pp > 1 for each in listed[:_MOST_LISTED])
+        lines += [*_lay_out([_row(estimator, each, has_pipelines) for each in listed[:_MOST_LISTED]]), ""]
     if others:
         lines.append("These do not fit:" if fitting else "No layout fits. The leanest:")
         lines += [*(f"  {_why_not(estimator, each)}" for each in others[:_MOST_LISTED]), ""]
@@ -119,6 +136,7 @@ def _figures(estimator: Estimator, estimate: Estimate) -> dict[str, Any]:
     return {
         "mesh": estimate.layout.mesh,
         "microbatch": estimate.layout.microbatch,
+        "interleave": estimate.layout.interleave,
         "recompute": estimate.recompute,
         "fits": estimator.fits(estimate),
         "step_seconds": estimate.seconds,

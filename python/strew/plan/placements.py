@@ -1,7 +1,8 @@
 """What a layout means for a model's tensors.
 
 On tp, the last matrix of a module that has several is cut along its inputs, and all others along
-their outputs. fsdp and cp cut the other dimension.
+their outputs. fsdp, ep and cp cut the other dimension. A parameter of three dimensions is a matrix
+for each expert, and ep divides those.
 """
 
 import re
@@ -15,7 +16,7 @@ from .layout import Layout
 
 # The sharding of what a matrix gives that is cut along its outputs.
 _FEATURES = "#features"
-_TOKENS = {"dp": "shard(0)", "fsdp": "shard(0)", "cp": "shard(1)"}
+_TOKENS = {"dp": "shard(0)", "fsdp": "shard(0)", "ep": "shard(0)", "cp": "shard(1)"}
 
 _OPS = torch.library.Library("strew", "FRAGMENT")
 _OPS.define("redistribute(Tensor tensor, str sharding) -> Tensor")
@@ -28,7 +29,7 @@ torch.library.register_autograd(
 
 
 def _spell(layout: Layout, **given: str) -> str:
-    return ", ".join(given.get(axis, "replicate") for axis in layout.mesh)
+    return ", ".join(given.get(axis, "?" if axis == "pp" else "replicate") for axis in layout.mesh)
 
 
 def _matrices(model: Any) -> Iterator[tuple[Any, bool]]:
@@ -40,6 +41,10 @@ def _matrices(model: Any) -> Iterator[tuple[Any, bool]]:
             yield each, each is found[-1] and len(found) > 1 and not is_table
 
 
+def count_experts(model: Any) -> int:
+    return max((len(each) for each in model.parameters() if each.ndim == 3), default=1)
+
+
 def placements_of(model: Any, layout: Layout) -> dict[str, str]:
     """As `strew.parallelize` takes them."""
     cuts = {
@@ -47,13 +52,15 @@ def placements_of(model: Any, layout: Layout) -> dict[str, str]:
         for each, along_inputs in _matrices(model)
         if layout.tp > 1
     }
-    placements = dict.fromkeys(("input_ids", "labels"), _spell(layout, **_TOKENS))
+    placements = dict.fromkeys(("input_ids", "labels"), _spell(layout, **_TOKENS, pp="replicate"))
     for name, tensor in model.named_parameters():
         on_tp = f"shard({cuts[tensor]})" if tensor in cuts else "?"
         other = f"shard({1 - cuts.get(tensor, 1)})"
-        if tensor.ndim:
-            pattern = re.sub(r"\.\d+\.", ".*.", name)
-            placements[pattern] = _spell(layout, fsdp=other, cp=other, tp=on_tp)
+        pattern = re.sub(r"\.\d+\.", ".*.", name)
+        if tensor.ndim == 3:
+            placements[pattern] = _spell(layout, ep="shard(0)", fsdp="shard(1)", cp="shard(1)", tp="?")
+        elif tensor.ndim:
+            placements[pattern] = _spell(layout, fsdp=other, ep=other, cp=other, tp=on_tp)
     return placements
 
 

@@ -1,26 +1,34 @@
 """Walks from a likely layout to its neighbours, for as long as one of them is better."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from .._progress import progress
 from .estimate import Estimate, Estimator
 from .layout import AXES, Layout, divisors
+from .placements import count_experts
 
 _MOST_ESTIMATES = 24
 # Products of this many rows run at nearly their full rate.
 _TOKENS_OF_A_PASS = 16384
+# With so many microbatches for each stage, a pipeline idles for a fifth of its time.
+_PASSES_OF_A_STAGE = 4
 
 
 class Search:
-    """A `mesh` or a `microbatch` that is given stays as it is."""
+    """A `mesh`, `microbatch` or `interleave` that is given stays as it is."""
 
     def __init__(
-        self, estimator: Estimator, mesh: Layout | None, microbatch: int | None, recompute: str
+        self, estimator: Estimator, mesh: Layout | None, microbatch: int | None, interleave: int | None, recompute: str
     ) -> None:
         self._estimator, self._job = estimator, estimator.job
         self._mesh, self._microbatch, self._recompute = mesh, microbatch, recompute
-        self._axes = ("dp", "tp") if self._job.serves else AXES
+        self._interleave, self._experts = interleave, count_experts(estimator.model)
+        if mesh and mesh.ep > self._experts:
+            raise ValueError(f"ep={mesh.ep} is more than the model's {self._experts} expert(s)")
+        self._axes = ("dp", "ep", "tp") if self._job.serves else AXES
         self._found: dict[Layout, Estimate] = {}
 
     def _rank(self, estimate: Estimate) -> tuple[bool, float]:
@@ -38,7 +46,15 @@ class Search:
         """The mesh with the microbatch that gives a GPU about as many tokens, if any will do."""
         if sizes := self._microbatches(mesh):
             wanted = tokens * mesh.cp * mesh.tp / self._job.sequence
-            yield replace(mesh, microbatch=min(sizes, key=lambda x: max(x / wanted, wanted / x)))
+            if mesh.pp > 1:
+                wanted = min(wanted, sizes[-1] / (_PASSES_OF_A_STAGE * mesh.pp))
+            size = min(sizes, key=lambda x: max(x / wanted, wanted / x))
+            yield replace(mesh, microbatch=size, interleave=self._interleaves(mesh)[0])
+
+    def _interleaves(self, mesh: Layout) -> list[int]:
+        if mesh.pp == 1 or self._interleave:
+            return [self._interleave if mesh.pp > 1 and self._interleave else 1]
+        return [1, *(each for each in (2, 4) if each * mesh.pp <= self._estimator.layers)]
 
     def _start(self, gpus: int) -> Layout:
         """Tensor parallelism only as far as the batch is too small to go round."""
@@ -57,20 +73,40 @@ class Search:
             + (f" for {self._mesh.replicas} replicas" if self._mesh else "")
         )
 
+    def _pipelined_starts(self, gpus: int) -> Iterator[Layout]:
+        """Single steps do not lead from FSDP to a deep pipeline, since the first ones do not fit."""
+        if self._mesh or self._job.serves:
+            return
+        node = math.gcd(self._estimator.hardware["node_size"] or gpus, gpus)
+        inner = {"ep": math.gcd(self._experts, node)} if self._experts > 1 else {"tp": node}
+        divided = math.prod(inner.values())
+        for pp in divisors(gpus // divided)[1:]:
+            mesh = Layout(pp=pp, fsdp=gpus // divided // pp, **inner)
+            if self._is_possible(mesh):
+                yield from self._near(mesh, _TOKENS_OF_A_PASS)
+
+    def _is_possible(self, mesh: Layout) -> bool:
+        """Even weights that are sharded alone must fit, with their state."""
+        of_each = (2 if self._job.serves else 16) / (mesh.fsdp * mesh.cp)
+        of_each += 6 if mesh.pp > 1 and mesh.fsdp * mesh.cp > 1 else 0
+        state = of_each * self._estimator.parameter_count / (mesh.pp * mesh.ep * mesh.tp)
+        stages = mesh.pp * (self._interleave or 1)
+        return (state <= self._estimator.limit and self._experts % mesh.ep == 0
+            and (mesh.pp == 1 or stages <= self._estimator.layers))
+
     def _around(self, layout: Layout) -> Iterator[Layout]:
         sizes = self._microbatches(layout)
         at = sizes.index(layout.microbatch)
+        yield from (replace(layout, interleave=each) for each in self._interleaves(layout))
         yield from (replace(layout, microbatch=each) for each in sizes[max(at - 1, 0) : at + 2])
         tokens = layout.microbatch * self._job.sequence / (layout.cp * layout.tp)
         for mesh in [] if self._mesh else layout.neighbours(self._axes):
-            # Even weights that are sharded alone must fit, with their state.
-            state = (2 if self._job.serves else 16) * self._estimator.parameter_count
-            if state / (mesh.gpus / mesh.dp) <= self._estimator.limit or mesh.dp < layout.dp:
+            if self._is_possible(mesh) or (mesh.dp < layout.dp and (mesh.pp, mesh.ep) == (layout.pp, layout.ep)):
                 yield from self._near(mesh, tokens)
 
     def run(self, gpus: int) -> list[Estimate]:
         """The best first. Those that do not fit are last, the leanest first."""
-        waiting, visited = [self._start(gpus)], set[Layout]()
+        waiting, visited = [self._start(gpus), *itertools.islice(self._pipelined_starts(gpus), 2)], set[Layout]()
         while waiting:
             for layout in waiting:
                 if layout not in self._found and len(self._found) < _MOST_ESTIMATES:

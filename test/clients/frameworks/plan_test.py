@@ -71,7 +71,7 @@ def test_serving_leaves_room_for_the_cache(tmp_path):
     assert report["prefill_seconds"] > report["step_seconds"]
 
 
-@pytest.mark.parametrize("flag", ["--mesh=pp=2", "--mesh=xp=2", "--gpus=0", "--mesh=tp=2,tp=2"])
+@pytest.mark.parametrize("flag", ["--mesh=pp=0", "--mesh=xp=2", "--gpus=0", "--mesh=tp=2,tp=2"])
 def test_bad_flags(tmp_path, flag, capsys):
     with pytest.raises(SystemExit):
         plan(tmp_path, flag)

@@ -34,8 +34,8 @@ struct ncclComm {
   std::shared_ptr<bool> isAborted = std::make_shared<bool>(false);
   /// Graphs that have captured its calls hold this too.
   std::shared_ptr<char> capturedUse = std::make_shared<char>();
-  /// Of the ranks, for its first collective.
-  std::shared_ptr<void> connection;
+  /// Of the ranks, for its first collective of each kind.
+  std::map<Kind, std::shared_ptr<void>> connections;
   /// The call in progress, which says whether it could end.
   std::function<bool()> inProgress;
 };
@@ -192,9 +192,11 @@ void awaitGraphs(Machine &machine, const std::weak_ptr<char> &capturedUse) {
 }
 
 /// False if another thread aborts the communicator meanwhile.
-bool connect(Machine &machine, ncclComm &comm) {
-  auto meeting = attend(comm.clique->name + ".connect", comm.clique->size, comm.rank, {});
-  comm.connection = meeting;
+bool connect(Machine &machine, ncclComm &comm, Kind kind) {
+  if (comm.connections.contains(kind))
+    return true;
+  auto meeting = attend(comm.clique->name + ".connect" + std::to_string(static_cast<int>(kind)), comm.clique->size, comm.rank, {});
+  comm.connections[kind] = meeting;
   const std::shared_ptr<bool> isAborted = comm.isAborted;
   machine.waitUntil([&] { return *isAborted || meeting->isComplete(); });
   return !*isAborted;
@@ -212,7 +214,7 @@ ncclResult_t endGroup(Machine &machine) {
   const bool isCollective = ended.calls.front().isCollective();
   if (!comm.isBlocking)
     ++machine.callCounts["a thread of NCCL's"];
-  else if (isCollective && !comm.connection && !connect(machine, comm))
+  else if (isCollective && !connect(machine, comm, ended.calls.front().kind))
     return ncclInternalError;
   comm.clique->issued[comm.rank] += isCollective ? 1 : 0;
   if (ended.stream->capture)
