@@ -210,6 +210,8 @@ void Converter::fillSlots(ArrayRef<OpOperand *> operands) {
   std::vector<Move> moves;
   DenseSet<Value> written;
   for (OpOperand *operand : operands) {
+    if (destinations.isFilled(*operand))
+      continue;
     const Tensor &tensor = memory[operand->get()];
     View target = destinations.slotOf(*operand, tensor.sizes);
     if (tensor.isStored() && isSamePlace(tensor.view, target))
@@ -379,7 +381,17 @@ LogicalResult Converter::convertWhile(scf::WhileOp op) {
   return success();
 }
 
+/// Whether the branch gives all the function's tensors, and nothing follows it.
+static bool endsFunction(scf::IfOp op) {
+  Operation *end = op->getNextNode();
+  auto outer = dyn_cast<scf::IfOp>(op->getParentOp());
+  return end == op->getBlock()->getTerminator() && llvm::equal(end->getOperands(), op.getResults()) &&
+         (outer ? endsFunction(outer) : isa<func::ReturnOp>(end));
+}
+
 LogicalResult Converter::convertIf(scf::IfOp op) {
+  // Its branches then write the results themselves, whatever their sizes.
+  const bool isLast = endsFunction(op);
   int64_t end = memory.moments.end(op);
   // Indexed like the results. Only tensors of static shape have one.
   SmallVector<std::optional<View>> targets;
@@ -387,6 +399,8 @@ LogicalResult Converter::convertIf(scf::IfOp op) {
   for (Value result : op.getResults()) {
     auto type = dyn_cast<ShapedType>(result.getType());
     std::optional<View> &target = targets.emplace_back();
+    if (type && isLast)
+      continue;
     if (!type || !type.hasStaticShape()) {
       appendPackedTypes(result, types);
       continue;
@@ -409,6 +423,9 @@ LogicalResult Converter::convertIf(scf::IfOp op) {
       if (target) {
         slotted.push_back(&operand);
         destinations.assign(operand, {target->base, target, {}});
+      } else if (isLast && isTensor(operand.get())) {
+        slotted.push_back(&operand);
+        destinations.passOn(op->getNextNode()->getOpOperand(operand.getOperandNumber()), operand);
       }
     }
     builder.setInsertionPointToEnd(&branch->getRegion(region->getRegionNumber()).front());
@@ -416,7 +433,7 @@ LogicalResult Converter::convertIf(scf::IfOp op) {
       return failure();
     SmallVector<Value> scalars;
     for (auto [value, target] : llvm::zip_equal(yield->getOperands(), targets))
-      if (!target)
+      if (!target && !(isLast && isTensor(value)))
         pack(value, scalars);
     fillSlots(slotted);
     builder.create<scf::YieldOp>(scalars);
@@ -428,7 +445,7 @@ LogicalResult Converter::convertIf(scf::IfOp op) {
   for (auto [result, target] : llvm::zip_equal(op.getResults(), targets)) {
     if (target)
       define(result, *target);
-    else
+    else if (!(isLast && isTensor(result)))
       unpack(result, scalars);
   }
   return success();

@@ -66,8 +66,13 @@ LogicalResult Converter::convert(Operation *op) {
         return success();
       })
       .Case([&](tensor::CastOp cast) {
-        if (View view; !reindexLazily(op, memory[cast.getSource()].sizes, view))
+        if (View view; !reindexLazily(op, memory[cast.getSource()].sizes, view)) {
+          // As a pipeline's stage knows the size of an argument that only it has.
+          for (auto [size, known] : llvm::zip(view.sizes, cast.getType().getShape()))
+            if (isa<BlockArgument>(cast.getSource()) && ShapedType::isStatic(known))
+              size = builder.getIndexAttr(known);
           define(cast, view);
+        }
         return success();
       })
       .Case([&](tensor::BitcastOp cast) {

@@ -65,7 +65,10 @@ View Destinations::slotOf(OpOperand &operand, ArrayRef<OpFoldResult> sizes) {
     builder.create<cf::AssertOp>(
         location, fits, "a tensor that is carried by a loop or updated in place changed its shape");
   }
-  return *slot.view;
+  View view = *slot.view;
+  for (auto [size, room] : llvm::zip_equal(sizes, view.sizes))
+    room = isa<Attribute>(size) ? size : room;
+  return view;
 }
 
 View Destinations::place(Value tensor, ArrayRef<OpFoldResult> sizes) {

@@ -20,6 +20,12 @@ public:
 
   void assign(OpOperand &operand, Slot slot) { slots[&operand] = std::move(slot); }
 
+  /// Gives `inner` the slot of `outer`, which then needs no filling.
+  void passOn(OpOperand &outer, OpOperand &inner) {
+    slots[&inner] = slots.lookup(&outer);
+    filled.insert(&outer);
+  }
+  bool isFilled(OpOperand &operand) const { return filled.contains(&operand); }
   /// The slot of a terminator's operand of these sizes. If they might not fit, that is asserted.
   host::View slotOf(OpOperand &operand, ArrayRef<OpFoldResult> sizes);
 
@@ -41,6 +47,7 @@ private:
 
   Memory &memory;
   DenseMap<OpOperand *, Slot> slots;
+  DenseSet<OpOperand *> filled;
 };
 
 /// The sizes of a `strew.view`'s result. There are none if an operand is yet to be computed.

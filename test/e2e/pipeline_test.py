@@ -1,5 +1,6 @@
 """Pipelines give the results that NumPy does for the whole batch."""
 
+import itertools
 import json
 import os
 
@@ -123,7 +124,9 @@ def owners(report):
 
 def test_a_rank_holds_only_its_own_weights(tmp_path):
     report = report_of(step("pp = 2", layers=8, batch="64"), tmp_path, *flags(4, "--interleave=2"))
-    assert owners(report) == ["on(0)", "on(0)", "on(1)", "on(1)"] * 2
+    assert [owner for owner, _ in itertools.groupby(owners(report))] == ["on(0)", "on(1)"] * 2
+    busy = [sum(x["seconds"] for x in report["passes"] if x["stage"] == n) for n in range(4)]
+    assert max(busy) < 1.4 * min(busy)
     assert [each["sharding"] for each in report["results"][2:]] == owners(report)
 
 

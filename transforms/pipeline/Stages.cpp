@@ -189,9 +189,9 @@ private:
   SmallVector<int64_t> balance(ArrayRef<double> before, ArrayRef<double> crossing, int64_t wanted) const {
     auto cuts = llvm::to_vector(llvm::seq<int64_t>(1, count));
     llvm::stable_sort(cuts, [&](int64_t a, int64_t b) { return crossing[a] < crossing[b]; });
-    // A layer has several such places, and a cut at one splits no weight from its gradient.
-    const double most = cuts.empty() ? 0 : 1.5 * crossing[cuts[std::min(std::max<size_t>(4 * wanted, cuts.size() / 16), cuts.size() - 1)]];
-    llvm::erase_if(cuts, [&](int64_t cut) { return crossing[cut] > most; });
+    // The search takes the square of their number.
+    constexpr int64_t kMostCuts = 1024;
+    cuts.truncate(std::min(std::ssize(cuts), std::max(kMostCuts, 4 * wanted)));
     cuts.append({0, count});
     llvm::sort(cuts);
     auto secondsBetween = [&](size_t first, size_t end) {
