@@ -16,7 +16,14 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
 BATCH, SEQUENCE, MICROBATCHES, REPEATS = 16, 128, 8, 5
-SIZES = {"vocab_size": 8192, "hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 4, "num_attention_heads": 8, "num_key_value_heads": 4}
+SIZES = {
+    "vocab_size": 8192,
+    "hidden_size": 512,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+}
 # The head is about as much work as a layer and a third.
 FIRST_STAGE_LAYERS = 3
 
@@ -41,7 +48,9 @@ class Stage(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.whole, self.is_first = build(), is_first
         body = self.whole.model
-        body.layers = body.layers[:FIRST_STAGE_LAYERS] if is_first else body.layers[FIRST_STAGE_LAYERS:]
+        body.layers = (
+            body.layers[:FIRST_STAGE_LAYERS] if is_first else body.layers[FIRST_STAGE_LAYERS:]
+        )
         body.norm = torch.nn.Identity() if is_first else body.norm
 
     def forward(self, given: Any) -> Any:

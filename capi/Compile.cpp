@@ -78,7 +78,11 @@ static LogicalResult compile(StringRef source, const strew_compile_options &opti
                     options.reported_sizes ? std::max<int64_t>(options.reported_size_count, 0) : 0),
                 .schedules = options.no_schedule == 0,
                 .recompute = textOr(options.recompute, "auto"),
-                .countsBackEnd = options.no_back_end == 0, .pipeline = textOr(options.pipeline, ""), .microbatches = options.microbatches, .order = textOr(options.order, "1f1b"), .interleave = options.interleave == 0 ? 1 : options.interleave},
+                .countsBackEnd = options.no_back_end == 0,
+                .pipeline = textOr(options.pipeline, ""),
+                .microbatches = options.microbatches,
+                .order = textOr(options.order, "1f1b"),
+                .interleave = options.interleave == 0 ? 1 : options.interleave},
        .reports = true},
       diagnostics);
   if (failed(driver.load(

@@ -11,13 +11,20 @@ static std::optional<Pipeline> readPipeline(Attribute value) {
   if (!fields)
     return std::nullopt;
   auto axis = fields.getAs<StringAttr>("axis"), order = fields.getAs<StringAttr>("order");
-  auto counts = fields.getAs<DenseI64ArrayAttr>("counts"), arguments = fields.getAs<DenseI64ArrayAttr>("arguments"),
+  auto counts = fields.getAs<DenseI64ArrayAttr>("counts"),
+       arguments = fields.getAs<DenseI64ArrayAttr>("arguments"),
        results = fields.getAs<DenseI64ArrayAttr>("results");
   auto table = fields.getAs<DenseF64ArrayAttr>("table");
   if (!axis || !order || !counts || !arguments || !results || !table || counts.size() != 3 ||
       *llvm::min_element(counts.asArrayRef()) < 1 || table.size() % kNumbersOfPass != 0)
     return std::nullopt;
-  Pipeline pipeline{axis.str(), counts[0], order.str(), counts[1], counts[2], arguments.asArrayRef().vec(), results.asArrayRef().vec()};
+  Pipeline pipeline{axis.str(),
+                    counts[0],
+                    order.str(),
+                    counts[1],
+                    counts[2],
+                    arguments.asArrayRef().vec(),
+                    results.asArrayRef().vec()};
   for (int64_t owner : llvm::concat<int64_t>(pipeline.argumentOwners, pipeline.resultOwners))
     if (owner < Pipeline::kEverywhere || owner >= pipeline.ranks)
       return std::nullopt;
@@ -30,16 +37,24 @@ static std::optional<Pipeline> readPipeline(Attribute value) {
   return pipeline;
 }
 
-std::optional<Pipeline> Pipeline::of(func::FuncOp function) { return readPipeline(function->getAttr(kPipelineAttr)); }
+std::optional<Pipeline> Pipeline::of(func::FuncOp function) {
+  return readPipeline(function->getAttr(kPipelineAttr));
+}
 
 void Pipeline::recordOn(func::FuncOp function) const {
   Builder b(function);
   SmallVector<double> rows;
   for (const Pass &pass : table)
-    rows.append({static_cast<double>(pass.stage), static_cast<double>(pass.microbatch), static_cast<double>(pass.kind), pass.start, pass.seconds});
-  function->setAttr(kPipelineAttr, b.getDictionaryAttr({{"axis", b.getStringAttr(axis)}, {"order", b.getStringAttr(order)},
-      {"counts", b.getDenseI64ArrayAttr({microbatches, interleave, ranks})}, {"arguments", b.getDenseI64ArrayAttr(argumentOwners)},
-      {"results", b.getDenseI64ArrayAttr(resultOwners)}, {"table", b.getDenseF64ArrayAttr(rows)}}));
+    rows.append({static_cast<double>(pass.stage), static_cast<double>(pass.microbatch),
+                 static_cast<double>(pass.kind), pass.start, pass.seconds});
+  function->setAttr(
+      kPipelineAttr,
+      b.getDictionaryAttr({{"axis", b.getStringAttr(axis)},
+                           {"order", b.getStringAttr(order)},
+                           {"counts", b.getDenseI64ArrayAttr({microbatches, interleave, ranks})},
+                           {"arguments", b.getDenseI64ArrayAttr(argumentOwners)},
+                           {"results", b.getDenseI64ArrayAttr(resultOwners)},
+                           {"table", b.getDenseF64ArrayAttr(rows)}}));
 }
 
 StringRef Pipeline::nameOf(Kind kind) {

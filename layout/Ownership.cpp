@@ -64,7 +64,8 @@ Shape pieceSizesBefore(const Sharding &sharding, size_t position, int dim, int64
 }
 
 bool haveSameChunks(const Placement &a, const Placement &b, ShapeRef pieces) {
-  if (a.axis != b.axis || a.owner != b.owner || a.groups != b.groups || a.groupSizes != b.groupSizes)
+  if (a.axis != b.axis || a.owner != b.owner || a.groups != b.groups ||
+      a.groupSizes != b.groupSizes)
     return false;
   return a.unit == b.unit || std::ranges::all_of(pieces, [&](int64_t piece) {
            return piece != kDynamic &&
@@ -116,7 +117,8 @@ std::optional<std::string> whyInvalid(const Sharding &sharding, ShapeRef shape) 
       return toString(placement) + " is out of range for a tensor of rank " +
              std::to_string(shape.size());
     if (placement.owner >= placement.axis.size)
-      return toString(placement) + " is out of range for an axis of size " + std::to_string(placement.axis.size);
+      return toString(placement) + " is out of range for an axis of size " +
+             std::to_string(placement.axis.size);
     if (!placement.isGrouped())
       continue;
     if (placement.unit != 1)

@@ -111,7 +111,8 @@ void addNormalizingPasses(OpPassManager &manager, const SpmdOptions &options) {
   manager.addPass(createCSEPass());
   manager.addPass(createCheckBoundsPass());
   if (!options.pipeline.empty() || options.microbatches != 0)
-    manager.addPass(createMicrobatchPass({options.pipeline, options.microbatches, options.order, options.interleave}));
+    manager.addPass(createMicrobatchPass(
+        {options.pipeline, options.microbatches, options.order, options.interleave}));
 }
 
 void buildSpmdPipeline(OpPassManager &manager, const SpmdOptions &options) {
@@ -144,11 +145,24 @@ SpmdOptions SpmdPipelineOptions::start(OpPassManager &manager) const {
                                         mesh,
                                         {arguments.begin(), arguments.end()},
                                         {results.begin(), results.end()}}));
-  return {hardware,        widenReductions,      !noFoldViewMatmul,
-          solves,          memoryLimit,          noImplicitCollectives,
-          explains,        /*partitions=*/true,  /*replicates=*/false,
-          explainsChoices, /*reportedSizes=*/{}, !noSchedule,
-          recompute, /*countsBackEnd=*/true, pipeline, microbatches, order, interleave};
+  return {hardware,
+          widenReductions,
+          !noFoldViewMatmul,
+          solves,
+          memoryLimit,
+          noImplicitCollectives,
+          explains,
+          /*partitions=*/true,
+          /*replicates=*/false,
+          explainsChoices,
+          /*reportedSizes=*/{},
+          !noSchedule,
+          recompute,
+          /*countsBackEnd=*/true,
+          pipeline,
+          microbatches,
+          order,
+          interleave};
 }
 
 } // namespace mlir::strew

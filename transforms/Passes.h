@@ -92,8 +92,10 @@ struct SpmdPipelineOptions : PassPipelineOptions<SpmdPipelineOptions> {
                                 llvm::cl::desc("As for --strew-schedule")};
   Option<std::string> pipeline{*this, "pipeline", llvm::cl::desc("The axis of --strew-microbatch")};
   Option<int64_t> microbatches{*this, "microbatches", llvm::cl::desc("As for --strew-microbatch")};
-  Option<std::string> order{*this, "order", llvm::cl::init("1f1b"), llvm::cl::desc("As for --strew-microbatch")};
-  Option<int64_t> interleave{*this, "interleave", llvm::cl::init(1), llvm::cl::desc("As for --strew-microbatch")};
+  Option<std::string> order{*this, "order", llvm::cl::init("1f1b"),
+                            llvm::cl::desc("As for --strew-microbatch")};
+  Option<int64_t> interleave{*this, "interleave", llvm::cl::init(1),
+                             llvm::cl::desc("As for --strew-microbatch")};
 
   /// Adds `--strew-annotate` if an option asks for it, and gives the other options.
   SpmdOptions start(OpPassManager &manager) const;

@@ -3,13 +3,13 @@
 
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
+#include "dialect/Pipeline.h"
 #include "dialect/Wording.h"
 #include "transforms/Passes.h"
-#include "dialect/Pipeline.h"
 #include "transforms/Planning.h"
-#include "transforms/pipeline/Pipelines.h"
 #include "transforms/normalize/Normalize.h"
 #include "transforms/partition/Partition.h"
+#include "transforms/pipeline/Pipelines.h"
 #include "transforms/report/Causes.h"
 #include "transforms/report/Report.h"
 #include "transforms/schedule/Schedule.h"
@@ -228,7 +228,8 @@ struct AutoShardPass : PricedPass<impl::AutoShardPassBase<AutoShardPass>> {
       request.budget.limit = limit && callerChecks ? *limit - reserve[index] : limit;
       request.budget.limit = limitOfAllStages(function, request.budget.limit);
       if (isToBePartitioned(function)) {
-        if (failed(plan(function, history, callerChecks ? std::nullopt : limitOfAllStages(function, limit))))
+        if (failed(plan(function, history,
+                        callerChecks ? std::nullopt : limitOfAllStages(function, limit))))
           return failure();
       } else if (limit && !callerChecks &&
                  failed(verifyFits(makeReport(function, request.prices.hardware), *limit,
@@ -266,21 +267,22 @@ struct PartitionPass : PricedPass<impl::PartitionPassBase<PartitionPass>> {
   }
 };
 
-  /// A collective that `change` makes from another inherits its attributes, and so its cause.
+/// A collective that `change` makes from another inherits its attributes, and so its cause.
 void keepingCauses(func::FuncOp function, Causes &causes, function_ref<void()> change) {
-    constexpr StringLiteral kCauseAttr = "strew.cause";
-    SmallVector<Cause> numbered;
-    function.walk([&](CollectiveOpInterface op) {
-      op->setAttr(kCauseAttr, Builder(op).getIndexAttr(std::ssize(numbered)));
-      numbered.push_back(causes.lookup(op));
-    });
-    change();
-    causes.clear();
-    function.walk([&](CollectiveOpInterface op) {
-      auto number = cast_if_present<IntegerAttr>(op->removeAttr(kCauseAttr));
-      causes[op] = number ? numbered[number.getInt()] : Cause{"another stage of the pipeline needs it"};
-    });
-  }
+  constexpr StringLiteral kCauseAttr = "strew.cause";
+  SmallVector<Cause> numbered;
+  function.walk([&](CollectiveOpInterface op) {
+    op->setAttr(kCauseAttr, Builder(op).getIndexAttr(std::ssize(numbered)));
+    numbered.push_back(causes.lookup(op));
+  });
+  change();
+  causes.clear();
+  function.walk([&](CollectiveOpInterface op) {
+    auto number = cast_if_present<IntegerAttr>(op->removeAttr(kCauseAttr));
+    causes[op] =
+        number ? numbered[number.getInt()] : Cause{"another stage of the pipeline needs it"};
+  });
+}
 
 struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
   using Base::Base;
@@ -315,7 +317,7 @@ struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
       keepingCauses(function, getAnalysis<History>().origins[function].causes, [&] {
         saveMemory(function, profile, budget);
         if (!pipeline)
-        hideCommunication(function, profile, budget.limit);
+          hideCommunication(function, profile, budget.limit);
       });
     }
     markAnalysesPreserved<History>();
@@ -337,7 +339,8 @@ struct MicrobatchPass : impl::MicrobatchPassBase<MicrobatchPass> {
   void runOnOperation() override {
     auto functions = llvm::filter_to_vector(getDefinitions(getOperation()), isToBePartitioned);
     if (functions.size() != 1) {
-      emitError(getOperation().getLoc()) << "--pipeline needs one function on whole tensors, but there are " << functions.size();
+      emitError(getOperation().getLoc())
+          << "--pipeline needs one function on whole tensors, but there are " << functions.size();
       return signalPassFailure();
     }
     if (failed(makeMicrobatch(functions.front(), {axis, microbatches, order, interleave})))

@@ -385,7 +385,8 @@ LogicalResult Converter::convertWhile(scf::WhileOp op) {
 static bool endsFunction(scf::IfOp op) {
   Operation *end = op->getNextNode();
   auto outer = dyn_cast<scf::IfOp>(op->getParentOp());
-  return end == op->getBlock()->getTerminator() && llvm::equal(end->getOperands(), op.getResults()) &&
+  return end == op->getBlock()->getTerminator() &&
+         llvm::equal(end->getOperands(), op.getResults()) &&
          (outer ? endsFunction(outer) : isa<func::ReturnOp>(end));
 }
 

@@ -47,7 +47,15 @@ def parallelize[Module](
     from ._parallel import module, setting
 
     options = setting.Options(
-        auto, memory_limit, locate_hardware(hardware), recompute, compute_dtype, pipeline, microbatches, order, interleave
+        auto,
+        memory_limit,
+        locate_hardware(hardware),
+        recompute,
+        compute_dtype,
+        pipeline,
+        microbatches,
+        order,
+        interleave,
     )
     module.parallelize(model, args, kwargs or {}, mesh, placements or {}, options)
     return model
@@ -84,4 +92,6 @@ def clip_grad_norm_(
     from ._parallel import stages
 
     listed = [parameters] if hasattr(parameters, "grad") else parameters
-    return stages.clip_grad_norm_(listed, float(max_norm), float(norm_type), error_if_nonfinite, foreach)
+    return stages.clip_grad_norm_(
+        listed, float(max_norm), float(norm_type), error_if_nonfinite, foreach
+    )

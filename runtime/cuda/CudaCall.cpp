@@ -167,9 +167,8 @@ absl::Status CudaCall::collective(runtime::Plan &plan, const abi::Buffer *source
                                   const abi::Buffer &target, int64_t stream) {
   ++enqueuedSinceMilestone;
   auto meet = [&] {
-    return isWarm || !device.meetings
-               ? absl::OkStatus()
-               : device.meetings->meet(plan.group, device.waiter);
+    return isWarm || !device.meetings ? absl::OkStatus()
+                                      : device.meetings->meet(plan.group, device.waiter);
   };
   STREW_RETURN_IF_ERROR(meet());
   STREW_RETURN_IF_ERROR(program.enqueueCollective(plan, sources, target, streamOf(stream)));

@@ -22,7 +22,9 @@ def step(mesh, layers=4, batch="6", placed="", tied=False, marks=()):
     lines = ["%one = arith.constant 1.0 : f32"]
 
     def multiply(result, spec, a, b, types):
-        lines.append(f'%{result} = strew.einsum "{spec}" %{a}, %{b} : ({types[0]}, {types[1]}) -> {types[2]}')
+        lines.append(
+            f'%{result} = strew.einsum "{spec}" %{a}, %{b} : ({types[0]}, {types[1]}) -> {types[2]}'
+        )
 
     def apply(result, op, *operands, type_=rows):
         lines.append(f"%{result} = {op} {', '.join('%' + x for x in operands)} : {type_}")
@@ -57,8 +59,14 @@ def step(mesh, layers=4, batch="6", placed="", tied=False, marks=()):
     of_rows, of_weights = (f" @ {each}" if each else "" for each in placed or ("", ""))
     arguments = [f"h0: {batch}x{WIDTH}xf32{of_rows}", f"counts: {batch}xf32"]
     arguments += [f"w{w}: {WIDTH}x{WIDTH}xf32{of_weights}" for w in current]
-    results = ["loss: f32", f"y: {batch}x{WIDTH}xf32", *(f"{x}: {WIDTH}x{WIDTH}xf32" for x in current.values())]
-    return program(mesh, arguments, results, "\n".join(lines), count="f32", terms=f"{batch}x{WIDTH}xf32")
+    results = [
+        "loss: f32",
+        f"y: {batch}x{WIDTH}xf32",
+        *(f"{x}: {WIDTH}x{WIDTH}xf32" for x in current.values()),
+    ]
+    return program(
+        mesh, arguments, results, "\n".join(lines), count="f32", terms=f"{batch}x{WIDTH}xf32"
+    )
 
 
 def case(layers=4, batch=6, tied=False):
@@ -87,14 +95,21 @@ def flags(microbatches, *more):
 def report_of(text, folder, *given):
     (folder / "step.mlir").write_text(text)
     (folder / "slow.json").write_text(json.dumps(SLOW_RANKS))
-    given = [f"--hardware={folder}/slow.json", *os.environ.get("STREW_FLAGS", "").split(), *given, f"--report={folder}/report.json"]
+    given = [
+        f"--hardware={folder}/slow.json",
+        *os.environ.get("STREW_FLAGS", "").split(),
+        *given,
+        f"--report={folder}/report.json",
+    ]
     done = call("strew-compile", folder / "step.mlir", *given, "--emit=spmd", "-o", "-")
     assert done.returncode == 0, done.stderr
     return json.loads((folder / "report.json").read_text())
 
 
 @pytest.mark.parametrize("order", ["gpipe", "1f1b", "zero-bubble"])
-@pytest.mark.parametrize(("ranks", "interleave", "microbatches"), [(2, 1, 3), (4, 1, 6), (2, 2, 3), (3, 2, 7), (1, 2, 2)])
+@pytest.mark.parametrize(
+    ("ranks", "interleave", "microbatches"), [(2, 1, 3), (4, 1, 6), (2, 2, 3), (3, 2, 7), (1, 2, 2)]
+)
 def test_every_order(order, ranks, interleave, microbatches):
     given = flags(microbatches, f"--order={order}", f"--interleave={interleave}")
     check(step(f"pp = {ranks}", layers=6), *case(layers=6), flags=given)
@@ -154,7 +169,9 @@ def test_the_orders_differ_in_bubble_and_memory(tmp_path):
 def test_a_saved_plan_and_a_local_program_keep_the_pipeline(tmp_path):
     (tmp_path / "step.mlir").write_text(step("dp = 2, pp = 2"))
     for emitted in "plan", "spmd":
-        done = call("strew-compile", tmp_path / "step.mlir", *flags(3), f"--emit={emitted}", "-o", "-")
+        done = call(
+            "strew-compile", tmp_path / "step.mlir", *flags(3), f"--emit={emitted}", "-o", "-"
+        )
         assert done.returncode == 0, done.stderr
         check(done.stdout, *case())
 
@@ -163,7 +180,8 @@ def test_a_saved_plan_and_a_local_program_keep_the_pipeline(tmp_path):
     ("body", "message"),
     [
         (
-            reduce("mean", "h", [0]) + """%wide = linalg.broadcast ins(%mean : !mean) outs(%h : !h) dimensions = [0]
+            reduce("mean", "h", [0])
+            + """%wide = linalg.broadcast ins(%mean : !mean) outs(%h : !h) dimensions = [0]
             %g = arith.subf %h, %wide : !h""",
             "program.mlir:.*mixes the batch's rows, and each row needs its result",
         ),
@@ -174,7 +192,9 @@ def test_an_op_that_mixes_rows_is_named(body, message):
     body = f"""%h = strew.matmul %x, %w : (!x, !w) -> !h
     {body}
     %y = strew.matmul %g, %w : (!h, !w) -> !y"""
-    text = program("pp = 2", ["x: 8x8xf32", "w: 8x8xf32"], ["y: 8x8xf32"], body, h="8x8xf32", mean="8xf32")
+    text = program(
+        "pp = 2", ["x: 8x8xf32", "w: 8x8xf32"], ["y: 8x8xf32"], body, h="8x8xf32", mean="8xf32"
+    )
     with pytest.raises(RunError, match=message):
         run(text, [draw(8, 8)] * 2, flags=flags(2))
 

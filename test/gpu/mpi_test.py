@@ -15,7 +15,9 @@ def launcher(folder, count):
 
 
 # The simulated NCCL refuses two ranks on one device, and ranks with different ids never meet.
-@pytest.mark.parametrize("name", ["moves_2", "two_axes", "gathered_weights", "cache_update_2"])
+@pytest.mark.parametrize(
+    "name", ["moves_2", "two_axes", "gathered_weights", "cache_update_2", "pipeline"]
+)
 def test_results(name, tmp_path):
     program = CASES[name]()
     programs_test.check(program, tmp_path, launcher(tmp_path, program.ranks))

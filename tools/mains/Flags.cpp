@@ -69,7 +69,11 @@ DriverOptions ProgramFlags::driverOptions() {
                    .noImplicitCollectives = noImplicitCollectives,
                    .explainsChoices = explainsChoices,
                    .schedules = !noSchedule,
-                   .recompute = recompute, .pipeline = pipeline, .microbatches = microbatches, .order = order, .interleave = interleave},
+                   .recompute = recompute,
+                   .pipeline = pipeline,
+                   .microbatches = microbatches,
+                   .order = order,
+                   .interleave = interleave},
           .instrument = [this](PassManager &manager) {
             // It fails only on flags that threads rule out, and the driver uses none.
             (void)applyPassManagerCLOptions(manager);

@@ -61,10 +61,14 @@ struct ProgramFlags {
       "explain-choices", Help("Print each op's strategy, and the prices of the next best"), shared};
   Flag<bool> noSchedule{"no-schedule",
                         Help("Neither recompute nor overlap collectives with other work"), shared};
-  Flag<std::string> pipeline{"pipeline", Named("axis"), Help("Cut the program into stages along this mesh axis"), shared};
-  Flag<int64_t> microbatches{"microbatches", Named("count"), Help("Of a pipeline; by default one for each stage"), shared};
-  Flag<std::string> order{"order", llvm::cl::init("1f1b"), Named("name"), Help("Of a pipeline's passes: gpipe, 1f1b or zero-bubble"), shared};
-  Flag<int64_t> interleave{"interleave", llvm::cl::init(1), Named("count"), Help("The stages on each rank of a pipeline"), shared};
+  Flag<std::string> pipeline{"pipeline", Named("axis"),
+                             Help("Cut the program into stages along this mesh axis"), shared};
+  Flag<int64_t> microbatches{"microbatches", Named("count"),
+                             Help("Of a pipeline; by default one for each stage"), shared};
+  Flag<std::string> order{"order", llvm::cl::init("1f1b"), Named("name"),
+                          Help("Of a pipeline's passes: gpipe, 1f1b or zero-bubble"), shared};
+  Flag<int64_t> interleave{"interleave", llvm::cl::init(1), Named("count"),
+                           Help("The stages on each rank of a pipeline"), shared};
   Flag<std::string> recompute{"recompute", llvm::cl::init("auto"), Named("policy"),
                               Help("auto (what the memory limit needs), none, selective or full"),
                               shared};

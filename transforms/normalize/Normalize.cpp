@@ -46,7 +46,8 @@ static LogicalResult expandRandom(RandomOp op, PatternRewriter &rewriter) {
 }
 
 static LogicalResult expandStage(StageOp op, PatternRewriter &rewriter) {
-  auto barrier = rewriter.replaceOpWithNewOp<BarrierOp>(op, op.getType(), op.getInput(), /*pause=*/false);
+  auto barrier =
+      rewriter.replaceOpWithNewOp<BarrierOp>(op, op.getType(), op.getInput(), /*pause=*/false);
   barrier->setAttr(kEndsStageAttr, rewriter.getUnitAttr());
   return success();
 }
@@ -172,7 +173,11 @@ static void normalize(func::FuncOp function) {
   });
   RewritePatternSet patterns(function.getContext());
   patterns.add(decomposeMatmul).add(expandEinsum).add(foldRank).add(expandSoftmax);
-  patterns.add(expandPack).add(expandUnPack).add(expandRandom).add(expandOwnScatter).add(expandStage);
+  patterns.add(expandPack)
+      .add(expandUnPack)
+      .add(expandRandom)
+      .add(expandOwnScatter)
+      .add(expandStage);
   patterns.add(addRunStarts<GroupedMatmulOp>).add(addRunStarts<GroupedMatmulGradOp>);
   patterns.add(eraseDeadResults, /*benefit=*/2).add<SimplifyInits>(function.getContext());
   populateEinsumOrderPatterns(patterns);

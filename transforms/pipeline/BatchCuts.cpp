@@ -9,7 +9,8 @@
 namespace mlir::strew {
 
 bool isHeavy(Operation *op) {
-  return op->walk([](Operation *inner) { return WalkResult(success(!multiplies(inner))); }).wasInterrupted();
+  return op->walk([](Operation *inner) { return WalkResult(success(!multiplies(inner))); })
+      .wasInterrupted();
 }
 
 namespace {
@@ -49,11 +50,14 @@ private:
 
   const Rule &ruleOf(int node) const { return *graph.nodes[node].rule; }
   Strategy whole(int node) const { return *applyRoles(ruleOf(node), {}); }
-  const Sharding &shardingAt(Port port) const { return strategies[port.node].shardings[port.tensor]; }
+  const Sharding &shardingAt(Port port) const {
+    return strategies[port.node].shardings[port.tensor];
+  }
 
   /// Nothing for what is whole, combined, or made later in a loop.
   Sharding cutOf(const Net &net) const {
-    return strategies[net.source.node].shardings.empty() ? Sharding() : shardingAt(net.source).withoutPartials();
+    return strategies[net.source.node].shardings.empty() ? Sharding()
+                                                         : shardingAt(net.source).withoutPartials();
   }
 
   bool combines(int node, const Strategy &strategy) const {
@@ -66,7 +70,8 @@ private:
     for (Roles &roles : induceRoles(ruleOf(node), tensor, cut, {})) {
       std::optional<Strategy> strategy = applyRoles(ruleOf(node), std::move(roles));
       if (strategy && strategy->shardings[tensor] == cut && strategy->shifted.empty() &&
-          !getSummaryGather(ruleOf(node), *strategy) && llvm::all_of(states[node].inputs, [&](auto input) {
+          !getSummaryGather(ruleOf(node), *strategy) &&
+          llvm::all_of(states[node].inputs, [&](auto input) {
             const Sharding given = cutOf(*input.second);
             return given.isReplicated() || given == strategy->shardings[input.first];
           }))
@@ -77,8 +82,9 @@ private:
 
   static LogicalResult refuse(Operation *op, StringRef why) {
     const std::string name = nameOp(op->getLoc());
-    return emitError(op->getLoc()) << (name.empty() ? op->getName().getStringRef() : StringRef(name))
-                                   << " mixes the batch's rows" << why << ", so microbatches would change the answer";
+    return emitError(op->getLoc())
+           << (name.empty() ? op->getName().getStringRef() : StringRef(name))
+           << " mixes the batch's rows" << why << ", so microbatches would change the answer";
   }
 
   LogicalResult followInputs(int node) {
@@ -118,14 +124,18 @@ private:
       for (Port use : net->uses)
         needs.emplace_back(net->source.tensor, &shardingAt(use));
     auto isServedBy = [&](const Strategy &strategy) {
-      return llvm::all_of(needs, [&](auto need) { return strategy.shardings[need.first] == *need.second; });
+      return llvm::all_of(
+          needs, [&](auto need) { return strategy.shardings[need.first] == *need.second; });
     };
     if (!strategies[node].roles.isReplicated()) {
-      const bool isSignature = !own.slots.empty() && (state.isSeed || own.slots.front().kind == Slot::Kind::Result);
+      const bool isSignature =
+          !own.slots.empty() && (state.isSeed || own.slots.front().kind == Slot::Kind::Result);
       if (state.isLight && (isSignature || !isServedBy(strategies[node])))
         strategies[node] = whole(node);
-    } else if (own.op && !state.sum && !needs.empty() && !needs.front().second->isReplicated() && !needs.front().second->combiner() &&
-               llvm::all_of(state.inputs, [&](auto input) { return cutOf(*input.second).isReplicated(); })) {
+    } else if (own.op && !state.sum && !needs.empty() && !needs.front().second->isReplicated() &&
+               !needs.front().second->combiner() && llvm::all_of(state.inputs, [&](auto input) {
+                 return cutOf(*input.second).isReplicated();
+               })) {
       std::optional<Strategy> cut = findFitting(node, needs.front().first, *needs.front().second);
       if (cut && isServedBy(*cut) && !combines(node, *cut))
         strategies[node] = std::move(*cut);

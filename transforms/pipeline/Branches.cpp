@@ -4,10 +4,10 @@
 //   2. They follow the order of passes and hand-overs.
 //   3. Each final op runs where its inputs are, and results go where they are wanted.
 
+#include "dialect/Dialect.h"
 #include "dialect/Elements.h"
 #include "dialect/Late.h"
 #include "dialect/LocalProgram.h"
-#include "dialect/Dialect.h"
 #include "dialect/RankIndexing.h"
 #include "dialect/rules/Tensors.h"
 #include "support/DeadOps.h"
@@ -32,8 +32,8 @@ class BranchWriter {
 public:
   BranchWriter(func::FuncOp function, Pipeline given, const Hardware &hardware)
       : function(function), body(function.front()), pipeline(std::move(given)), hardware(hardware),
-        meshName(function->getAttrOfType<FlatSymbolRefAttr>(kPartitionedAttr)), mesh(getMesh(function)),
-        number(body.getArgument(pipeline.argumentOwners.size())) {
+        meshName(function->getAttrOfType<FlatSymbolRefAttr>(kPartitionedAttr)),
+        mesh(getMesh(function)), number(body.getArgument(pipeline.argumentOwners.size())) {
     const auto own = static_cast<int>(llvm::find(mesh.names, pipeline.axis) - mesh.names.begin());
     mesh.sizes[own] = pipeline.ranks;
     axis = mesh.axis(own);
@@ -51,10 +51,12 @@ public:
     stages = std::move(cut).value();
     findHandOvers(work);
     chooseOwners();
-    const std::optional<std::vector<PipelineStep>> steps = orderPasses(pipeline, stages, handOvers, needs);
+    const std::optional<std::vector<PipelineStep>> steps =
+        orderPasses(pipeline, stages, handOvers, needs);
     if (!steps)
-      return emitError(function.getLoc()) << "the order " << pipeline.order << " deadlocks with " << pipeline.microbatches
-                                          << " microbatches on " << pipeline.stageCount() << " stages";
+      return emitError(function.getLoc())
+             << "the order " << pipeline.order << " deadlocks with " << pipeline.microbatches
+             << " microbatches on " << pipeline.stageCount() << " stages";
     SymbolTable::lookupNearestSymbolFrom<MeshOp>(function, meshName).setAxisSizes(mesh.sizes);
     for (int64_t rank : llvm::seq(pipeline.ranks))
       ranks.emplace_back(function.getLoc(), rank);
@@ -63,14 +65,16 @@ public:
         bring(argument, user);
     for (const PipelineStep &step : *steps) {
       if (const HandOver *each = step.handOver)
-        handOver(each->tensor, step.pass.microbatch, rankOf(each->maker), rankOf(each->users.front()));
+        handOver(each->tensor, step.pass.microbatch, rankOf(each->maker),
+                 rankOf(each->users.front()));
       else
         runPass(pipeline.table.emplace_back(step.pass));
     }
     runFinalOps();
     gatherResults();
     if (unsent)
-      return emitError(unsent.getLoc()) << "another stage needs this value, but it is no tensor of known sizes";
+      return emitError(unsent.getLoc())
+             << "another stage needs this value, but it is no tensor of known sizes";
     replaceBody();
     return success();
   }
@@ -79,7 +83,9 @@ private:
   static constexpr int64_t kAll = -1;
 
   struct Rank {
-    Rank(Location loc, int64_t number) : number(number), b(loc, loc.getContext()) { b.setInsertionPointToStart(block.get()); }
+    Rank(Location loc, int64_t number) : number(number), b(loc, loc.getContext()) {
+      b.setInsertionPointToStart(block.get());
+    }
 
     const int64_t number;
     std::unique_ptr<Block> block = std::make_unique<Block>();
@@ -97,7 +103,8 @@ private:
   }
 
   /// Visits the arguments and the results of placed ops that these values are, or are made from.
-  void forSources(SmallVector<Value> left, DenseSet<Value> &seen, function_ref<void(Value)> visit) const {
+  void forSources(SmallVector<Value> left, DenseSet<Value> &seen,
+                  function_ref<void(Value)> visit) const {
     while (!left.empty()) {
       Value value = left.pop_back_val();
       Operation *maker = value.getDefiningOp();
@@ -119,16 +126,20 @@ private:
     for (const auto &[place, ops] : stages.ops) {
       DenseSet<Value> seen;
       for (Operation *op : llvm::concat<Operation *const>(ops, std::as_const(checks))) {
-        forSources(place.kind == Pipeline::Final ? SmallVector<Value>() : getInputsOf(op), seen, [&](Value source) {
-          if (isa<BlockArgument>(source))
-            return void(argumentUsers[source].insert(rankOf(place)));
-          const Stages::Place maker = stages.places.at(source.getDefiningOp());
-          if (rankOf(maker) == rankOf(place))
-            return maker == place ? void() : void(needs.emplace(place, maker));
-          const int64_t bytes = isa<RankedTensorType>(source.getType()) ? work.rank.bytesOf(source) : 0;
-          const double seconds = collectiveSeconds(hardware, CollectiveKind::Exchange, static_cast<double>(bytes), pair);
-          found.insert({{source, rankOf(place)}, {source, maker, {}, seconds}}).first->second.users.push_back(place);
-        });
+        forSources(place.kind == Pipeline::Final ? SmallVector<Value>() : getInputsOf(op), seen,
+                   [&](Value source) {
+                     if (isa<BlockArgument>(source))
+                       return void(argumentUsers[source].insert(rankOf(place)));
+                     const Stages::Place maker = stages.places.at(source.getDefiningOp());
+                     if (rankOf(maker) == rankOf(place))
+                       return maker == place ? void() : void(needs.emplace(place, maker));
+                     const int64_t bytes =
+                         isa<RankedTensorType>(source.getType()) ? work.rank.bytesOf(source) : 0;
+                     const double seconds = collectiveSeconds(hardware, CollectiveKind::Exchange,
+                                                              static_cast<double>(bytes), pair);
+                     found.insert({{source, rankOf(place)}, {source, maker, {}, seconds}})
+                         .first->second.users.push_back(place);
+                   });
       }
     }
     handOvers = llvm::to_vector(llvm::make_second_range(found));
@@ -150,9 +161,12 @@ private:
   void chooseOwners() {
     for (BlockArgument argument : body.getArguments()) {
       const unsigned own = argument.getArgNumber();
-      int64_t owner = own < pipeline.argumentOwners.size() && canBeOwned(argument.getType()) && pipeline.ranks > 1
-                          ? pipeline.argumentOwners[own] : Pipeline::kEverywhere;
-      if (auto *users = argumentUsers.find(argument); owner == Pipeline::kAnywhere && users != argumentUsers.end())
+      int64_t owner = own < pipeline.argumentOwners.size() && canBeOwned(argument.getType()) &&
+                              pipeline.ranks > 1
+                          ? pipeline.argumentOwners[own]
+                          : Pipeline::kEverywhere;
+      if (auto *users = argumentUsers.find(argument);
+          owner == Pipeline::kAnywhere && users != argumentUsers.end())
         owner = users->second.front();
       if (owner != Pipeline::kAnywhere)
         homes[argument] = owner;
@@ -169,7 +183,8 @@ private:
         rank.values[{value, microbatch}] = rank.b.create<arith::ConstantIndexOp>(microbatch);
       } else if (isa<BlockArgument>(value)) {
         // Its type changes if it has an owner.
-        rank.values[{value, kAll}] = homes.at(value) < 0 ? value : rank.b.create<tensor::CastOp>(value.getType(), value);
+        rank.values[{value, kAll}] =
+            homes.at(value) < 0 ? value : rank.b.create<tensor::CastOp>(value.getType(), value);
       } else if (stages.places.contains(value.getDefiningOp())) {
         // Only sizes can be lacking here, if they depend on another stage's data.
         rank.values[keyOf(value, microbatch)] = unsent = value;
@@ -195,7 +210,8 @@ private:
   }
 
   /// What a rank has in place of a tensor of these sizes that another owns.
-  static Value createNothing(ImplicitLocOpBuilder &b, SmallVector<OpFoldResult> sizes, Type element) {
+  static Value createNothing(ImplicitLocOpBuilder &b, SmallVector<OpFoldResult> sizes,
+                             Type element) {
     sizes.front() = b.create<arith::ConstantIndexOp>(0).getResult();
     return b.create<tensor::EmptyOp>(sizes, element);
   }
@@ -212,7 +228,9 @@ private:
       known->second = findLocalSizes(tensor);
     if (isNew && known->second && !typeOf(tensor).hasStaticShape())
       for (Operation &added : body.without_terminator())
-        if (!stages.places.contains(&added) && llvm::any_of(added.getOperands(), [&](Value each) { return stages.varying.contains(each); }))
+        if (!stages.places.contains(&added) && llvm::any_of(added.getOperands(), [&](Value each) {
+              return stages.varying.contains(each);
+            }))
           stages.varying.insert_range(added.getResults());
     if (!known->second) {
       unsent = tensor;
@@ -236,18 +254,24 @@ private:
       const SmallVector<OpFoldResult> own = sizesOn(*rank, tensor, microbatch);
       if (unsent)
         return;
-      const SmallVector<OpFoldResult> sizes = own.empty() ? SmallVector<OpFoldResult>{b.getIndexAttr(1)} : own;
-      Value piece = rank->number == from ? get(*rank, tensor, microbatch) : createNothing(b, sizes, getElementTypeOrSelf(tensor));
+      const SmallVector<OpFoldResult> sizes =
+          own.empty() ? SmallVector<OpFoldResult>{b.getIndexAttr(1)} : own;
+      Value piece = rank->number == from ? get(*rank, tensor, microbatch)
+                                         : createNothing(b, sizes, getElementTypeOrSelf(tensor));
       if (own.empty() && rank->number == from)
         piece = reshapeTo(b, piece, sizes);
       // Or else equal receipts would be merged.
       if (rank->number == to)
         piece = b.create<BarrierOp>(piece.getType(), piece, /*pause=*/false).getResult(0);
       auto [shape, dynamic] = decomposeMixedValues(sizes);
-      auto on = [&](int64_t owner) { return ShardingAttr::from(meshName, mesh, {{Placement::on(axis, owner)}}); };
+      auto on = [&](int64_t owner) {
+        return ShardingAttr::from(meshName, mesh, {{Placement::on(axis, owner)}});
+      };
       const RankedTensorType type = ownedType(piece.getType());
-      Value moved = b.create<ExchangeOp>(type, castTensor(b, b.getLoc(), piece, type), dynamic, getAxisNames(b.getContext(), mesh, {axis}),
-                                         on(from), on(to), b.getDenseI64ArrayAttr(shape), nullptr, nullptr, nullptr, nullptr);
+      Value moved =
+          b.create<ExchangeOp>(type, castTensor(b, b.getLoc(), piece, type), dynamic,
+                               getAxisNames(b.getContext(), mesh, {axis}), on(from), on(to),
+                               b.getDenseI64ArrayAttr(shape), nullptr, nullptr, nullptr, nullptr);
       if (rank->number == from) {
         // Nothing uses the sender's result.
         b.create<BarrierOp>(type, moved, /*pause=*/false);
@@ -276,10 +300,12 @@ private:
     } else if (product && barrier->getOperand(0).hasOneUse()) {
       all.back() = addProduct(b, product, product.getInputs(), all.back());
     } else {
-      all.back() = generate(b, b.getLoc(), tensor::getMixedSizes(b, b.getLoc(), term), getElementTypeOrSelf(term), {all.back(), term},
-                            [&](ValueRange terms, ValueRange) {
-        return combine(b, b.getLoc(), static_cast<Combiner>(combiner.getInt()), terms[0], terms[1]);
-      });
+      all.back() = generate(
+          b, b.getLoc(), tensor::getMixedSizes(b, b.getLoc(), term), getElementTypeOrSelf(term),
+          {all.back(), term}, [&](ValueRange terms, ValueRange) {
+            return combine(b, b.getLoc(), static_cast<Combiner>(combiner.getInt()), terms[0],
+                           terms[1]);
+          });
       // Or the additions would fuse, and keep every term until the last.
       all.back() = b.create<BarrierOp>(term.getType(), all.back(), /*pause=*/false).getResult(0);
     }
@@ -287,14 +313,16 @@ private:
       return;
     Value result = barrier->getResults().back(), whole = all.back();
     if (!combiner)
-      whole = b.create<tensor::ConcatOp>(barrier->getAttrOfType<IntegerAttr>(kJoinsAttr).getInt(), all);
+      whole =
+          b.create<tensor::ConcatOp>(barrier->getAttrOfType<IntegerAttr>(kJoinsAttr).getInt(), all);
     rank.values[{result, kAll}] = castTensor(b, b.getLoc(), whole, result.getType());
     homes[result] = rank.number;
   }
 
   void runPass(const Pipeline::Pass &pass) {
     Rank &rank = ranks[pass.stage % pipeline.ranks];
-    for (Operation *check : pass.kind == Pipeline::Forward ? ArrayRef(checks) : ArrayRef<Operation *>())
+    for (Operation *check :
+         pass.kind == Pipeline::Forward ? ArrayRef(checks) : ArrayRef<Operation *>())
       copy(rank, check, pass.microbatch);
     for (Operation *op : stages.ops.at({pass.stage, pass.kind})) {
       rank.b.setLoc(op->getLoc());
@@ -313,8 +341,10 @@ private:
   int64_t chooseRank(ArrayRef<Value> sources) const {
     std::tuple<bool, int64_t, int64_t> best{false, -1, 0};
     for (Value source : sources)
-      if (auto type = dyn_cast<RankedTensorType>(source.getType()); homes.lookup_or(source, -1) >= 0)
-        best = std::max(best, {isa<BlockArgument>(source), type ? type.getRank() : 0, -homes.at(source)});
+      if (auto type = dyn_cast<RankedTensorType>(source.getType());
+          homes.lookup_or(source, -1) >= 0)
+        best = std::max(best,
+                        {isa<BlockArgument>(source), type ? type.getRank() : 0, -homes.at(source)});
     return -std::get<2>(best);
   }
 
@@ -339,7 +369,8 @@ private:
 
   void gatherResults() {
     pipeline.resultOwners.resize(function.getNumResults(), Pipeline::kEverywhere);
-    for (auto [index, result, owner] : llvm::enumerate(body.getTerminator()->getOperands(), pipeline.resultOwners)) {
+    for (auto [index, result, owner] :
+         llvm::enumerate(body.getTerminator()->getOperands(), pipeline.resultOwners)) {
       const SmallVector<Value> sources = sourcesOf({result});
       if (std::optional<unsigned> twin = twinOf(index))
         owner = homes.try_emplace(body.getArgument(*twin), chooseRank(sources)).first->second;
@@ -352,18 +383,22 @@ private:
         const bool hasIt = owner < 0 || owner == rank.number;
         for (Value source : hasIt ? sources : SmallVector<Value>())
           bring(source, rank.number);
-        const SmallVector<OpFoldResult> sizes = hasIt ? SmallVector<OpFoldResult>() : sizesOn(rank, result, 0);
+        const SmallVector<OpFoldResult> sizes =
+            hasIt ? SmallVector<OpFoldResult>() : sizesOn(rank, result, 0);
         if (unsent)
           return;
-        Value own = hasIt ? get(rank, result, 0) : createNothing(b, sizes, getElementTypeOrSelf(result));
-        rank.results.push_back(owner < 0 ? own : castTensor(b, b.getLoc(), own, ownedType(result.getType())));
+        Value own =
+            hasIt ? get(rank, result, 0) : createNothing(b, sizes, getElementTypeOrSelf(result));
+        rank.results.push_back(
+            owner < 0 ? own : castTensor(b, b.getLoc(), own, ownedType(result.getType())));
       }
     }
   }
 
   Attribute withOwner(Attribute sharding, int64_t owner) const {
     auto placements = llvm::to_vector(cast<ShardingAttr>(sharding).getPlacements());
-    placements[axis.axis] = ShardingAttr::from(meshName, mesh, {{Placement::on(axis, owner)}}).getPlacements()[axis.axis];
+    placements[axis.axis] = ShardingAttr::from(meshName, mesh, {{Placement::on(axis, owner)}})
+                                .getPlacements()[axis.axis];
     return ShardingAttr::get(function->getContext(), meshName, placements);
   }
 
@@ -377,12 +412,16 @@ private:
       ValueRange results = rank.results;
       scf::IfOp branch;
       if (&rank != &ranks.back()) {
-        branch = b.create<scf::IfOp>(types, b.create<arith::CmpIOp>(arith::CmpIPredicate::eq, coordinate, b.create<arith::ConstantIndexOp>(rank.number)),
-                                     /*addThenBlock=*/true, /*addElseBlock=*/true);
+        branch = b.create<scf::IfOp>(
+            types,
+            b.create<arith::CmpIOp>(arith::CmpIPredicate::eq, coordinate,
+                                    b.create<arith::ConstantIndexOp>(rank.number)),
+            /*addThenBlock=*/true, /*addElseBlock=*/true);
         OpBuilder::atBlockEnd(branch.thenBlock()).create<scf::YieldOp>(b.getLoc(), results);
         results = branch.getResults();
       }
-      Operation *end = rank.number == 0 ? b.create<func::ReturnOp>(results).getOperation() : b.create<scf::YieldOp>(results);
+      Operation *end = rank.number == 0 ? b.create<func::ReturnOp>(results).getOperation()
+                                        : b.create<scf::YieldOp>(results);
       Block *block = branch ? branch.thenBlock() : end->getBlock();
       block->getOperations().splice(block->back().getIterator(), rank.block->getOperations());
       if (branch)
@@ -393,12 +432,14 @@ private:
       const unsigned own = argument.getArgNumber();
       if (const int64_t owner = homes.lookup(argument); owner >= 0) {
         argument.setType(ownedType(argument.getType()));
-        function.setArgAttr(own, kShardingAttr, withOwner(function.getArgAttr(own, kShardingAttr), owner));
+        function.setArgAttr(own, kShardingAttr,
+                            withOwner(function.getArgAttr(own, kShardingAttr), owner));
       }
     }
     for (auto [index, owner] : llvm::enumerate(pipeline.resultOwners))
       if (owner >= 0)
-        function.setResultAttr(index, kShardingAttr, withOwner(function.getResultAttr(index, kShardingAttr), owner));
+        function.setResultAttr(index, kShardingAttr,
+                               withOwner(function.getResultAttr(index, kShardingAttr), owner));
     function.setType(b.getFunctionType(body.getArgumentTypes(), types));
     (void)function.eraseArgument(number.getArgNumber());
     pipeline.recordOn(function);
@@ -433,7 +474,8 @@ private:
 LogicalResult cutIntoStages(func::FuncOp local, const Hardware &hardware) {
   const Pipeline pipeline = *Pipeline::of(local);
   if (!llvm::is_contained(getMesh(local).names, pipeline.axis))
-    return emitError(local.getLoc()) << "the mesh lacks the pipeline's axis '" << pipeline.axis << "'";
+    return emitError(local.getLoc())
+           << "the mesh lacks the pipeline's axis '" << pipeline.axis << "'";
   return BranchWriter(local, pipeline, hardware).run();
 }
 

@@ -1,7 +1,7 @@
 #include "transforms/pipeline/LocalSizes.h"
 
-#include "dialect/LocalProgram.h"
 #include "dialect/Dialect.h"
+#include "dialect/LocalProgram.h"
 #include "dialect/RankIndexing.h"
 #include "dialect/rules/Rule.h"
 
@@ -11,27 +11,37 @@
 
 namespace mlir::strew {
 
-static OpFoldResult sizeOfPiece(OpBuilder &b, func::FuncOp function, const Sharding &sharding, int dim, OpFoldResult whole) {
+static OpFoldResult sizeOfPiece(OpBuilder &b, func::FuncOp function, const Sharding &sharding,
+                                int dim, OpFoldResult whole) {
   const Mesh mesh = getMesh(function);
-  return RankIndexing(b, function.getLoc(), function->getAttrOfType<FlatSymbolRefAttr>(kPartitionedAttr), mesh).localSize(sharding, dim, whole);
+  return RankIndexing(b, function.getLoc(),
+                      function->getAttrOfType<FlatSymbolRefAttr>(kPartitionedAttr), mesh)
+      .localSize(sharding, dim, whole);
 }
 
 static OpFoldResult sizeOfArgument(BlockArgument argument, int dim) {
   auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
   auto b = OpBuilder::atBlockBegin(argument.getOwner());
   const unsigned number = argument.getArgNumber();
-  ArrayRef<int64_t> shape = cast<RankedTensorType>(function.getArgAttrOfType<TypeAttr>(number, kGlobalTypeAttr).getValue()).getShape();
+  ArrayRef<int64_t> shape =
+      cast<RankedTensorType>(
+          function.getArgAttrOfType<TypeAttr>(number, kGlobalTypeAttr).getValue())
+          .getShape();
   OpFoldResult whole = b.getIndexAttr(shape[dim]);
   for (BlockArgument size : function.getArguments())
-    if (function.getArgAttr(size.getArgNumber(), kSizeOfAttr) == b.getDenseI64ArrayAttr({number, dim}))
+    if (function.getArgAttr(size.getArgNumber(), kSizeOfAttr) ==
+        b.getDenseI64ArrayAttr({number, dim}))
       whole = size;
-  return sizeOfPiece(b, function, function.getArgAttrOfType<ShardingAttr>(number, kShardingAttr).resolve(getMesh(function), shape), dim, whole);
+  return sizeOfPiece(b, function,
+                     function.getArgAttrOfType<ShardingAttr>(number, kShardingAttr)
+                         .resolve(getMesh(function), shape),
+                     dim, whole);
 }
 
 /// An operand's dimension that has the size of this one of a result.
 static std::optional<std::pair<Value, int>> findEqualDim(OpResult result, int dim) {
   Operation *op = result.getOwner();
-  if (isa<BarrierOp, tensor::CastOp, StrideOrderOp>(op))
+  if (isa<BarrierOp, tensor::CastOp, StrideOrderOp, tensor::ConcatOp>(op))
     return std::pair(op->getOperand(result.getResultNumber()), dim);
   if (auto styled = dyn_cast<DestinationStyleOpInterface>(op))
     return std::pair(styled.getTiedOpOperand(result)->get(), dim);
@@ -60,13 +70,25 @@ static OpFoldResult findSize(Value tensor, int dim) {
     if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
       return slice.getSizes()[type.getDynamicDimIndex(dim)];
     b.setInsertionPoint(op);
+    if (auto joined = dyn_cast<tensor::ConcatOp>(op);
+        joined && std::cmp_equal(joined.getDim(), dim)) {
+      IndexValue sum(0);
+      for (Value part : joined.getInputs()) {
+        const OpFoldResult size = findSize(part, dim);
+        if (!size)
+          return nullptr;
+        sum = sum + IndexValue(b, op->getLoc(), size);
+      }
+      return sum.get(b);
+    }
     if (auto collective = dyn_cast<CollectiveOpInterface>(op)) {
       const Transfer transfer = getTransfer(collective);
       if (!transfer.windows.empty())
         return nullptr;
       const size_t dynamic = llvm::count(transfer.shape, ShapedType::kDynamic);
-      return sizeOfPiece(b, op->getParentOfType<func::FuncOp>(), transfer.to, dim,
-                         getMixedValues(transfer.shape, collective.getSizes().take_front(dynamic), b)[dim]);
+      return sizeOfPiece(
+          b, op->getParentOfType<func::FuncOp>(), transfer.to, dim,
+          getMixedValues(transfer.shape, collective.getSizes().take_front(dynamic), b)[dim]);
     }
     const std::optional<std::pair<Value, int>> equal = findEqualDim(cast<OpResult>(tensor), dim);
     if (!equal)

@@ -1,12 +1,12 @@
 // The function is partitioned on a mesh of microbatches, with its own annotations put aside. Its
 // local program is then again a program on whole tensors: those of one microbatch.
 
+#include "dialect/Dialect.h"
 #include "dialect/Elements.h"
 #include "dialect/ExtensionOps.h"
 #include "dialect/Late.h"
 #include "dialect/Limits.h"
 #include "dialect/LocalProgram.h"
-#include "dialect/Dialect.h"
 #include "transforms/partition/Partition.h"
 #include "transforms/pipeline/BatchCuts.h"
 #include "transforms/pipeline/Pipelines.h"
@@ -25,7 +25,8 @@ class Microbatcher {
 public:
   Microbatcher(func::FuncOp function, MeshOp meshOp, Pipeline pipeline)
       : function(function), meshOp(meshOp), mesh(meshOp.getMesh()), pipeline(std::move(pipeline)),
-        axis(llvm::find(mesh.names, this->pipeline.axis) - mesh.names.begin()), b(function.getContext()) {}
+        axis(llvm::find(mesh.names, this->pipeline.axis) - mesh.names.begin()),
+        b(function.getContext()) {}
 
   LogicalResult run() {
     SmallVector<Value> batched;
@@ -38,7 +39,9 @@ public:
           auto type = dyn_cast<RankedTensorType>(each.getType());
           return !type || type.getRank() == 0;
         }))
-      return emitError(function.getLoc()) << "a pipeline needs a batch: the first dimension of the first argument, or of those with '" << kBatchAttr << "'";
+      return emitError(function.getLoc()) << "a pipeline needs a batch: the first dimension of the "
+                                             "first argument, or of those with '"
+                                          << kBatchAttr << "'";
     if (failed(putAnnotationsAside()))
       return failure();
 
@@ -54,11 +57,15 @@ public:
     // Any profile will do, since each redistribution here has one route.
     model.hardware = llvm::cantFail(Hardware::load("cpu"));
     model.widenReductions = true;
-    func::FuncOp source = std::exchange(function, buildLocalFunction(graph.value(), strategies.value(), model).function);
+    func::FuncOp source = std::exchange(
+        function, buildLocalFunction(graph.value(), strategies.value(), model).function);
     SmallVector<Sharding> ofResults;
     for (OpOperand &result : source.front().getTerminator()->getOpOperands()) {
       auto port = graph.value().portOf.find(&result);
-      ofResults.push_back(port == graph.value().portOf.end() ? Sharding() : strategies.value()[port->second.node].shardings[port->second.tensor]);
+      ofResults.push_back(
+          port == graph.value().portOf.end()
+              ? Sharding()
+              : strategies.value()[port->second.node].shardings[port->second.tensor]);
     }
     const FunctionType type = source.getFunctionType();
     source.erase();
@@ -71,29 +78,35 @@ public:
 
 private:
   void setMesh(const Mesh &to) {
-    meshOp.setAxisNamesAttr(b.getStrArrayAttr(SmallVector<StringRef>(to.names.begin(), to.names.end())));
+    meshOp.setAxisNamesAttr(
+        b.getStrArrayAttr(SmallVector<StringRef>(to.names.begin(), to.names.end())));
     meshOp.setAxisSizes(to.sizes);
   }
 
   /// Replicates it on the pipeline's axis, and gives its owner.
   FailureOr<int64_t> takeOwner(ShardingAttr &sharding, Location loc) const {
     auto placements = llvm::to_vector(sharding.getPlacements());
-    const PlacementAttr given = std::exchange(placements[axis], ShardingAttr::from(sharding.getMesh(), mesh, {}).getPlacements()[axis]);
+    const PlacementAttr given = std::exchange(
+        placements[axis], ShardingAttr::from(sharding.getMesh(), mesh, {}).getPlacements()[axis]);
     sharding = ShardingAttr::get(sharding.getContext(), sharding.getMesh(), placements);
     if (given.getKind() == PlacementKind::On)
       return given.getDim();
     if (given.getKind() == PlacementKind::Open || given.getKind() == PlacementKind::Replicate)
       return given.getKind() == PlacementKind::Open ? Pipeline::kAnywhere : Pipeline::kEverywhere;
-    return emitError(loc) << "the axis '" << pipeline.axis << "' holds the stages, so a placement on it must be ?, replicate or on(N)";
+    return emitError(loc)
+           << "the axis '" << pipeline.axis
+           << "' holds the stages, so a placement on it must be ?, replicate or on(N)";
   }
 
-  LogicalResult takeOwners(MutableArrayRef<DictionaryAttr> all, std::vector<int64_t> &owners) const {
+  LogicalResult takeOwners(MutableArrayRef<DictionaryAttr> all,
+                           std::vector<int64_t> &owners) const {
     for (DictionaryAttr &given : all) {
       NamedAttrList attributes(given);
       attributes.erase(kLateAttr);
       attributes.erase(kBatchAttr);
       auto sharding = given.getAs<ShardingAttr>(kShardingAttr);
-      const FailureOr<int64_t> owner = sharding ? takeOwner(sharding, function->getLoc()) : Pipeline::kAnywhere;
+      const FailureOr<int64_t> owner =
+          sharding ? takeOwner(sharding, function->getLoc()) : Pipeline::kAnywhere;
       if (failed(owner))
         return failure();
       owners.push_back(owner.value());
@@ -107,7 +120,8 @@ private:
   LogicalResult putAnnotationsAside() {
     function.getAllArgAttrs(argumentAttributes);
     function.getAllResultAttrs(resultAttributes);
-    if (failed(takeOwners(argumentAttributes, pipeline.argumentOwners)) || failed(takeOwners(resultAttributes, pipeline.resultOwners)))
+    if (failed(takeOwners(argumentAttributes, pipeline.argumentOwners)) ||
+        failed(takeOwners(resultAttributes, pipeline.resultOwners)))
       return failure();
     function.removeArgAttrsAttr();
     function.removeResAttrsAttr();
@@ -123,7 +137,9 @@ private:
       if (failed(takeOwner(sharding, op->getLoc())))
         return failure();
       b.setInsertionPoint(op);
-      b.replaceOpWithNewOp<BarrierOp>(op, redistribute.getType(), redistribute.getInput(), /*pause=*/false)->setAttr(kAsideAttr, sharding);
+      b.replaceOpWithNewOp<BarrierOp>(op, redistribute.getType(), redistribute.getInput(),
+                                      /*pause=*/false)
+          ->setAttr(kAsideAttr, sharding);
       return success();
     };
     return failure(function.walk(putAside).wasInterrupted());
@@ -134,7 +150,8 @@ private:
     b.setInsertionPointToStart(&body);
     for (BlockArgument size : body.getArguments().drop_front(type.getNumInputs())) {
       auto of = function.getArgAttrOfType<DenseI64ArrayAttr>(size.getArgNumber(), kSizeOfAttr);
-      size.replaceAllUsesWith(b.create<tensor::DimOp>(size.getLoc(), body.getArgument(of[0]), of[1]));
+      size.replaceAllUsesWith(
+          b.create<tensor::DimOp>(size.getLoc(), body.getArgument(of[0]), of[1]));
     }
     body.eraseArguments(type.getNumInputs(), body.getNumArguments() - type.getNumInputs());
     Value number = body.addArgument(b.getIndexType(), NameLoc::get(b.getStringAttr("microbatch")));
@@ -142,7 +159,8 @@ private:
     function.walk([&](AxisIndexOp index) { b.replaceOp(index, number); });
     auto replace = [&](CollectiveOpInterface op) -> WalkResult {
       if (op.getKind() != CollectiveKind::AllReduce || op->getBlock() != &body)
-        return emitError(op.getLoc(), "this op mixes the batch's rows, so microbatches would change the answer");
+        return emitError(op.getLoc(),
+                         "this op mixes the batch's rows, so microbatches would change the answer");
       const Combiner combiner = *getTransfer(op).from.combiner();
       b.setInsertionPoint(op);
       b.replaceOpWithNewOp<BarrierOp>(op, op->getResultTypes(), op->getOperand(0), /*pause=*/false)
@@ -178,14 +196,16 @@ private:
       auto tensor = dyn_cast<RankedTensorType>(own);
       const size_t count = tensor ? tensor.getNumDynamicDims() : 0;
       if (!sharding.isReplicated() && sharding.placements.front().isGrouped())
-        return emitError(result.getLoc(), "in this result, the microbatches' elements would be interleaved");
+        return emitError(result.getLoc(),
+                         "in this result, the microbatches' elements would be interleaved");
       if (!sharding.isReplicated())
         result = join(result, tensor, sizes.take_front(count), sharding.placements.front().dim);
       sizes = sizes.drop_front(count);
     }
     terminator->setOperands(results);
     function.setType(b.getFunctionType(function.front().getArgumentTypes(), type.getResults()));
-    argumentAttributes.push_back(b.getDictionaryAttr({{kTypicalAttr, b.getDenseI64ArrayAttr({0})}}));
+    argumentAttributes.push_back(
+        b.getDictionaryAttr({{kTypicalAttr, b.getDenseI64ArrayAttr({0})}}));
     function.setAllArgAttrs(argumentAttributes);
     function.setAllResultAttrs(resultAttributes);
     function->removeAttr(kPartitionedAttr);
@@ -214,16 +234,20 @@ LogicalResult makeMicrobatch(func::FuncOp function, Pipeline pipeline) {
   const Mesh mesh = meshes.size() == 1 ? meshes.front().getMesh() : Mesh();
   auto axis = llvm::find(mesh.names, pipeline.axis);
   if (axis == mesh.names.end())
-    return error() << "--pipeline=" << pipeline.axis << ": the program must have one mesh, with an axis of that name";
+    return error() << "--pipeline=" << pipeline.axis
+                   << ": the program must have one mesh, with an axis of that name";
   if (!llvm::is_contained({"gpipe", "1f1b", "zero-bubble"}, StringRef(pipeline.order)))
     return error() << "--order=" << pipeline.order << ": expected gpipe, 1f1b or zero-bubble";
   pipeline.ranks = mesh.sizes[axis - mesh.names.begin()];
   if (pipeline.interleave < 1 || pipeline.interleave > kMostPasses)
-    return error() << "--interleave=" << pipeline.interleave << ": expected the number of stages on each rank";
+    return error() << "--interleave=" << pipeline.interleave
+                   << ": expected the number of stages on each rank";
   if (pipeline.microbatches == 0)
     pipeline.microbatches = pipeline.stageCount();
   if (pipeline.microbatches < 1 || pipeline.microbatches > kMostPasses / pipeline.stageCount())
-    return error() << "--microbatches=" << pipeline.microbatches << ": expected 1 to " << kMostPasses / pipeline.stageCount() << " for " << pipeline.stageCount() << " stages";
+    return error() << "--microbatches=" << pipeline.microbatches << ": expected 1 to "
+                   << kMostPasses / pipeline.stageCount() << " for " << pipeline.stageCount()
+                   << " stages";
   return Microbatcher(function, meshes.front(), std::move(pipeline)).run();
 }
 
@@ -236,8 +260,11 @@ std::optional<int64_t> limitOfAllStages(func::FuncOp function, std::optional<int
 
 LogicalResult refuseOwners(func::FuncOp function) {
   auto check = [](Operation *op) -> WalkResult {
-    auto find = [](PlacementAttr placement) { return WalkResult(success(placement.getKind() != PlacementKind::On)); };
-    if (isa<func::FuncOp, RedistributeOp, PerRankOp>(op) && op->getAttrDictionary().walk(find).wasInterrupted())
+    auto find = [](PlacementAttr placement) {
+      return WalkResult(success(placement.getKind() != PlacementKind::On));
+    };
+    if (isa<func::FuncOp, RedistributeOp, PerRankOp>(op) &&
+        op->getAttrDictionary().walk(find).wasInterrupted())
       return emitError(op->getLoc(), "only the axis of --pipeline can have a placement on(N)");
     return success();
   };

@@ -10,18 +10,22 @@ using Pass = Pipeline::Pass;
 
 std::deque<Pass> listPasses(const Pipeline &pipeline, int64_t rank) {
   // A rank takes a *round* of microbatches through one of its stages before it turns to the next.
-  const int64_t count = pipeline.microbatches, rounds = std::max<int64_t>(count / pipeline.ranks, 1);
+  const int64_t count = pipeline.microbatches,
+                rounds = std::max<int64_t>(count / pipeline.ranks, 1);
   std::vector<Pass> forward, backward;
   for (int64_t round : llvm::seq(rounds)) {
     for (int64_t own : llvm::seq(pipeline.interleave)) {
       for (int64_t microbatch : llvm::seq(round * count / rounds, (round + 1) * count / rounds)) {
         forward.push_back({own * pipeline.ranks + rank, microbatch, Pipeline::Forward});
-        backward.push_back({(pipeline.interleave - 1 - own) * pipeline.ranks + rank, microbatch, Pipeline::Backward});
+        backward.push_back({(pipeline.interleave - 1 - own) * pipeline.ranks + rank, microbatch,
+                            Pipeline::Backward});
       }
     }
   }
   const int64_t total = std::ssize(forward), later = pipeline.ranks - 1 - rank;
-  int64_t ahead = pipeline.interleave == 1 ? later : 2 * later + (pipeline.interleave - 1) * llvm::divideCeilSigned(count, rounds);
+  int64_t ahead = pipeline.interleave == 1 ? later
+                                           : 2 * later + (pipeline.interleave - 1) *
+                                                             llvm::divideCeilSigned(count, rounds);
   ahead = pipeline.order == "gpipe" ? total : std::min(ahead, total);
   std::deque<Pass> passes(forward.begin(), forward.begin() + ahead);
   // The weights' gradients lag by as many passes as there are ranks that wait for this one.
@@ -31,7 +35,8 @@ std::deque<Pass> listPasses(const Pipeline &pipeline, int64_t rank) {
     if (next < total)
       passes.push_back(backward[next]);
     if (next >= rank)
-      passes.push_back({backward[next - rank].stage, backward[next - rank].microbatch, Pipeline::Weights});
+      passes.push_back(
+          {backward[next - rank].stage, backward[next - rank].microbatch, Pipeline::Weights});
   }
   return passes;
 }
@@ -43,7 +48,8 @@ public:
       : stages(stages), needs(needs), ranks(pipeline.ranks) {
     for (auto [number, rank] : llvm::enumerate(ranks)) {
       rank.left = listPasses(pipeline, static_cast<int64_t>(number));
-      std::erase_if(rank.left, [&](const Pass &pass) { return !stages.ops.contains(placeOf(pass)); });
+      std::erase_if(rank.left,
+                    [&](const Pass &pass) { return !stages.ops.contains(placeOf(pass)); });
     }
     for (const HandOver &each : handOvers) {
       sent[each.maker].push_back(&each);
@@ -110,7 +116,8 @@ private:
     const SmallVector<Parcel> lacking = findLacking(rank);
     // A rank that is further on serves this one when its own turn comes.
     for (Parcel parcel : lacking)
-      if (Rank &other = rankOf(parcel.first->maker); other.clock <= rank.clock && llvm::is_contained(other.outbox, parcel))
+      if (Rank &other = rankOf(parcel.first->maker);
+          other.clock <= rank.clock && llvm::is_contained(other.outbox, parcel))
         return meet(rank, other), true;
     if (rank.left.empty() || !lacking.empty())
       return false;
@@ -139,8 +146,9 @@ private:
 
 } // namespace
 
-std::optional<std::vector<PipelineStep>> orderPasses(const Pipeline &pipeline, const Stages &stages, ArrayRef<HandOver> handOvers,
-                                                     const std::multimap<Stages::Place, Stages::Place> &needs) {
+std::optional<std::vector<PipelineStep>>
+orderPasses(const Pipeline &pipeline, const Stages &stages, ArrayRef<HandOver> handOvers,
+            const std::multimap<Stages::Place, Stages::Place> &needs) {
   return TablePlayer(pipeline, stages, handOvers, needs).run();
 }
 

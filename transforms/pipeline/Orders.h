@@ -31,8 +31,9 @@ struct PipelineStep {
 };
 
 /// Nothing if the table deadlocks. `needs` has the passes of its own rank that each pass follows.
-std::optional<std::vector<PipelineStep>> orderPasses(const Pipeline &pipeline, const Stages &stages, ArrayRef<HandOver> handOvers,
-                                                     const std::multimap<Stages::Place, Stages::Place> &needs);
+std::optional<std::vector<PipelineStep>>
+orderPasses(const Pipeline &pipeline, const Stages &stages, ArrayRef<HandOver> handOvers,
+            const std::multimap<Stages::Place, Stages::Place> &needs);
 
 } // namespace mlir::strew
 

@@ -15,7 +15,9 @@ SmallVector<Value> getInputsOf(Operation *op) {
   return inputs.takeVector();
 }
 
-bool isOverMicrobatches(Operation *op) { return op && (op->hasAttr(kCombinesAttr) || op->hasAttr(kJoinsAttr)); }
+bool isOverMicrobatches(Operation *op) {
+  return op && (op->hasAttr(kCombinesAttr) || op->hasAttr(kJoinsAttr));
+}
 
 namespace {
 
@@ -38,9 +40,12 @@ public:
     for (Operation *op : llvm::reverse(placed)) {
       const bool isForward = !turn->isBeforeInBlock(op);
       const bool waits = pipeline.order == "zero-bubble" && !awaited.contains(op);
-      stages.places[op] = {stageOf(op), isForward ? Pipeline::Forward : (waits ? Pipeline::Weights : Pipeline::Backward)};
+      stages.places[op] = {stageOf(op), isForward
+                                            ? Pipeline::Forward
+                                            : (waits ? Pipeline::Weights : Pipeline::Backward)};
       for (Value input : getInputsOf(op))
-        if (Operation *maker = input.getDefiningOp(); positions.contains(maker) && (!waits || stageOf(maker) != stageOf(op)))
+        if (Operation *maker = input.getDefiningOp();
+            positions.contains(maker) && (!waits || stageOf(maker) != stageOf(op)))
           awaited.insert(maker);
     }
     for (Operation &op : body.without_terminator()) {
@@ -110,7 +115,8 @@ private:
     for (Operation *op : ArrayRef(placed).take_front(count))
       for (BlockArgument argument : findNewArguments(op, seen))
         for (auto [rank, own] : llvm::enumerate(counts))
-          if (const int64_t owner = pipeline.argumentOwners[argument.getArgNumber()]; owner >= 0 && std::cmp_not_equal(owner, rank))
+          if (const int64_t owner = pipeline.argumentOwners[argument.getArgNumber()];
+              owner >= 0 && std::cmp_not_equal(owner, rank))
             ++own[positions.at(op) + 1];
     for (SmallVector<int64_t> &own : counts)
       std::partial_sum(own.begin(), own.end(), own.begin());
@@ -123,7 +129,8 @@ private:
     DenseSet<Value> seen;
     turn = placed.empty() ? &body.back() : placed.front();
     for (Operation *op : placed)
-      if ((isHeavy(op) && llvm::any_of(findNewArguments(op, seen), isMatrix)) || op->hasAttr(kEndsStageAttr))
+      if ((isHeavy(op) && llvm::any_of(findNewArguments(op, seen), isMatrix)) ||
+          op->hasAttr(kEndsStageAttr))
         turn = op;
     for (Operation *op : llvm::make_range(llvm::find(placed, turn), placed.end())) {
       if (op != turn && isHeavy(op))
@@ -168,25 +175,30 @@ private:
         if (turn->isBeforeInBlock(op) || lastUses.lookup(result) <= position)
           continue;
         // Of a scalar, so large that no cut is made there.
-        const double bytes = isa<RankedTensorType>(result.getType()) ? static_cast<double>(work.rank.bytesOf(result)) : 1e15;
+        const double bytes = isa<RankedTensorType>(result.getType())
+                                 ? static_cast<double>(work.rank.bytesOf(result))
+                                 : 1e15;
         crossing[position + 1] += bytes;
         crossing[lastUses.at(result) + 1] -= bytes;
       }
     }
     const Location loc = work.function->getLoc();
     if (marked.size() > 1 && std::ssize(marked) != wanted)
-      return emitError(loc) << wanted << " stages need " << wanted - 1 << " of strew.stage, but there are " << marked.size() - 1;
+      return emitError(loc) << wanted << " stages need " << wanted - 1
+                            << " of strew.stage, but there are " << marked.size() - 1;
     if (marked.size() > 1)
       return marked;
     if (count < wanted)
-      return emitError(loc) << "the program has too few ops on its batch for " << wanted << " stages";
+      return emitError(loc) << "the program has too few ops on its batch for " << wanted
+                            << " stages";
     std::partial_sum(before.begin(), before.end(), before.begin());
     std::partial_sum(crossing.begin(), crossing.end(), crossing.begin());
     return balance(before, crossing, wanted);
   }
 
   /// The cuts with the least slowest stage, of those where little crosses.
-  SmallVector<int64_t> balance(ArrayRef<double> before, ArrayRef<double> crossing, int64_t wanted) const {
+  SmallVector<int64_t> balance(ArrayRef<double> before, ArrayRef<double> crossing,
+                               int64_t wanted) const {
     auto cuts = llvm::to_vector(llvm::seq<int64_t>(1, count));
     llvm::stable_sort(cuts, [&](int64_t a, int64_t b) { return crossing[a] < crossing[b]; });
     // The search takes the square of their number.
@@ -201,7 +213,8 @@ private:
     // The cost is the sum of a high power of the stages' times. Unlike their maximum, that also
     // balances the faster ones.
     constexpr double kPower = 16;
-    const double scale = static_cast<double>(wanted) / std::max(secondsBetween(0, cuts.size() - 1), 1e-12);
+    const double scale =
+        static_cast<double>(wanted) / std::max(secondsBetween(0, cuts.size() - 1), 1e-12);
     struct Choice {
       double misplaced = HUGE_VAL;
       double cost = 0;
@@ -213,8 +226,9 @@ private:
     best[0][0].misplaced = 0;
     auto extend = [&](int64_t stage, size_t first, size_t end) {
       ArrayRef<int64_t> own = misplaced[stage % pipeline.ranks];
-      return Choice{best[stage][first].misplaced + static_cast<double>(own[cuts[end]] - own[cuts[first]]),
-                    best[stage][first].cost + std::pow(scale * secondsBetween(first, end), kPower), first};
+      return Choice{
+          best[stage][first].misplaced + static_cast<double>(own[cuts[end]] - own[cuts[first]]),
+          best[stage][first].cost + std::pow(scale * secondsBetween(first, end), kPower), first};
     };
     for (int64_t made : llvm::seq(wanted))
       for (size_t end : llvm::seq<size_t>(made + 1, cuts.size()))
@@ -242,6 +256,8 @@ private:
 
 } // namespace
 
-FailureOr<Stages> Stages::cut(const Work &work, const Pipeline &pipeline) { return StageCutter(work, pipeline).run(); }
+FailureOr<Stages> Stages::cut(const Work &work, const Pipeline &pipeline) {
+  return StageCutter(work, pipeline).run();
+}
 
 } // namespace mlir::strew

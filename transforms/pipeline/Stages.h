@@ -1,9 +1,10 @@
 // Gives each op of a microbatch's local program to a pass of a stage.
 //
 // The backward pass begins with the product after the last one that is the first to use some
-// argument. The ops before it are the *forward* ones, and their order gives each a *position*. A later op has the least position of its inputs, where a forward
-// tensor counts as that of its last forward user. So a gradient is made where the tensors that it
-// needs are, and cutting the positions into runs cuts both passes.
+// argument. The ops before it are the *forward* ones, and their order gives each a *position*. A
+// later op has the least position of its inputs, where a forward tensor counts as that of its last
+// forward user. So a gradient is made where the tensors that it needs are, and cutting the
+// positions into runs cuts both passes.
 
 #ifndef STREW_TRANSFORMS_PIPELINE_STAGES_H
 #define STREW_TRANSFORMS_PIPELINE_STAGES_H

@@ -79,8 +79,12 @@ std::string toJson(const Report &report) {
     if (report.pipeline)
       json.attributeArray("passes", [&] {
         for (const Pipeline::Pass &pass : report.pipeline->table)
-          json.value(llvm::json::Object{{"rank", pass.stage % report.pipeline->ranks}, {"stage", pass.stage}, {"microbatch", pass.microbatch},
-                                        {"kind", Pipeline::nameOf(pass.kind)}, {"start", pass.start}, {"seconds", pass.seconds}});
+          json.value(llvm::json::Object{{"rank", pass.stage % report.pipeline->ranks},
+                                        {"stage", pass.stage},
+                                        {"microbatch", pass.microbatch},
+                                        {"kind", Pipeline::nameOf(pass.kind)},
+                                        {"start", pass.start},
+                                        {"seconds", pass.seconds}});
       });
     json.attribute("modelled_seconds", report.timeline.seconds);
     json.attribute("step_seconds", report.timeline.seconds);
@@ -104,7 +108,9 @@ std::string toJson(const Report &report) {
       json.attribute("bf16_flops", hardware.elementFlops.contains("bf16")
                                        ? hardware.elementFlops.at("bf16")
                                        : hardware.flops);
-      json.attribute("network_bandwidth", report.hardware.nodeSize > 0 ? report.hardware.network.bandwidth : report.hardware.link.bandwidth);
+      json.attribute("network_bandwidth", report.hardware.nodeSize > 0
+                                              ? report.hardware.network.bandwidth
+                                              : report.hardware.link.bandwidth);
       json.attribute("node_size", hardware.nodeSize);
     });
     writeOps("ops_without_rule", report.opsWithoutRule);

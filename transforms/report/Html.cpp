@@ -106,12 +106,15 @@ static void writeTimeline(raw_ostream &page, const Report &report) {
       open(escape(pipeline->axis) + " = " + Twine(rank), "computed");
       for (const Pipeline::Pass &pass : pipeline->table)
         if (pass.stage % pipeline->ranks == rank)
-          page << formatv(R"(<rect x="{0:f3}" width="{1:f3}" height="100" class="{2}" opacity="{3}"><title>{4}: {5}</title></rect>)",
-                          x(pass.start), x(pass.seconds), pass.kind == Pipeline::Forward ? "computed" : "sent",
-                          pass.microbatch % 2 ? ".6" : "1", describePass(pass), formatSeconds(pass.seconds));
+          page << formatv(
+              R"(<rect x="{0:f3}" width="{1:f3}" height="100" class="{2}" opacity="{3}"><title>{4}: {5}</title></rect>)",
+              x(pass.start), x(pass.seconds), pass.kind == Pipeline::Forward ? "computed" : "sent",
+              pass.microbatch % 2 ? ".6" : "1", describePass(pass), formatSeconds(pass.seconds));
       page << "</svg>\n";
     }
-    page << R"(</div><p class="dim">Each bar is a pass of a stage over a microbatch. Point at it for which.</p>)" << "\n";
+    page
+        << R"(</div><p class="dim">Each bar is a pass of a stage over a microbatch. Point at it for which.</p>)"
+        << "\n";
     return;
   }
   for (bool communicates : {false, true}) {

@@ -90,7 +90,8 @@ private:
       if (!placement.hasOwner() || ShapedType::isDynamicShape(shape))
         continue;
       entry.bytes = getElementBytes(tensor.getElementType()) *
-                    ShapedType::getNumElements(localShape(entry.placements, shape, placement.owner * placement.axis.stride));
+                    ShapedType::getNumElements(localShape(entry.placements, shape,
+                                                          placement.owner * placement.axis.stride));
       ownedBytes[placement.owner] += attributes.contains(kAliasAttr) ? 0 : entry.bytes;
     }
   }

@@ -11,7 +11,8 @@ namespace mlir::strew {
 
 std::string describePass(const Pipeline::Pass &pass) {
   return (Pipeline::nameOf(pass.kind) + " pass of stage " + Twine(pass.stage) +
-          (pass.kind == Pipeline::Final ? "" : ", microbatch " + std::to_string(pass.microbatch))).str();
+          (pass.kind == Pipeline::Final ? "" : ", microbatch " + std::to_string(pass.microbatch)))
+      .str();
 }
 
 std::string describeEvent(const Timeline::Event &event) {

@@ -96,7 +96,12 @@ class _Call:
     def accumulating(self, step: Step) -> Step:
         """The same, or if gradients add up over several passes, one that leaves them partial."""
         parameters, report = self.setting.parameters, step.executable.report
-        if not (parameters and report and step.pauses and (gradients := step.parameter_gradients(self.operands))):
+        if not (
+            parameters
+            and report
+            and step.pauses
+            and (gradients := step.parameter_gradients(self.operands))
+        ):
             return step
         if not (unreduced := parameters.accumulation.choose(report, gradients)):
             return step

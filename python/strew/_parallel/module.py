@@ -36,7 +36,10 @@ def _read_placements(
     matched = match(patterns, names, aliases)
     if not matched:
         return {}, {}
-    unowned = {name: re.sub(r"\bon\(\d+\)", "?", x) if isinstance(x, str) else x for name, x in patterns.items()}
+    unowned = {
+        name: re.sub(r"\bon\(\d+\)", "?", x) if isinstance(x, str) else x
+        for name, x in patterns.items()
+    }
     flags = to_flags(unowned, {}, {"arguments": names, "axes": axes}, aliases)
     request = passing_on(mesh, {name: tensors[name] for name in names}, flags)
     report = ask_first_rank(group_of(mesh), request.emitting(_native.EMIT_SPMD)).report

@@ -73,15 +73,25 @@ class Stages:
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def clip_grad_norm_(
-    parameters: Iterable[Any], max_norm: float, norm_type: float, error_if_nonfinite: bool, foreach: bool | None
+    parameters: Iterable[Any],
+    max_norm: float,
+    norm_type: float,
+    error_if_nonfinite: bool,
+    foreach: bool | None,
 ) -> Any:
     gradients = [each.grad for each in parameters if each.grad is not None]
     if not gradients:
         return torch.tensor(0.0)
     pieces = [layouts.piece_of(x) if isinstance(x, DTensor) else x for x in gradients]
     spread = any(isinstance(each, DTensor) for each in gradients)
-    counted = [piece for piece, x in zip(pieces, gradients, strict=True) if _is_first_copy(x, spread) and piece.numel()]
-    norm = torch.nn.utils.get_total_norm(counted, norm_type, foreach=foreach).to(pieces[0].device, torch.float64)
+    counted = [
+        piece
+        for piece, x in zip(pieces, gradients, strict=True)
+        if _is_first_copy(x, spread) and piece.numel()
+    ]
+    norm = torch.nn.utils.get_total_norm(counted, norm_type, foreach=foreach).to(
+        pieces[0].device, torch.float64
+    )
     if spread and norm_type == math.inf:
         dist.all_reduce(norm, dist.ReduceOp.MAX)
     elif spread:
@@ -99,4 +109,6 @@ def _is_first_copy(gradient: Any, spread: bool) -> bool:
     if not isinstance(gradient, DTensor):
         return not spread or dist.get_rank() == 0
     at = gradient.device_mesh.get_coordinate()
-    return at is not None and not any(n and x.is_replicate() for n, x in zip(at, gradient.placements, strict=True))
+    return at is not None and not any(
+        n and x.is_replicate() for n, x in zip(at, gradient.placements, strict=True)
+    )

@@ -78,7 +78,9 @@ class Step:
         self.copied = {
             i: names[i]
             for i, each in enumerate(operands)
-            if each.is_parameter and each.wanted and not (joint.seeded or self.stages or setting.is_example)
+            if each.is_parameter
+            and each.wanted
+            and not (joint.seeded or self.stages or setting.is_example)
         }
         self.compared = [
             i for i, x in enumerate(operands) if not x.sharding and i in joint.graph.used
@@ -154,7 +156,9 @@ class Step:
         wanted = {i: self._whole for i, kind in enumerate(self.kinds) if kind == Kind.WHOLE}
         for i, kind in enumerate(self.kinds):
             if self.stages and kind != Kind.WHOLE:
-                wanted[i] = self.stages.spell(self._whole, "?" if kind == Kind.HELD else "replicate")
+                wanted[i] = self.stages.spell(
+                    self._whole, "?" if kind == Kind.HELD else "replicate"
+                )
         for i, example in enumerate(self.examples):
             if isinstance(example, DTensor) and all(map(layouts.is_known, example.placements)):
                 wanted[i] = layouts.to_text(example.placements)

@@ -81,7 +81,9 @@ def _run(options: argparse.Namespace) -> bool:
         config = transformers.AutoConfig.from_pretrained(options.model).get_text_config()
         job = Job(options.batch, options.sequence, options.serve, locate_hardware(options.hardware))
         estimator = estimate.Estimator(config, job)
-    walk = search.Search(estimator, options.mesh, options.microbatch, options.interleave, options.recompute)
+    walk = search.Search(
+        estimator, options.mesh, options.microbatch, options.interleave, options.recompute
+    )
     found = walk.run(options.gpus)
     print(output.to_text(estimator, found, is_fixed=bool(options.mesh)), end="")
     report = found[0].report

@@ -163,8 +163,14 @@ class Estimator:
         turns = (passes + (layout.pp - 1) / layout.interleave) / layout.pp
         handing = (passes + layout.pp - 1) * self._hand_over_seconds(layout)
         seconds = turns * each.seconds + handing + once
-        busy = passes * (each.seconds - each.exposed_seconds) / layout.pp + once - combining / layout.pp
-        return Estimate(layout, recompute, seconds, seconds - busy, self._memory(layout, last), last.report)
+        busy = (
+            passes * (each.seconds - each.exposed_seconds) / layout.pp
+            + once
+            - combining / layout.pp
+        )
+        return Estimate(
+            layout, recompute, seconds, seconds - busy, self._memory(layout, last), last.report
+        )
 
     def _hand_over_seconds(self, layout: Layout) -> float:
         """For each microbatch, a stage takes and gives an activation and a gradient, in bf16."""
@@ -178,7 +184,9 @@ class Estimator:
         # The first rank has the most microbatches in flight.
         in_flight = min(passes, pp + (pp - 1) / layout.interleave * (layout.interleave > 1))
         # A stage gathers its weights once, in bf16, and sums their gradients before it scatters them.
-        gathered = one.weights * layout.fsdp * layout.cp if pp > 1 and layout.fsdp * layout.cp > 1 else 0
+        gathered = (
+            one.weights * layout.fsdp * layout.cp if pp > 1 and layout.fsdp * layout.cp > 1 else 0
+        )
         return {
             "weights": (one.weights + gathered / 2) / pp,
             "gradients": (one.results * (2 if passes > 1 and pp == 1 else 1) + gathered) / pp,
@@ -200,7 +208,9 @@ class Estimator:
                 raise ValueError("--serve plans no pipeline: pp must be 1")
             return self._serve(layout)
         if layout.pp * layout.interleave > self.layers:
-            raise ValueError(f"{self.layers} layers are too few for {layout.pp * layout.interleave} stages")
+            raise ValueError(
+                f"{self.layers} layers are too few for {layout.pp * layout.interleave} stages"
+            )
         if recompute != "auto":
             return self._train(layout, recompute)
         for low, high in itertools.pairwise(POLICIES):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .estimate import Estimate, Estimator
-from .placements import placements_of
+from .placements import count_experts, placements_of
 
 _MOST_LISTED = 5
 
@@ -99,7 +99,9 @@ def _for_torchtitan(estimator: Estimator, best: Estimate) -> str:
             "training.local_batch_size": estimator.job.batch // layout.replicas,
             "parallelism.pipeline_parallel_degree": layout.pp,
             "parallelism.pipeline_parallel_microbatch_size": layout.microbatch,
-            "parallelism.pipeline_parallel_schedule": "Interleaved1F1B" if layout.interleave > 1 else "1F1B",
+            "parallelism.pipeline_parallel_schedule": "Interleaved1F1B"
+            if layout.interleave > 1
+            else "1F1B",
             "parallelism.pipeline_parallel_layers_per_stage": -(-estimator.layers // stages),
         }
     if best.recompute == "auto":
@@ -121,11 +123,16 @@ def to_text(estimator: Estimator, found: Sequence[Estimate], is_fixed: bool) -> 
     others = found[len(fitting) :]
     if listed := fitting or ([best] if is_fixed else []):
         has_pipelines = any(each.layout.pp > 1 for each in listed[:_MOST_LISTED])
-        lines += [*_lay_out([_row(estimator, each, has_pipelines) for each in listed[:_MOST_LISTED]]), ""]
+        lines += [
+            *_lay_out([_row(estimator, each, has_pipelines) for each in listed[:_MOST_LISTED]]),
+            "",
+        ]
     if others:
         lines.append("These do not fit:" if fitting else "No layout fits. The leanest:")
         lines += [*(f"  {_why_not(estimator, each)}" for each in others[:_MOST_LISTED]), ""]
-    if fitting:
+    if fitting and best.layout.pp > 1 and count_experts(estimator.model) > 1:
+        lines += ["strew.parallelize cannot run a mixture of experts in a pipeline.", ""]
+    elif fitting:
         lines += ["With strew:", *(f"  {line}" for line in _call(estimator, best)), ""]
     if fitting and not job.serves:
         lines += ["With torchtitan:", f"  {_for_torchtitan(estimator, best)}", ""]

@@ -58,7 +58,9 @@ def placements_of(model: Any, layout: Layout) -> dict[str, str]:
         other = f"shard({1 - cuts.get(tensor, 1)})"
         pattern = re.sub(r"\.\d+\.", ".*.", name)
         if tensor.ndim == 3:
-            placements[pattern] = _spell(layout, ep="shard(0)", fsdp="shard(1)", cp="shard(1)", tp="?")
+            placements[pattern] = _spell(
+                layout, ep="shard(0)", fsdp="shard(1)", cp="shard(1)", tp="?"
+            )
         elif tensor.ndim:
             placements[pattern] = _spell(layout, fsdp=other, ep=other, cp=other, tp=on_tp)
     return placements

@@ -21,7 +21,12 @@ class Search:
     """A `mesh`, `microbatch` or `interleave` that is given stays as it is."""
 
     def __init__(
-        self, estimator: Estimator, mesh: Layout | None, microbatch: int | None, interleave: int | None, recompute: str
+        self,
+        estimator: Estimator,
+        mesh: Layout | None,
+        microbatch: int | None,
+        interleave: int | None,
+        recompute: str,
     ) -> None:
         self._estimator, self._job = estimator, estimator.job
         self._mesh, self._microbatch, self._recompute = mesh, microbatch, recompute
@@ -91,8 +96,11 @@ class Search:
         of_each += 6 if mesh.pp > 1 and mesh.fsdp * mesh.cp > 1 else 0
         state = of_each * self._estimator.parameter_count / (mesh.pp * mesh.ep * mesh.tp)
         stages = mesh.pp * (self._interleave or 1)
-        return (state <= self._estimator.limit and self._experts % mesh.ep == 0
-            and (mesh.pp == 1 or stages <= self._estimator.layers))
+        return (
+            state <= self._estimator.limit
+            and self._experts % mesh.ep == 0
+            and (mesh.pp == 1 or stages <= self._estimator.layers)
+        )
 
     def _around(self, layout: Layout) -> Iterator[Layout]:
         sizes = self._microbatches(layout)
@@ -101,12 +109,17 @@ class Search:
         yield from (replace(layout, microbatch=each) for each in sizes[max(at - 1, 0) : at + 2])
         tokens = layout.microbatch * self._job.sequence / (layout.cp * layout.tp)
         for mesh in [] if self._mesh else layout.neighbours(self._axes):
-            if self._is_possible(mesh) or (mesh.dp < layout.dp and (mesh.pp, mesh.ep) == (layout.pp, layout.ep)):
+            if self._is_possible(mesh) or (
+                mesh.dp < layout.dp and (mesh.pp, mesh.ep) == (layout.pp, layout.ep)
+            ):
                 yield from self._near(mesh, tokens)
 
     def run(self, gpus: int) -> list[Estimate]:
         """The best first. Those that do not fit are last, the leanest first."""
-        waiting, visited = [self._start(gpus), *itertools.islice(self._pipelined_starts(gpus), 2)], set[Layout]()
+        waiting, visited = (
+            [self._start(gpus), *itertools.islice(self._pipelined_starts(gpus), 2)],
+            set[Layout](),
+        )
         while waiting:
             for layout in waiting:
                 if layout not in self._found and len(self._found) < _MOST_ESTIMATES:

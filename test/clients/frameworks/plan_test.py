@@ -57,6 +57,24 @@ def test_search_recomputes_only_as_memory_requires(tmp_path, capsys):
     assert tight["step_seconds"] > ample["step_seconds"]
 
 
+def test_a_pipeline_divides_the_weights_and_adds_a_bubble(tmp_path, capsys):
+    flags = "--microbatch=1", "--recompute=none"
+    _, alone = plan(tmp_path, "--mesh=dp=1", *flags)
+    _, plain = plan(tmp_path, "--mesh=pp=4", "--interleave=1", *flags)
+    _, mixed = plan(tmp_path, "--mesh=pp=4", "--interleave=2", *flags)
+    assert plain["peak"][0] == {"what": "weights", "bytes": alone["peak"][0]["bytes"] // 4}
+    assert plain["step_seconds"] == pytest.approx(alone["step_seconds"] / 4 * 11 / 8, rel=0.2)
+    assert mixed["step_seconds"] < plain["step_seconds"]
+    assert 'pipeline="pp", microbatches=8, interleave=2' in capsys.readouterr().out
+
+
+def test_layers_are_of_the_commonest_kind():
+    sizes = SIZES | {"num_hidden_layers": 8, "num_experts": 4, "mlp_only_layers": [0, 1, 2]}
+    short = traced.shorten(traced.build(hf.Qwen3MoeConfig(**sizes)), 3)
+    assert [hasattr(each.mlp, "experts") for each in short.model.layers] == [False, True, True]
+    assert placements_of(short, Layout(ep=2))["model.layers.*.mlp.experts.down_proj"] == "shard(0)"
+
+
 def test_says_why_nothing_fits(tmp_path, capsys):
     status, report = plan(tmp_path, "--gpus=2", memory=1e8)
     assert (status, report["fits"]) == (1, False)

@@ -104,3 +104,18 @@ def gathered_weights(p):
         x = p.einsum("mk,kn->mn", x, p.op(text, "f32", weight.value))
         p.output(total(p, "ij->j", x))
     p.output(x, "shard(0)")
+
+
+@case(pp=3)
+def pipeline(p):
+    """The first layer's result also skips the middle stage."""
+    p.flags += ["--pipeline=pp", "--microbatches=4"]
+    layers = [p.input((10, 16), sharding="replicate")]
+    for _ in range(3):
+        layers.append(p.einsum("mk,kn->mn", layers[-1], p.input((16, 16), sharding="?")))
+    last, first = layers[-1], layers[1]
+    p.output(
+        p.generic(
+            "mn,mn->mn", [last, first], "%r = arith.addf %a, %b : f32", last.value + first.value
+        )
+    )

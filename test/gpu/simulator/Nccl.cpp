@@ -195,7 +195,8 @@ void awaitGraphs(Machine &machine, const std::weak_ptr<char> &capturedUse) {
 bool connect(Machine &machine, ncclComm &comm, Kind kind) {
   if (comm.connections.contains(kind))
     return true;
-  auto meeting = attend(comm.clique->name + ".connect" + std::to_string(static_cast<int>(kind)), comm.clique->size, comm.rank, {});
+  auto meeting = attend(comm.clique->name + ".connect" + std::to_string(static_cast<int>(kind)),
+                        comm.clique->size, comm.rank, {});
   comm.connections[kind] = meeting;
   const std::shared_ptr<bool> isAborted = comm.isAborted;
   machine.waitUntil([&] { return *isAborted || meeting->isComplete(); });
