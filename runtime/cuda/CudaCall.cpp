@@ -61,11 +61,14 @@ absl::Status CudaCall::checkBuffers() {
     known = data;
     return absl::OkStatus();
   };
+  auto isOnGpu = [](const abi::Tensor &tensor, const abi::Buffer &buffer) {
+    return !tensor.onHost && std::count(buffer.sizes, buffer.sizes + tensor.shape.size(), 0) == 0;
+  };
   for (size_t i = 0; i < entry.arguments.size(); ++i)
-    if (!entry.arguments[i].onHost)
+    if (isOnGpu(entry.arguments[i], binding.arguments[i]))
       STREW_RETURN_IF_ERROR(checkOne(binding.arguments[i].data, "argument", i));
   for (size_t i = 0; i < entry.results.size(); ++i)
-    if (!entry.results[i].onHost)
+    if (isOnGpu(entry.results[i], binding.results[i]))
       STREW_RETURN_IF_ERROR(checkOne(binding.results[i].data, "result", i));
   return checkOne(binding.workspace, "the workspace of rank", rank());
 }

@@ -41,12 +41,19 @@ def test_a_gather_before_a_product(mesh, placed, dim):
 
 
 @pytest.mark.parametrize(("mesh", "placed"), MESHES)
-@pytest.mark.parametrize("dim", [0, 1])
-def test_a_reduce_scatter_after_a_product(mesh, placed, dim):
+@pytest.mark.parametrize(
+    ("dim", "product"),
+    [
+        (0, "strew.matmul %x, %w : (!x, !w) -> !y"),
+        (1, "linalg.matmul ins(%x, %w : !x, !w) outs(%zeros : !y) -> !y"),
+    ],
+)
+def test_a_reduce_scatter_after_a_product(mesh, placed, dim, product):
     cut = [placed.format(f"shard({each})") for each in (1, 0, dim)]
     arguments = [f"x: 12x60xf32 @ {cut[0]}", f"w: 60x18xf32 @ {cut[1]}"]
     body = f"""
-    %p = strew.matmul %x, %w : (!x, !w) -> !y
+    %zeros = arith.constant dense<0.0> : !y
+    %p = {product}
     %y = strew.redistribute %p to <@mesh, [{cut[2]}]> : !y
     """
     x, w = normal((12, 60), (60, 18))

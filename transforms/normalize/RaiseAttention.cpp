@@ -110,7 +110,18 @@ private:
   static bool agree(Labelled &known, const Labelled &found) {
     if (!known.tensor)
       known = found.source();
-    return known == found.source();
+    return known == found.source() || known == beforeWidening(found.source()).source();
+  }
+
+  /// JAX widens q and k for their gradients if the scores are wider.
+  static Labelled beforeWidening(Labelled given) {
+    auto op = given.tensor.getDefiningOp<linalg::GenericOp>();
+    if (op && op->getNumOperands() == 2 && op.getBody()->getOperations().size() == 2 &&
+        isa_and_present<arith::ExtFOp>(op.getBody()->back().getOperand(0).getDefiningOp()) &&
+        op.getBody()->front().getOperand(0) == op.getBody()->getArgument(0) &&
+        llvm::all_of(op.getIndexingMapsArray(), [](AffineMap map) { return map.isIdentity(); }))
+      given.tensor = op->getOperand(0);
+    return given;
   }
 
   bool sortProduct(Operation *op) {

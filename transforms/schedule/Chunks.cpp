@@ -408,6 +408,7 @@ static bool chunkFirstLoss(func::FuncOp local) {
 }
 
 bool computeLossInChunks(func::FuncOp local) {
+  raiseProducts(local);
   const bool hasLoss = chunkFirstLoss(local);
   for (bool hasMore = hasLoss; hasMore;)
     hasMore = chunkFirstLoss(local);

@@ -1,6 +1,8 @@
 #include "transforms/schedule/Pieces.h"
 
 #include "dialect/Elements.h"
+#include "dialect/analysis/Products.h"
+#include "dialect/rules/KnownFloats.h"
 #include "dialect/rules/Tensors.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -52,6 +54,28 @@ Type sumTypeOf(Type element) {
 Value createZeros(ImplicitLocOpBuilder &b, ArrayRef<OpFoldResult> sizes, Type element) {
   Value empty = b.create<tensor::EmptyOp>(sizes, element);
   return b.create<linalg::FillOp>(createZero(b, b.getLoc(), element), empty).getResult(0);
+}
+
+void raiseProducts(func::FuncOp local) {
+  for (auto op : llvm::make_early_inc_range(local.getOps<linalg::LinalgOp>())) {
+    if (!isProduct(op))
+      continue;
+    const SmallVector<Value> inputs = op.getDpsInputs();
+    const SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+    const std::optional<APFloat> start = getUniformFloat(op.getDpsInits().front());
+    auto element = dyn_cast<FloatType>(getElementTypeOrSelf(inputs.front()));
+    auto isRead = [&](unsigned loop) {
+      return maps[0].isFunctionOfDim(loop) || maps[1].isFunctionOfDim(loop);
+    };
+    if (!start || !start->isZero() || !element || getElementTypeOrSelf(inputs.back()) != element ||
+        !llvm::is_contained<Type>({element, sumTypeOf(element)},
+                                  getElementTypeOrSelf(op->getResult(0))) ||
+        !llvm::all_of(maps, [](AffineMap map) { return map.isProjectedPermutation(); }) ||
+        !llvm::all_of(llvm::seq(op.getNumLoops()), isRead) || op.getNumLoops() > 26)
+      continue;
+    IRRewriter rewriter(op);
+    rewriter.replaceOpWithNewOp<EinsumOp>(op, op->getResult(0).getType(), inputs, maps);
+  }
 }
 
 Value addProduct(ImplicitLocOpBuilder &b, EinsumOp product, ValueRange inputs, Value sum) {

@@ -26,6 +26,9 @@ Type sumTypeOf(Type element);
 
 Value createZeros(ImplicitLocOpBuilder &b, ArrayRef<OpFoldResult> sizes, Type element);
 
+/// Makes an einsum of each linalg product that could be one, as JAX's can.
+void raiseProducts(func::FuncOp local);
+
 /// `sum`, plus what `product` gives for these inputs.
 Value addProduct(ImplicitLocOpBuilder &b, EinsumOp product, ValueRange inputs, Value sum);
 

@@ -287,6 +287,7 @@ static double secondsSavedBy(const Ring &ring, const Work &work,
 
 bool formRings(func::FuncOp local, const Hardware &hardware,
                function_ref<double(Operation *)> exposed) {
+  raiseProducts(local);
   SmallVector<Ring> chosen;
   const Work work(local, hardware);
   for (const Stretch &stretch : findStretches(local)) {

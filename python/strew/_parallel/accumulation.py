@@ -52,12 +52,19 @@ def _contents_of(gradient: Any) -> Any:
     return piece.contents if isinstance(piece, Held) else None
 
 
+def _has_alias(tensor: Any) -> bool:
+    """The tensor counts once, and so does the storage's Python object."""
+    return bool(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) > 2)
+
+
 class Accumulation:
     """Of one model. `move` is a `Mover`."""
 
     def __init__(self, mesh: Any, move: Callable[..., list[Any]]) -> None:
         self._mesh, self._move = mesh, move
         self._open: weakref.WeakValueDictionary[int, Terms] = weakref.WeakValueDictionary()
+        # By name. One that lives on is held by an alias of the gradient.
+        self._settled: weakref.WeakValueDictionary[str, Terms] = weakref.WeakValueDictionary()
         self._numbers = itertools.count()
         # The backward passes of this step so far, and those of the last.
         self._passes = self._passes_before = 0
@@ -115,6 +122,12 @@ class Accumulation:
         """What autograd adds to the parameter's gradient, from a DTensor that is a partial sum."""
         earlier = parameter.grad
         if isinstance(earlier, DTensor) and _contents_of(earlier) is None:
+            if name in self._settled or _has_alias(earlier._local_tensor):
+                # The alias must follow the sum, and nothing would tell that it is read.
+                (piece,) = self._move(
+                    {name: partial}, {name: layouts.to_text(parameter.placements)}
+                )
+                return layouts.to_dtensor(piece, self._mesh, parameter.placements, parameter.shape)
             terms, piece = self._start(name, parameter)
             terms.known, earlier._local_tensor = layouts.piece_of(earlier), piece
         terms, piece = self._start(name, parameter)
@@ -132,3 +145,4 @@ class Accumulation:
         with torch.no_grad():
             for terms in everything:
                 terms.settle(reduced.get(id(terms)))
+                self._settled[terms.name] = terms

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor, Replicate
 
-from .._native import Error
 from . import layouts
 from .executable import key_of
 from .group import group_of
@@ -79,32 +78,17 @@ class Deferred(Contents):
         super().__init__(
             nothing, source.device_mesh, () if is_piece else self.rows, make=lambda: run()()
         )
-        self._head, self._source, self._weights = head, source, list(weights)
-        self._versions = [each._version for each in weights]
+        # Copies, since an optimizer may change the weights before the logits are read.
+        self._weights = [each.detach().clone() for each in weights]
+        self._head, self._source = head, source
         kind = nothing.device.type
         self._autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
 
-    def keep_weights(self) -> None:
-        """An optimizer is about to change them."""
-        if self.make:
-            self._check_weights()
-            self._weights = [each.detach().clone() for each in self._weights]
-            self._versions = [each._version for each in self._weights]
-
-    def _check_weights(self) -> None:
-        if [each._version for each in self._weights] != self._versions:
-            raise Error(
-                "these logits were left out to save memory, and their weights have changed since; "
-                "read them before that, or after backward()"
-            )
-
     def _run(self) -> None:
-        self._check_weights()
         group_of(self.mesh).meet("reads logits that were left out", key_of(self._source.shape))
         with torch.no_grad(), torch.autocast(*self._autocast):
             rows = layouts.piece_of(self._source.redistribute(placements=self.rows))
-            weights = [x.detach() for x in self._weights]
-            weights = [x.full_tensor() if isinstance(x, DTensor) else x for x in weights]
+            weights = [x.full_tensor() if isinstance(x, DTensor) else x for x in self._weights]
             self.piece = self._head.run(rows, weights)
         self.make, self._source, self._weights = None, None, []
 

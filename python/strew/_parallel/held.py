@@ -35,7 +35,7 @@ class Contents:
             self.make()
         return self
 
-    def absorb(self, other: Any) -> bool:  # noqa: ARG002
+    def absorb(self, other: Any) -> bool:
         """Adds a tensor to a piece that is still to be made, if it can."""
         return False
 

@@ -1,7 +1,6 @@
 """A step's launches on torch's memory."""
 
 import ctypes as c
-import weakref
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -50,7 +49,6 @@ class Run:
     ) -> None:
         self.step, self.operands, self.symbols = step, operands, symbols
         self._parameters = setting.parameters
-        self._deferred: weakref.WeakSet[Deferred] = weakref.WeakSet()
         joint, group, executable = step.joint, step.group, step.executable
         if seed is None:
             seed = int(torch.randint(2**62, (), device="cpu")) if joint.is_random else 0
@@ -106,8 +104,7 @@ class Run:
             head, weights = self.step.heads[number]
             source = layouts.to_dtensor(piece, self.step.mesh, placements, shape)
             values = [self.operands[i].value for i in weights]
-            self._deferred.add(deferred := Deferred(head, source, values, kind == Kind.DTENSOR))
-            return deferred.to_tensor()
+            return Deferred(head, source, values, kind == Kind.DTENSOR).to_tensor()
         if kind == Kind.HELD:
             return Held.of(Contents(piece, self.step.mesh, placements), shape)
         return layouts.to_dtensor(piece, self.step.mesh, placements, shape)
@@ -189,8 +186,6 @@ class Run:
         )
         self._wrap_gradients(gradients)
         self._end()
-        for deferred in self._deferred:
-            deferred.keep_weights()
         if self._parameters and (own := step.parameter_gradients(self.operands)):
             accumulation = self._parameters.accumulation
             accumulation.note_backward(next(iter(own.values())).value)

@@ -74,3 +74,30 @@ def test_a_row_that_sees_nothing_is_still_nan():
     _, ours, theirs = run(by_hand(lambda x: jnp.where(np.tril(CAUSAL, -1), x, -jnp.inf)), 1)
     assert np.isnan(theirs[0][:, 0]).all()
     np.testing.assert_allclose(ours[0], theirs[0], atol=1e-4)
+
+
+def test_scores_that_are_wider_than_their_inputs():
+    def loss(q, k, v):
+        scores = jnp.einsum("bthd,bshd->bhts", q, k, preferred_element_type=jnp.float32) / 4
+        y = jnp.einsum("bhts,bshd->bthd", jax.nn.softmax(scores).astype(q.dtype), v)
+        return jnp.square(y.astype(jnp.float32)).sum()
+
+    step = jax.jit(jax.grad(loss, (0, 1, 2)))
+    given = list(jax.random.normal(jax.random.key(0), (3, 1, 4096, 1, 16), jnp.bfloat16))
+    program = strew.compile(step.lower(*given))
+    assert program.report["peak_bytes"] < 4096**2 * 2
+    for got, wanted in zip(program(*given), step(*given), strict=True):
+        wanted = np.float32(wanted)
+        np.testing.assert_allclose(np.float32(got), wanted, atol=0.03 * abs(wanted).max())
+
+
+def test_a_loss_is_computed_in_chunks_under_a_limit():
+    def loss(x, w, labels):
+        return -jnp.take_along_axis(jax.nn.log_softmax(x @ w), labels[:, None], -1).mean()
+
+    step = jax.jit(jax.value_and_grad(loss, (0, 1)))
+    x, w = (jax.random.normal(jax.random.key(0), shape) for shape in [(512, 8), (8, 4000)])
+    given = x, w, jnp.arange(512) * 7
+    program = strew.compile(step.lower(*given), memory_limit=512 * 4000 * 4)
+    for got, wanted in zip(*map(jax.tree.leaves, (program(*given), step(*given))), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5 * abs(wanted).max())

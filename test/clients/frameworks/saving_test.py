@@ -92,7 +92,23 @@ def test_logits_that_were_left_out_as_a_dtensor_and_in_a_loss(mesh):
 
     unread = sharded(reference, mesh, kwargs=given, memory_limit="1GB")
     logits = unread(**given).logits
-    with torch.no_grad():
-        unread.lm_head.weight.mul_(2)
-    with pytest.raises(strew.Error, match="their weights have changed"):
-        logits.sum()
+    unread.lm_head.weight.data.mul_(2)
+    assert_close(logits, reference(**given).logits)
+
+
+@on_mesh(2)
+def test_an_alias_of_a_gradient_follows_its_sum(mesh):
+    reference = decoder()
+    options = {"placements": by_rows("replicate"), "auto": False, "hardware": "cpu"}
+    model = sharded(reference, mesh, kwargs=batch(length=128), **options)
+    for aliased_after in 0, 1:
+        for part in range(4):
+            for each in model, reference:
+                each(**batch(part, length=128)).loss.backward()
+            if part == aliased_after:
+                alias = model.lm_head.weight.grad.detach()
+                alias.sum()
+        assert not reduced_gradients(model)
+        assert_close(whole(alias), reference.lm_head.weight.grad)
+        for each in model, reference:
+            each.zero_grad()

@@ -116,3 +116,14 @@ def test_dlpack_both_ways(_):
     assert_close(torch.tensor(np.array(program(borrowed))), torch.tensor(4 * x))
     del borrowed
     assert not _dlpack._loans
+
+
+@on_mesh(1)
+def test_an_empty_shard(_):
+    _dlpack.DEFAULT_STREAM = start_device(0).value
+    text = """func.func @main(%x: tensor<1x6xf32>) -> tensor<1x6xf32> {
+                %y = arith.addf %x, %x : tensor<1x6xf32>
+                return %y : tensor<1x6xf32>
+              }"""
+    program = strew.compile(text, mesh={"dp": 2}, placements={"x": "shard(0)"}, target="cuda")
+    assert np.array_equal(program(np.ones((1, 6), np.float32)), np.full((1, 6), 2))
