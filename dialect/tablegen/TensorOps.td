@@ -75,7 +75,7 @@ def Strew_BarrierOp : Strew_Op<"barrier", [
   let hasVerifier = 1;
 }
 
-def Strew_StageOp : Strew_Op<"stage", [Pure, AllTypesMatch<["input", "result"]>]> {
+def Strew_EndStageOp : Strew_Op<"stage", [Pure, AllTypesMatch<["input", "result"]>]> {
   let summary = "Ends a stage of a pipeline";
   let description = [{
     ```mlir

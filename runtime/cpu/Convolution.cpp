@@ -18,7 +18,7 @@ using Description = dnnl::memory::desc;
 
 constexpr auto kFloat = dnnl::memory::data_type::f32;
 
-int64_t countOf(const RoutineCall::Operand &operand) {
+int64_t countElements(const RoutineCall::Operand &operand) {
   return std::reduce(operand.sizes.begin(), operand.sizes.end(), int64_t{1}, std::multiplies());
 }
 
@@ -41,7 +41,7 @@ Description describeDense(const RoutineCall::Operand &operand, int64_t groups = 
 class EmptyConvolution final : public RoutinePlan {
 public:
   explicit EmptyConvolution(const RoutineCall::Operand &target)
-      : position(target.position), count(countOf(target)) {}
+      : position(target.position), count(countElements(target)) {}
 
   absl::Status run(const abi::Buffer *buffers, void *) override {
     std::fill_n(static_cast<float *>(buffers[position].data), count, 0.0F);
@@ -129,7 +129,7 @@ private:
 } // namespace
 
 PlannedRoutine planConvolution(const RoutineCall &call) {
-  if (std::ranges::any_of(call.operands, [](const auto &each) { return countOf(each) == 0; }))
+  if (std::ranges::any_of(call.operands, [](const auto &each) { return countElements(each) == 0; }))
     return std::make_unique<EmptyConvolution>(call.operands.back());
   return std::make_unique<Convolution>(call);
 }

@@ -185,6 +185,13 @@ def test_a_saved_plan_and_a_local_program_keep_the_pipeline(tmp_path):
             %g = arith.subf %h, %wide : !h""",
             "program.mlir:.*mixes the batch's rows, and each row needs its result",
         ),
+        (
+            reduce("total", "h", [0, 1])
+            + """%number = tensor.extract %total[] : !total
+            %wide = linalg.fill ins(%number : f32) outs(%h : !h) -> !h
+            %g = arith.subf %h, %wide : !h""",
+            "mixes the batch's rows",
+        ),
         ('%g = strew.einsum "ab,bi->ai" %h, %h : (!h, !h) -> !h', "mixes the batch's rows"),
     ],
 )
@@ -193,7 +200,13 @@ def test_an_op_that_mixes_rows_is_named(body, message):
     {body}
     %y = strew.matmul %g, %w : (!h, !w) -> !y"""
     text = program(
-        "pp = 2", ["x: 8x8xf32", "w: 8x8xf32"], ["y: 8x8xf32"], body, h="8x8xf32", mean="8xf32"
+        "pp = 2",
+        ["x: 8x8xf32", "w: 8x8xf32"],
+        ["y: 8x8xf32"],
+        body,
+        h="8x8xf32",
+        mean="8xf32",
+        total="f32",
     )
     with pytest.raises(RunError, match=message):
         run(text, [draw(8, 8)] * 2, flags=flags(2))

@@ -45,7 +45,7 @@ static LogicalResult expandRandom(RandomOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-static LogicalResult expandStage(StageOp op, PatternRewriter &rewriter) {
+static LogicalResult expandStage(EndStageOp op, PatternRewriter &rewriter) {
   auto barrier =
       rewriter.replaceOpWithNewOp<BarrierOp>(op, op.getType(), op.getInput(), /*pause=*/false);
   barrier->setAttr(kEndsStageAttr, rewriter.getUnitAttr());

@@ -105,7 +105,7 @@ bool isPlainProduct(Operation *op) {
                                       llvm::IsaPred<arith::ExtFOp, arith::MulFOp, arith::AddFOp>));
 }
 
-SoftmaxAlgebra::SoftmaxAlgebra(Labelled scores) {
+SoftmaxAlgebra::SoftmaxAlgebra(const Labelled &scores) {
   tracked[scores.tensor] = {scores, Polynomial::unknown(kS)};
   slopes[kS] = Polynomial::constant(1);
   for (int unknown : {kM, kE, kL, kG, kA})
@@ -196,7 +196,7 @@ std::optional<Polynomial> SoftmaxAlgebra::evaluate(Operation &step, ArrayRef<Pol
 
 std::optional<Polynomial> SoftmaxAlgebra::reduce(Operation &step, const Labelled &input, Value init,
                                                  int label) {
-  const Polynomial value = read(input);
+  Polynomial value = read(input);
   std::optional<double> start = getSplatNumber(init);
   if (isa<arith::MaximumFOp, arith::MaxNumFOp>(step) && !logits && label != Labelled::kUnit &&
       start && std::isinf(*start) && *start < 0) {

@@ -51,7 +51,7 @@ std::optional<double> getSplatNumber(Value tensor);
 
 class SoftmaxAlgebra {
 public:
-  explicit SoftmaxAlgebra(Labelled scores);
+  explicit SoftmaxAlgebra(const Labelled &scores);
 
   /// Of a tensor that has a polynomial. Otherwise null.
   const Labelled *find(Value tensor) const;

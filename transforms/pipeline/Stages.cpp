@@ -27,7 +27,8 @@ public:
       : work(work), pipeline(pipeline), body(func::FuncOp(work.function).front()) {}
 
   FailureOr<Stages> run() && {
-    sortOps();
+    if (failed(sortOps()))
+      return failure();
     findPositions();
     FailureOr<SmallVector<int64_t>> starts = findStarts();
     if (failed(starts))
@@ -68,7 +69,7 @@ private:
     return seconds * static_cast<double>(work.rank.tripsOf(op).value_or(1));
   }
 
-  void sortOps() {
+  LogicalResult sortOps() {
     stages.varying.insert(body.getArgument(pipeline.argumentOwners.size()));
     DenseSet<Operation *> heavy, last;
     for (Operation &op : body.without_terminator()) {
@@ -79,6 +80,10 @@ private:
         isLast |= isOverMicrobatches(maker) || last.contains(maker);
         followsHeavy |= heavy.contains(maker);
       }
+      // BatchCuts.cpp follows only tensors.
+      if (isLast && varies)
+        return emitError(op.getLoc(), "this op mixes the batch's rows through a scalar, so "
+                                      "microbatches would change the answer");
       if (followsHeavy)
         heavy.insert(&op);
       if (isLast) {
@@ -90,6 +95,7 @@ private:
       if (varies && !isLast && !isOverMicrobatches(&op))
         stages.varying.insert_range(op.getResults());
     }
+    return success();
   }
 
   /// The arguments that `op` reads, perhaps through shared ops, and that are not yet `seen`.
