@@ -29,7 +29,7 @@ struct EarlierInBlock {
 
 /// The tensors of one attention that is written out.
 struct WrittenAttention {
-  explicit WrittenAttention(const Labelled &scores) : scores(scores), algebra(std::move(scores)) {}
+  explicit WrittenAttention(const Labelled &scores) : scores(scores), algebra(scores) {}
 
   bool match() {
     auto factors = labelTensors(scores.tensor.getDefiningOp(), scores, Labelled::kKeyFeatures);

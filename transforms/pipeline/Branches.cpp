@@ -60,7 +60,7 @@ public:
     SymbolTable::lookupNearestSymbolFrom<MeshOp>(function, meshName).setAxisSizes(mesh.sizes);
     for (int64_t rank : llvm::seq(pipeline.ranks))
       ranks.emplace_back(function.getLoc(), rank);
-    for (auto [argument, users] : argumentUsers)
+    for (const auto &[argument, users] : argumentUsers)
       for (int64_t user : users)
         bring(argument, user);
     for (const PipelineStep &step : *steps) {
