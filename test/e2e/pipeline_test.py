@@ -108,7 +108,8 @@ def report_of(text, folder, *given):
 
 @pytest.mark.parametrize("order", ["gpipe", "1f1b", "zero-bubble"])
 @pytest.mark.parametrize(
-    ("ranks", "interleave", "microbatches"), [(2, 1, 3), (4, 1, 6), (2, 2, 3), (3, 2, 7), (1, 2, 2)]
+    ("ranks", "interleave", "microbatches"),
+    [(2, 1, 1), (2, 1, 3), (4, 1, 6), (2, 2, 3), (3, 2, 7), (1, 2, 2)],
 )
 def test_every_order(order, ranks, interleave, microbatches):
     given = flags(microbatches, f"--order={order}", f"--interleave={interleave}")

@@ -327,6 +327,9 @@ private:
     for (Operation *op : stages.ops.at({pass.stage, pass.kind})) {
       rank.b.setLoc(op->getLoc());
       isOverMicrobatches(op) ? collect(rank, op, pass.microbatch) : copy(rank, op, pass.microbatch);
+      // A single microbatch's values need no combining to be results.
+      for (Value result : pipeline.microbatches == 1 ? op->getResults() : ValueRange())
+        homes[result] = rank.number;
     }
   }
 

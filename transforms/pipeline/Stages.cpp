@@ -89,7 +89,8 @@ private:
       if (isLast) {
         last.insert(&op);
         stages.places[&op] = {0, Pipeline::Final};
-      } else if (isOverMicrobatches(&op) || (varies && followsHeavy)) {
+      } else if (isOverMicrobatches(&op) ||
+                 (followsHeavy && (varies || pipeline.microbatches == 1))) {
         placed.push_back(&op);
       }
       if (varies && !isLast && !isOverMicrobatches(&op))

@@ -79,6 +79,8 @@ def clip_grad_norm_(
     error_if_nonfinite: bool,
     foreach: bool | None,
 ) -> Any:
+    if not norm_type > 0:
+        raise ValueError(f"norm_type must be above 0, not {norm_type}")
     gradients = [each.grad for each in parameters if each.grad is not None]
     if not gradients:
         return torch.tensor(0.0)

@@ -75,5 +75,7 @@ def test_what_a_pipeline_cannot_do_is_an_error(mesh):
         pipelined(Normed(), mesh, kwargs={"x": x})
     with pytest.raises(strew.Error, match="must return a loss"):
         pipelined(Normed().layers[::2], mesh, kwargs={"input": x})
+    with pytest.raises(ValueError, match="norm_type must be above 0"):
+        strew.clip_grad_norm_([], 1, "-inf")
     with pytest.raises(ValueError, match="none of the mesh's axes"):
         strew.parallelize(Normed(), x, mesh=mesh, pipeline="stages")
