@@ -3,8 +3,6 @@
 ./dev clients torchrun --standalone --nproc-per-node=2 -m bench.pipeline
 """
 
-import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +13,9 @@ import transformers
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
-BATCH, SEQUENCE, MICROBATCHES, REPEATS = 16, 128, 8, 5
+from bench.turns import medians_in_turns
+
+BATCH, SEQUENCE, MICROBATCHES = 16, 128, 8
 SIZES = {
     "vocab_size": 8192,
     "hidden_size": 512,
@@ -88,15 +88,7 @@ def main() -> None:
     for order in "1f1b", "zero-bubble":
         options = {"pipeline": "pp", "microbatches": MICROBATCHES, "order": order}
         steps[f"strew, {order}"] = with_strew(batch, mesh, **options)
-    times: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(1 + REPEATS):
-        for name, step in steps.items():
-            dist.barrier()
-            start = time.perf_counter()
-            step()
-            dist.barrier()
-            times[name].append(time.perf_counter() - start)
-    medians = {name: statistics.median(each[1:]) for name, each in times.items()}
+    medians = medians_in_turns(steps)
     for name, seconds in medians.items() if dist.get_rank() == 0 else ():
         speed = medians["strew on one rank"] / seconds
         print(f"{name}: {1e3 * seconds:.0f} ms, {speed:.2f} times as fast as one rank")

@@ -140,6 +140,36 @@ static LogicalResult verifyTransferred(Operation *op, ValueRange inputs, const T
   return verifyLocalShape(op, op->getResult(0), commonTargetShape(transfer));
 }
 
+static LogicalResult verifyGroup(CollectiveOpInterface op, const Transfer &transfer) {
+  if (transfer.kind != CollectiveKind::Exchange) {
+    std::optional<Transfer> direct =
+        directTransfer(canonicalize(transfer.from, transfer.shape), transfer.to, transfer.shape);
+    if (!direct || direct->kind != transfer.kind)
+      return op.emitOpError("does not take its first sharding to its second");
+  }
+  ArrayAttr axes =
+      getAxisNames(op.getContext(), getMesh(op, op.getFrom().getMesh()), transfer.axes);
+  if (axes != op.getAxes())
+    return op.emitOpError() << "must be over " << axes;
+  return success();
+}
+
+LogicalResult RaggedAllToAllOp::verifySymbolUses(SymbolTableCollection &) {
+  if (failed(verifyShardings(*this, getShape())))
+    return failure();
+  const Transfer transfer = getTransfer(*this);
+  if (transfer.from.isOpen() || transfer.to.isOpen())
+    return emitOpError("cannot have open placements");
+  const int64_t ranks = groupSize(transfer.axes);
+  if (getShape() != ArrayRef{ranks, ranks} ||
+      getRuns().getType().getShape() != ArrayRef<int64_t>{ranks, 4})
+    return emitOpError() << "on " << ranks << " ranks needs the shape " << ranks << "x" << ranks
+                         << ", and " << ranks << "x4 numbers for its runs";
+  if (getInput().getType().getShape().drop_front() != getType().getShape().drop_front())
+    return emitOpError("must keep the shape of a row");
+  return verifyGroup(*this, transfer);
+}
+
 LogicalResult mlir::strew::verifyCollective(CollectiveOpInterface op, SymbolTableCollection &) {
   auto exchange = dyn_cast<ExchangeOp>(*op);
   if (failed(exchange && exchange.getSourceShapesAttr()
@@ -159,17 +189,8 @@ LogicalResult mlir::strew::verifyCollective(CollectiveOpInterface op, SymbolTabl
           llvm::any_of(transfer.to.cutsOf(static_cast<int>(dim)),
                        [](const Placement &cut) { return cut.isGrouped(); }))
         return op.emitOpError("cannot widen a dimension that has groups");
-  } else {
-    std::optional<Transfer> direct =
-        directTransfer(canonicalize(transfer.from, transfer.shape), transfer.to, transfer.shape);
-    if (!direct || direct->kind != transfer.kind)
-      return op.emitOpError("does not take its first sharding to its second");
   }
-  ArrayAttr axes =
-      getAxisNames(op.getContext(), getMesh(op, op.getFrom().getMesh()), transfer.axes);
-  if (axes != op.getAxes())
-    return op.emitOpError() << "must be over " << axes;
-  return success();
+  return verifyGroup(op, transfer);
 }
 
 LogicalResult ExchangeOp::verifySymbolUses(SymbolTableCollection &symbolTable) {

@@ -105,11 +105,27 @@ IndexValue ifWithin(IndexValue value, IndexValue bound, IndexValue inside, Index
 }
 
 IndexValue RankIndexing::coordinate(const SubAxis &axis) const {
+  if (other)
+    return *other / IndexValue(axis.stride) % IndexValue(axis.size);
   SubAxis whole = mesh.axis(axis.axis);
   Value index = builder.create<AxisIndexOp>(loc, builder.getIndexType(), meshName,
                                             builder.getStringAttr(mesh.names[axis.axis]));
   IndexValue digits = at(index) / IndexValue(axis.stride / whole.stride);
   return axis.span() == whole.span() ? digits : digits % IndexValue(axis.size);
+}
+
+RankIndexing RankIndexing::ofMember(Axes axes, IndexValue member) const {
+  IndexValue rank = at(builder.getIndexAttr(0));
+  for (int axis : llvm::seq(mesh.axisCount()))
+    rank = rank + coordinate(mesh.axis(axis)) * IndexValue(mesh.axis(axis).stride);
+  llvm::sort(axes, [](const SubAxis &a, const SubAxis &b) { return a.stride < b.stride; });
+  for (const SubAxis &axis : axes) {
+    rank = rank + (member % IndexValue(axis.size) - coordinate(axis)) * IndexValue(axis.stride);
+    member = member / IndexValue(axis.size);
+  }
+  RankIndexing indexing = *this;
+  indexing.other = rank;
+  return indexing;
 }
 
 Value RankIndexing::isFirst(const Axes &axes) const {

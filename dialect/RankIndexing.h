@@ -55,6 +55,9 @@ public:
   IndexValue at(OpFoldResult index) const { return {builder, loc, index}; }
   IndexValue coordinate(const SubAxis &axis) const;
 
+  /// The same for another rank: number `member` of this one's group over `axes`.
+  RankIndexing ofMember(Axes axes, IndexValue member) const;
+
   /// Whether the rank is the first of its group over `axes`, as an i1.
   Value isFirst(const Axes &axes) const;
 
@@ -74,6 +77,8 @@ private:
   Location loc;
   FlatSymbolRefAttr meshName;
   const Mesh &mesh;
+  /// If it is not the rank that runs.
+  std::optional<IndexValue> other;
 };
 
 } // namespace mlir::strew

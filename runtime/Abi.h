@@ -28,7 +28,7 @@ inline constexpr char kLibrarySymbol[] = "strew_library";
 inline constexpr int64_t kMagic = 0x62696c7765727473;
 /// Covers this file and the encoding of `Descriptor`. Each version only appends to the last, so a
 /// runtime loads its own and all earlier ones.
-inline constexpr int64_t kVersion = 3;
+inline constexpr int64_t kVersion = 4;
 /// Of the workspace, of constants that the runtime places, and of what `allocate` gives.
 inline constexpr int64_t kAlignment = 256;
 
@@ -127,6 +127,14 @@ struct Services {
   Status (*routine)(Host *host, int64_t index, const Buffer *buffers, int64_t stream);
   /// Host memory that stays as it is from an entry's `run` to its resumption.
   Status (*keep)(Host *host, int64_t bytes, void **memory);
+
+  // Since version 4.
+
+  /// Performs a `strew.ragged_all_to_all` in the group of `collectives[index]`. The sources are the
+  /// rows, which like the target have that many `dimensions`, and then the table of runs. A GPU's
+  /// host waits for that table.
+  Status (*raggedAllToAll)(Host *host, int64_t index, int64_t dimensions, const Buffer *sources,
+                           const Buffer *target, int64_t stream);
 };
 
 /// `Peek` is `ToHost`, except while the launch is captured in a graph: then it gives zeros.

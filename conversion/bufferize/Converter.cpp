@@ -320,11 +320,17 @@ void Converter::convertCollective(CollectiveOpInterface op) {
       llvm::map_to_vector(op.getSizes(), [&](Value size) { return memory.scalars.lookup(size); });
   SmallVector<View> sources;
   for (Value input : op.getInputs())
-    sources.push_back(options.denseCollectives ? densified(input, {}) : storedView(memory, input));
+    // The runtime reads a ragged one's runs, which come second, as they lie.
+    sources.push_back(options.denseCollectives || (isa<RaggedAllToAllOp>(*op) && !sources.empty())
+                          ? densified(input, {})
+                          : storedView(memory, input));
 
   bool reducesAll = isa<AllReduceOp>(*op);
   View target = sources.front();
-  Indices sizes = reducesAll ? target.sizes : targetSizes(builder, op, globalSizes);
+  auto ragged = dyn_cast<RaggedAllToAllOp>(*op);
+  Indices sizes = reducesAll || ragged ? target.sizes : targetSizes(builder, op, globalSizes);
+  if (ragged)
+    sizes.front() = getAsOpFoldResult(memory.scalars.lookup(ragged.getRows()));
   std::optional<View> wanted = destinations.find(result, sizes);
   bool isInPlace = reducesAll && memory.isFree(target);
   for (const View &source : sources)

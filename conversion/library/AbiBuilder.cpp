@@ -261,6 +261,13 @@ void AbiBuilder::callProduct(Operation *op, bool allowsTf32) {
 void AbiBuilder::callCollective(host::CollectiveOp op, int64_t stream) {
   abi::Collective collective{getTransfer(op),
                              toElementType(op.getTarget().getType().getElementType())};
+  if (op.getKind() == "ragged_all_to_all") {
+    const auto dimensions = std::ssize(View::of(op.getTarget()).sizes);
+    callService(offsetof(abi::Services, raggedAllToAll),
+                {word(indexIn(descriptor.collectives, collective)), word(dimensions),
+                 buffers(op.getSources()), buffers(op.getTarget()), word(stream)});
+    return;
+  }
   // The sources' run-time sizes and origins follow the target's shape.
   ::strew::Shape numbers = collective.transfer.shape;
   numbers.resize(numbers.size() + countSourceNumbers(collective.transfer), ShapedType::kDynamic);

@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "dialect/Elements.h"
+#include "dialect/analysis/Structure.h"
 #include "dialect/rules/KnownFloats.h"
 #include "dialect/rules/Tensors.h"
 
@@ -94,8 +95,15 @@ void offerInPlaceOf(ArrayRef<Operation *> ops, ArrayRef<OfferedResult> results, 
 
   b.setInsertionPointToEnd(branch.elseBlock());
   IRMapping copies;
-  for (Operation *op : ops)
+  for (Operation *op : ops) {
+    // Positions that only these ops read need no launch if the library takes the work.
+    for (Value operand : op->getOperands())
+      if (auto maker = operand.getDefiningOp<linalg::GenericOp>();
+          maker && maker.getInputs().empty() && isPure(maker) && !copies.contains(operand) &&
+          maker.getBody()->getOps<tensor::ExtractOp>().empty())
+        b.clone(*maker, copies);
     b.clone(*op, copies);
+  }
   yield(llvm::map_to_vector(results, [&](const OfferedResult &result) {
     return mergeDims(b, copies.lookup(result.original), result.groups);
   }));

@@ -25,6 +25,8 @@ Rule getGroupedRule(Operation *op) {
   rule.factors[GroupedLoop::kRow].contiguous = true;
   rule.productLoops = GroupedLoop::kCount;
   rule.isGrouped = true;
+  rule.routing = Routing::Runs;
+  (forward ? rule.tensors[1] : rule.tensors.back()).dims.front().spare = GroupedLoop::kRow;
   return rule;
 }
 

@@ -71,7 +71,8 @@ Transfer getTransferByHand(Operation *op) {
 Rule getCollectiveRule(Operation *op) {
   Rule rule = getWholeRule(op);
   Transfer transfer = getTransferByHand(op);
-  if (llvm::any_of(transfer.sources, [](const ::strew::Source &source) {
+  if (isa<RaggedAllToAllOp>(op) ||
+      llvm::any_of(transfer.sources, [](const ::strew::Source &source) {
         return ShapedType::isDynamicShape(source.origin);
       }))
     return rule;

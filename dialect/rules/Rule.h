@@ -126,6 +126,9 @@ struct Summary {
   bool operator==(const Summary &) const = default;
 };
 
+/// Which rows travel if a dimension is cut along with its `spare` factor (Routes.h).
+enum class Routing : uint8_t { None, Runs, Lookups, Updates };
+
 struct Rule {
   std::vector<Factor> factors;
   /// One for each of `getTensorUses(op)`, and then one for each ranked tensor result.
@@ -140,6 +143,7 @@ struct Rule {
   int productLoops = 0;
   /// The loops are those of `GroupedLoop`, and each row meets only one group.
   bool isGrouped = false;
+  Routing routing = Routing::None;
   /// The one result consists of the operands' elements, as for a slice, a concatenation or a pad.
   bool movesData = false;
   /// Within a `strew.local`, the axes that can take no role.

@@ -139,7 +139,8 @@ static std::optional<Strategy> complete(const Rule &rule, Strategy strategy) {
       addAll(sharding, *cuts, run.start);
     }
     for (const Placement &role : strategy.roles.placements)
-      if (std::optional<Combiner> combiner = partialUnder(rule, static_cast<int>(index), role))
+      if (std::optional<Combiner> combiner = partialUnder(rule, static_cast<int>(index), role);
+          combiner && !(rule.routing != Routing::None && sharding.uses(role.axis)))
         sharding.add(Placement::partial(role.axis, *combiner));
     std::optional<Sharding> whole = nestWithin(tensor, std::move(sharding));
     if (!whole)
@@ -195,6 +196,10 @@ std::optional<Strategy> recut(const Rule &rule, Strategy base, int tensor,
     Cuts roles = base.roles.cutsOf(factor);
     if (!usesOnlyAxesOf(cuts, roles) ||
         (!cuts.empty() && dim.window != ::strew::Window{} && isGrouped(roles)))
+      return std::nullopt;
+    if (rule.routing != Routing::None && !llvm::all_of(cuts, [&](const Placement &cut) {
+          return !cut.isGrouped() && llvm::is_contained(Sharding{roles}.shardAxes(), cut.axis);
+        }))
       return std::nullopt;
     llvm::erase(base.shifted, factor);
     if (!hasSpare || !cuts.empty())
@@ -426,7 +431,8 @@ std::optional<Transfer> getShift(const Rule &rule, const Strategy &strategy, int
     DimRule dim = strategy.resolve(given);
     return strategy.shifts(dim) && (rule.movesData || dim.kind == DimKind::Window);
   };
-  if (rule.movesData != rule.isResult(tensor) || llvm::none_of(target.dims, moves))
+  if (rule.routing != Routing::None || rule.movesData != rule.isResult(tensor) ||
+      llvm::none_of(target.dims, moves))
     return std::nullopt;
   ArrayRef<TensorRule> sources =
       rule.movesData ? ArrayRef(rule.tensors).take_front(rule.operandCount) : ArrayRef(target);

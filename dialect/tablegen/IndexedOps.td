@@ -141,6 +141,8 @@ def Strew_GroupedMatmulOp : Strew_GroupedOp<"grouped_matmul"> {
     normalising adds `starts`, of which each but the first is the end before it. With those, runs
     are cut to the rows that there are, so the op means the same on a range of them.
 
+    If an axis divides both the rows and the groups, [each run travels](../experts.md) to its matrix.
+
     The gradient of `%x` is this op again, on the transposed matrices.
   }];
 }

@@ -120,6 +120,42 @@ def Strew_ExchangeOp : Strew_Op<"exchange", [
   }];
 }
 
+def Strew_RaggedAllToAllOp : Strew_Op<"ragged_all_to_all", [
+    Pure, AllElementTypesMatch<["input", "result"]>, Strew_CollectiveOpInterface,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Sends each rank of the group a run of rows, of a length that is known at run time";
+  let description = [{
+    ```mlir
+    %y = strew.ragged_all_to_all %x by %runs rows %n even %c8 over ["ep"]
+        from <@mesh, [shard(0)]> to <@mesh, [shard(1)]> shape 2x2
+        : (tensor<8x16xf32>, tensor<2x4xi64>) -> tensor<?x16xf32>
+    ```
+
+    `%runs` has a row for each rank of the group, in order: the first row and the number of rows of
+    `%x` that go to it, and then the first row and the number of rows of `%y` that come from it.
+    `%y` has `%n` rows, of which those in no run are unspecified. The call fails if a run lies
+    outside its tensor. The shardings and the shape name the group, as those of the all-to-all that
+    would trade one number between every two of its ranks.
+
+    The rest only informs the timeline. `even` is what `%n` would be if the load were even, and
+    `stays` says that no row would then leave its rank.
+  }];
+  let arguments = (ins AnyNon0RankedTensor:$input, 2DTensorOf<[I64]>:$runs, Index:$rows, Index:$even,
+                       UnitAttr:$stays, StrArrayAttr:$axes, Strew_ShardingAttr:$from,
+                       Strew_ShardingAttr:$to, DenseI64ArrayAttr:$shape);
+  let results = (outs AnyNon0RankedTensor:$result);
+  let assemblyFormat = [{
+    $input `by` $runs `rows` $rows `even` $even (`stays` $stays^)? `over` $axes
+    `from` $from `to` $to `shape` custom<DimensionList>($shape) attr-dict
+    `:` `(` type($input) `,` type($runs) `)` `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    static CollectiveKind getKind() { return CollectiveKind::AllToAll; }
+    OperandRange getInputs() { return getOperands().take_front(2); }
+    OperandRange getSizes() { return getOperands().take_front(0); }
+  }];
+}
+
 def Strew_StartOp : Strew_Op<"start", [SingleBlock, NoRegionArguments]> {
   let summary = "Starts collectives, which run beside the ops up to their `strew.wait`";
   let description = [{

@@ -7,6 +7,7 @@
 #include "runtime/backend/ExternalCall.h"
 
 #include <algorithm>
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -175,6 +176,13 @@ const abi::Services &ServiceTable::get() {
               return absl::OkStatus();
             });
           },
+      .raggedAllToAll =
+          [](Host *host, int64_t index, int64_t dimensions, const Buffer *sources,
+             const Buffer *target, int64_t stream) {
+            return serve(host, [&](RankCall *call) {
+              return call->serveRagged(index, dimensions, sources, *target, stream);
+            });
+          },
   };
   return services;
 }
@@ -292,13 +300,42 @@ absl::Status RankCall::serveCollective(int64_t index, const int64_t *shape,
   for (size_t source = 0; source < plan->sourceShapes.size(); ++source)
     STREW_RETURN_IF_ERROR(checkShape(sources[source], plan->sourceShapes[source]));
   STREW_RETURN_IF_ERROR(checkShape(target, plan->targetShape));
-  if (!plan->transfer.axes.empty()) {
-    Counts::Tally &tally = counted.tallies[index];
-    tally = {tally.count + 1, std::max(tally.mostBytes, plan->countedBytes)};
+  return countAndPerform(*plan, sources, target, stream);
+}
+
+absl::Status RankCall::serveRagged(int64_t index, int64_t dimensions, const abi::Buffer *sources,
+                                   const abi::Buffer &target, int64_t stream) {
+  const abi::Buffer &table = sources[1];
+  std::vector<RowTrade> trades(table.sizes[0]);
+  STREW_RETURN_IF_ERROR(copy(trades.data(), table.data, std::span(trades).size_bytes(),
+                             abi::Direction::ToHost, stream));
+  auto isWithin = [](Range rows, const abi::Buffer &buffer) {
+    return rows.size == 0 ||
+           (rows.size > 0 && rows.start >= 0 && rows.start <= buffer.sizes[0] - rows.size);
+  };
+  const abi::Collective &collective = descriptor().collectives[index];
+  const std::vector<int64_t> group = peersOf(collective.transfer, rank());
+  for (size_t member = 0; member < trades.size(); ++member)
+    if (const auto [sent, received] = trades[member];
+        !isWithin(sent, *sources) || !isWithin(received, target) ||
+        (group[member] == rank() && sent.size != received.size))
+      return invalid("the rows that are traded with rank ", group[member],
+                     " do not fit their tensors");
+  Plan plan(collective, trades, ShapeRef(sources->sizes, dimensions),
+            ShapeRef(target.sizes, dimensions), rank());
+  plan.index = index;
+  return countAndPerform(plan, sources, target, stream);
+}
+
+absl::Status RankCall::countAndPerform(Plan &plan, const abi::Buffer *sources,
+                                       const abi::Buffer &target, int64_t stream) {
+  if (!plan.transfer.axes.empty()) {
+    Counts::Tally &tally = counted.tallies[plan.index];
+    tally = {tally.count + 1, std::max(tally.mostBytes, plan.countedBytes)};
     if (!binding.onlyTallies)
-      counted.log.add({index, plan->countedBytes});
+      counted.log.add({plan.index, plan.countedBytes});
   }
-  return collective(*plan, sources, target, stream);
+  return collective(plan, sources, target, stream);
 }
 
 absl::StatusOr<RoutinePlan *> RankCall::routinePlanFor(int64_t index, const abi::Buffer *buffers) {
@@ -368,8 +405,9 @@ absl::Status RankCall::launch(int64_t, const int64_t *, int64_t, void **, int64_
   return needsGpu();
 }
 
-absl::Status RankCall::copy(void *, const void *, int64_t, abi::Direction, int64_t) {
-  return needsGpu();
+absl::Status RankCall::copy(void *to, const void *from, int64_t bytes, abi::Direction, int64_t) {
+  std::memcpy(to, from, bytes);
+  return absl::OkStatus();
 }
 
 absl::Status RankCall::recordEvent(int64_t, int64_t) { return needsGpu(); }

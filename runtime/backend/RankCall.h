@@ -108,13 +108,13 @@ protected:
   /// Memory within a launch. Work that is enqueued may still use what is freed.
   virtual absl::StatusOr<void *> allocate(int64_t bytes);
   virtual absl::Status free(void *memory);
+  virtual absl::Status copy(void *to, const void *from, int64_t bytes, abi::Direction direction,
+                            int64_t stream);
 
   // By default there are no streams: these give null, or an error.
   virtual void *nativeStream(int64_t stream);
   virtual absl::Status launch(int64_t index, const int64_t *dimensions, int64_t sharedBytes,
                               void **parameters, int64_t stream);
-  virtual absl::Status copy(void *to, const void *from, int64_t bytes, abi::Direction direction,
-                            int64_t stream);
   virtual absl::Status recordEvent(int64_t event, int64_t stream);
   virtual absl::Status waitEvent(int64_t event, int64_t stream);
   virtual absl::StatusOr<int32_t *> failureFlag();
@@ -135,6 +135,10 @@ private:
 
   absl::Status serveCollective(int64_t index, const int64_t *shape, const abi::Buffer *sources,
                                const abi::Buffer &target, int64_t stream);
+  absl::Status serveRagged(int64_t index, int64_t dimensions, const abi::Buffer *sources,
+                           const abi::Buffer &target, int64_t stream);
+  absl::Status countAndPerform(Plan &plan, const abi::Buffer *sources, const abi::Buffer &target,
+                               int64_t stream);
   absl::StatusOr<Plan *> planFor(int64_t index, const int64_t *shape);
   /// Null if it is declined.
   absl::StatusOr<RoutinePlan *> routinePlanFor(int64_t index, const abi::Buffer *buffers);

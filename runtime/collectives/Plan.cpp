@@ -58,4 +58,25 @@ Plan::Plan(const abi::Collective &collective, ShapeRef shape, int64_t rank, bool
                       : std::max(elementCount(sourceShapes.front()), elementCount(targetShape)));
 }
 
+Plan::Plan(const abi::Collective &collective, std::span<const RowTrade> trades, ShapeRef source,
+           ShapeRef target, int64_t rank)
+    : transfer(collective.transfer), type(collective.type), group(peersOf(transfer, rank)),
+      sourceShapes{Shape(source.begin(), source.end())}, targetShape(target.begin(), target.end()),
+      isRagged(true),
+      countedBytes(type.bytes() * std::max(elementCount(source), elementCount(target))) {
+  auto add = [&](std::vector<Message> &messages, int64_t peer, Run rows) {
+    Block block{{{std::move(rows)}}};
+    for (int64_t size : source.subspan(1))
+      block.runs.push_back({{0, 0, size}});
+    if (block.elementCount() > 0)
+      messages.push_back({peer, 0, std::move(block)});
+  };
+  for (size_t member = 0; member < group.size(); ++member) {
+    const auto [sent, received] = trades[member];
+    const bool isOwn = group[member] == rank;
+    add(sends, group[member], {sent.start, isOwn ? received.start : 0, sent.size});
+    add(receives, group[member], {isOwn ? sent.start : 0, received.start, received.size});
+  }
+}
+
 } // namespace strew::runtime

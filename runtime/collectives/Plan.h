@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 namespace strew::runtime {
@@ -17,6 +18,12 @@ struct Message {
   Block block;
 };
 
+/// What a rank trades with one peer in a ragged all-to-all, in rows of its own buffers.
+struct RowTrade {
+  Range sent;
+  Range received;
+};
+
 /// One rank's part in a collective of known sizes. It is made on first use and kept with the call.
 struct Plan {
   /// Whatever a back end works out once from a plan.
@@ -26,6 +33,9 @@ struct Plan {
 
   /// `shape` is as `Services::collective` takes it.
   Plan(const abi::Collective &collective, ShapeRef shape, int64_t rank, bool mayAbridge = false);
+  /// For a ragged all-to-all, with a trade for each member of the group.
+  Plan(const abi::Collective &collective, std::span<const RowTrade> trades, ShapeRef source,
+       ShapeRef target, int64_t rank);
 
   /// In the descriptor's table of collectives.
   int64_t index = 0;
@@ -41,6 +51,8 @@ struct Plan {
   /// Whether only this rank's message to itself is listed. It is then what the rank gives to every
   /// member in a gather, and takes from every member in a reduction.
   bool isAbridged = false;
+  /// Whether a message between two ranks counts the peer's rows from the first that is traded.
+  bool isRagged = false;
   /// This rank's `bytes` in the statistics.
   int64_t countedBytes = 0;
   std::unique_ptr<Attachment> attachment;

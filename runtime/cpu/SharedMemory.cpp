@@ -115,6 +115,17 @@ private:
             absl::StrCat("rank ", peer, " is in another collective, or has other sizes"));
 
     for (Delivery &delivery : schedule.deliveries) {
+      if (plan.isRagged) {
+        const int64_t sender = delivery.senders.front();
+        const std::vector<Message> &sends = seats[sender].plan->sends;
+        const auto sent = std::ranges::lower_bound(sends, rank, {}, &Message::peer);
+        if (sent == sends.end() || sent->peer != rank ||
+            sent->block.elementCount() != delivery.walk.size())
+          return invalid("rank ", sender, " does not send as many rows as rank ", rank, " expects");
+        deliver(seats[rank], plan, delivery, std::span(&rank, 1), {0, delivery.walk.size()},
+                sender == rank ? 0 : sent->block.runs.front().front().from);
+        continue;
+      }
       // Each member of an all-reduce combines a share and gives it to all, so all get the same
       // bits.
       if (plan.transfer.kind == CollectiveKind::AllReduce && delivery.senders == plan.group) {
@@ -132,7 +143,7 @@ private:
   }
 
   void deliver(Seat &own, const Plan &plan, Delivery &delivery, std::span<const int64_t> receivers,
-               Range part) {
+               Range part, int64_t firstRow = 0) {
     own.operands.clear();
     own.bases.clear();
     auto add = [&](BlockWalk::Operand::Side side, const abi::Buffer &buffer) {
@@ -146,6 +157,8 @@ private:
     own.rows.resize(own.bases.size());
 
     const int64_t elementBytes = plan.type.bytes();
+    if (firstRow > 0)
+      own.bases.back() += firstRow * own.operands.back().strides[0] * elementBytes;
     const std::span<Row> rows = own.rows;
     delivery.walk.visit(own.operands, part.start, part.end(),
                         [&](const int64_t *offsets, const int64_t *strides, int64_t count) {

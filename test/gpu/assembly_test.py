@@ -58,7 +58,9 @@ def test_a_bf16_llama_block_does_not_spill_and_has_only_wide_accesses(chip, tmp_
     kernels = [kernel for kernel in ptx.split(".entry ")[1:] if kernel.startswith(names)]
     assert 'routine "attention"' in usual and len(kernels) >= 5
     accesses = re.findall(r"\b(?:ld|st)\.global\S*", "".join(kernels))
-    assert accesses and all(access.endswith((".v4.b32", ".v2.b64")) for access in accesses)
+    narrow = [access for access in accesses if not access.endswith((".v4.b32", ".v2.b64"))]
+    # A row's log-sum-exp is one number, which tells whether the row sees anything.
+    assert len(accesses) > 20 and narrow == ["ld.global.nc.b32"]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@
 #include "dialect/Elements.h"
 #include "dialect/Likely.h"
 #include "dialect/OrderedOps.h"
+#include "dialect/rules/Routes.h"
 #include "layout/Ownership.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -330,6 +331,8 @@ SmallVector<Value> localize(LocalBuilder &builder, const LocalOp &local) {
       return localizeArgReduction(builder, local, *search);
   if (llvm::all_of(local.strategy.shardings, [](const Sharding &s) { return s.isReplicated(); }))
     return op->getResults();
+  if (routesRows(local.rule, local.strategy))
+    return localizeRouted(builder, local);
   if (isa<ScanOp, TopKOp>(op) && getSummaryGather(local.rule, local.strategy))
     return localizeOrdered(builder, local);
   if (isa<ShardingRuleOpInterface>(op))

@@ -54,6 +54,9 @@ SmallVector<Value> localizeOrdered(LocalBuilder &builder, const LocalOp &local);
 /// For a grouped product.
 void countRunsFromOwnRows(LocalBuilder &builder, const LocalOp &local);
 
+/// For an op whose strategy routes rows.
+SmallVector<Value> localizeRouted(LocalBuilder &builder, const LocalOp &local);
+
 // These give a replacement for the copy.
 Value localizeCollective(LocalBuilder &builder, const LocalOp &local);
 Value localizeLikelyView(LocalBuilder &builder, const LocalOp &local);

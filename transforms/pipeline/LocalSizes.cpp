@@ -81,6 +81,8 @@ static OpFoldResult findSize(Value tensor, int dim) {
       }
       return sum.get(b);
     }
+    if (auto ragged = dyn_cast<RaggedAllToAllOp>(op))
+      return dim == 0 ? ragged.getRows() : findSize(ragged.getInput(), dim);
     if (auto collective = dyn_cast<CollectiveOpInterface>(op)) {
       const Transfer transfer = getTransfer(collective);
       if (!transfer.windows.empty())

@@ -1,4 +1,5 @@
 #include "transforms/plan/Catalog.h"
+#include "dialect/rules/Routes.h"
 
 #include "dialect/Elements.h"
 #include "dialect/rules/Strategy.h"
@@ -95,7 +96,8 @@ OptionId Catalog::addOption(int kind, Strategy strategy) {
     if (std::optional<Transfer> shift = getShift(rule, strategy, tensor))
       option.exchanges |= !shift->axes.empty();
   // A gather of summaries is to be avoided like an exchange, but cannot take the place of one.
-  option.exchanges |= model.avoidsImplicitCollectives && getSummaryGather(rule, strategy);
+  option.exchanges |= model.avoidsImplicitCollectives &&
+                      (getSummaryGather(rule, strategy) || routesRows(rule, strategy));
   if (rule.movesData)
     option.shiftSeconds = model.shiftSeconds(rule, strategy, rule.operandCount);
   option.strategy = std::move(strategy);
@@ -154,8 +156,11 @@ std::vector<OptionId> Catalog::optionsFor(int kind, std::vector<Roles> all, Opti
     addIfNew(ids, optionFor(kind, std::move(roles)));
   const Rule &rule = *kinds[kind].example->rule;
   auto tensor = static_cast<int>(llvm::find_if(rule.tensors, mayRecut) - rule.tensors.begin());
-  for (size_t index : llvm::seq(tensor < rule.tensorCount() ? ids.size() : 0))
+  for (size_t index : llvm::seq(tensor < rule.tensorCount() ? ids.size() : 0)) {
     addIfNew(ids, recutOption(kind, ids[index], tensor, options[base].shardings[tensor]));
+    for (const Sharding &routed : getRoutedShardings(rule, options[ids[index]].strategy, tensor))
+      addIfNew(ids, recutOption(kind, ids[index], tensor, intern(routed)));
+  }
   return ids;
 }
 

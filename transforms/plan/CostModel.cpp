@@ -2,6 +2,7 @@
 
 #include "dialect/Elements.h"
 #include "dialect/IndexedOps.h"
+#include "dialect/rules/Routes.h"
 #include "dialect/rules/Strategy.h"
 #include "layout/Ownership.h"
 #include "layout/Refine.h"
@@ -11,6 +12,7 @@
 #include "llvm/ADT/STLExtras.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -222,6 +224,34 @@ double CostModel::shiftSeconds(const Rule &rule, const Strategy &strategy, int t
   return 2 * kStepSeconds + wireSeconds(shift->kind, shift->axes, size * elements);
 }
 
+/// Under an even load.
+static double routingSeconds(const CostModel &model, const Rule &rule, const Strategy &strategy) {
+  const RowRoute route(rule, strategy);
+  const bool isRuns = rule.routing == Routing::Runs;
+  auto send = [&](double bytes) {
+    return 4 * kStepSeconds + model.copySeconds(bytes) +
+           model.wireSeconds(CollectiveKind::AllToAll, route.group, route.stays ? 0 : bytes);
+  };
+  const Split split = Split::of(strategy.roles, route.factor, rule.factors[route.factor].size);
+  const double rows = localElements(Sharding{split.cuts}, split.size);
+  // The lengths and the indices go first.
+  double seconds = isRuns ? 0 : 2 * send(8 * rows);
+  for (auto [tensor, sharding] : llvm::zip(rule.tensors, strategy.shardings)) {
+    if (tensor.dims.empty() ||
+        (isRuns ? tensor.dims[0].factor : tensor.dims[0].spare) != route.factor)
+      continue;
+    ::strew::Shape shape = tensor.type.getShape().vec();
+    double count = 1;
+    if (rule.routing == Routing::Lookups)
+      shape.front() = 1, count = rows;
+    Type element = model.localElement(tensor.type.getElementType(), sharding);
+    const double bytes =
+        count * localElements(sharding, shape) * static_cast<double>(getElementBytes(element));
+    seconds += send(bytes) + (isRuns ? 0 : model.copySeconds(bytes));
+  }
+  return seconds;
+}
+
 /// Sorts the loops of a product or an attention by the tensors that follow them.
 static double multiplyingSeconds(const CostModel &model, const Rule &rule,
                                  const Strategy &strategy) {
@@ -250,6 +280,11 @@ static double multiplyingSeconds(const CostModel &model, const Rule &rule,
     else
       (isLeft && isRight ? sizes.batch : (isRight ? sizes.n : sizes.m)) *= size;
   }
+  if (routesRows(rule, strategy)) {
+    const auto ways = static_cast<double>(groupSize(strategy.partCuts.shardAxes()));
+    sizes.batch = std::ceil(sizes.batch / ways);
+    sizes.m *= ways;
+  }
   Type element = rule.tensors.front().type.getElementType();
   if (!isAttention)
     return productSeconds(model.hardware, sizes, element);
@@ -271,6 +306,8 @@ double CostModel::opSeconds(const Rule &rule, const Rule &priced, const Strategy
   }
   if (std::optional<Transfer> summaries = getSummaryGather(rule, strategy))
     seconds += transferSeconds(*summaries, rule.summary->word);
+  if (routesRows(rule, strategy))
+    seconds += routingSeconds(*this, priced, strategy);
   double compute = rule.productLoops > 0 ? multiplyingSeconds(*this, priced, strategy) : 0;
   return seconds + std::max(compute, kernelSeconds(hardware, bytes));
 }

@@ -31,8 +31,8 @@ static bool isDynamicTensor(Value value) {
   return type && !type.hasStaticShape();
 }
 
-FirstRank::FirstRank(func::FuncOp local)
-    : local(local), mesh(local->hasAttr(kPartitionedAttr) ? getMesh(local) : Mesh()),
+FirstRank::FirstRank(func::FuncOp local, Load load)
+    : local(local), mesh(local->hasAttr(kPartitionedAttr) ? getMesh(local) : Mesh()), load(load),
       scalars([this](Value scalar, SizeEvaluator &) { return assume(scalar); }) {
   for (BlockArgument argument : local.getArguments()) {
     unsigned index = argument.getArgNumber();
@@ -98,6 +98,8 @@ Transfer FirstRank::transferOf(CollectiveOpInterface op) const {
 }
 
 int64_t FirstRank::countedElementsOf(CollectiveOpInterface op) const {
+  if (auto ragged = dyn_cast<RaggedAllToAllOp>(*op))
+    return ragged.getStays() ? 0 : ShapedType::getNumElements(shapeOf(ragged.getInput()));
   bool isKnown = llvm::all_of(op.getSizes().take_back(countSourceNumbers(getTransfer(op))),
                               [&](Value number) { return scalars(number).has_value(); });
   return isKnown ? countedElements(transferOf(op))
@@ -126,6 +128,11 @@ Shape FirstRank::sliceShape(tensor::ExtractSliceOp slice) const {
 Shape FirstRank::inferShape(OpResult result) {
   Operation *op = result.getOwner();
   ArrayRef<int64_t> declared = typeOf(result).getShape();
+  if (auto ragged = dyn_cast<RaggedAllToAllOp>(op)) {
+    Shape shape = shapeOf(ragged.getInput());
+    shape.front() = sizeOf(load == Load::Even ? ragged.getEven() : ragged.getRows());
+    return shape;
+  }
   if (auto collective = dyn_cast<CollectiveOpInterface>(op))
     return targetShape(transferOf(collective), 0);
   if (auto slice = dyn_cast<LocalSliceOp>(op))
@@ -210,6 +217,7 @@ std::optional<int64_t> FirstRank::assume(Value scalar) const {
 
 void FirstRank::evaluate(Block &block) {
   for (Operation &op : block) {
+    isRagged |= isa<RaggedAllToAllOp>(op);
     if (isa<scf::ForOp, scf::WhileOp, scf::IfOp, StartOp>(op)) {
       // A region's tensors are as large as when they enter it first.
       ValueRange entering = op.getOperands();

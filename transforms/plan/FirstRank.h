@@ -16,7 +16,10 @@ namespace mlir::strew {
 /// program on whole tensors they are the whole shapes.
 class FirstRank {
 public:
-  explicit FirstRank(func::FuncOp local);
+  /// How many rows a `strew.ragged_all_to_all` brings.
+  enum class Load : uint8_t { Even, Worst };
+
+  explicit FirstRank(func::FuncOp local, Load load = Load::Even);
   FirstRank(const FirstRank &) = delete;
 
   ::strew::Shape shapeOf(Value tensor) const;
@@ -32,6 +35,7 @@ public:
 
   /// Whether a size is only typical, or was taken as `kAssumedSize`.
   bool assumesSizes() const { return assumes; }
+  bool assumesLoad() const { return isRagged; }
 
 private:
   void evaluate(Block &block);
@@ -45,6 +49,8 @@ private:
 
   func::FuncOp local;
   Mesh mesh;
+  Load load;
+  bool isRagged = false;
   mutable SizeEvaluator scalars;
   /// Only for tensors with dynamic sizes.
   DenseMap<Value, ::strew::Shape> shapes;

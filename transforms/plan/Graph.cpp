@@ -6,6 +6,7 @@
 #include "dialect/LocalProgram.h"
 #include "dialect/OrderedOps.h"
 #include "dialect/rules/Regions.h"
+#include "dialect/rules/Routes.h"
 #include "dialect/rules/Tensors.h"
 #include "layout/Ownership.h"
 #include "transforms/plan/CostModel.h"
@@ -422,6 +423,8 @@ private:
       graph.factories[op] = graph.intern(std::move(*rule));
       return;
     }
+    if (rule && hasExperts)
+      addRouting(op, *rule);
     if (!rule && !isAllManual())
       graph.opsWithoutRule.push_back(op);
     int node = addNode(rule ? std::move(*rule) : getWholeRule(op));
@@ -438,6 +441,9 @@ private:
   }
 
   Graph &graph;
+  /// Routing makes a GPU's host wait, which only the traffic of experts is worth.
+  const bool hasExperts =
+      graph.function.walk([](GroupedMatmulOp) { return WalkResult::interrupt(); }).wasInterrupted();
   double weight = 1;
   AxisSet manualAxes;
   LogicalResult status = success();

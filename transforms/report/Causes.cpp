@@ -79,6 +79,8 @@ private:
     auto node = graph.nodeOf.find(op);
     if (node != graph.nodeOf.end() && graph.nodes[node->second].rule->summary)
       return {name(op) + " searches a divided dimension, so ranks compare what they found"};
+    if (node != graph.nodeOf.end() && graph.nodes[node->second].rule->routing != Routing::None)
+      return {name(op) + " sends each row to the rank that needs it"};
     return {name(op) + " reads elements across the ranks' boundaries in a divided dimension"};
   }
 

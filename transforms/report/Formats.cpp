@@ -76,6 +76,7 @@ std::string toJson(const Report &report) {
     json.attribute("assumed_size", report.assumesSizes && !report.hasTypicalSizes
                                        ? std::optional(kAssumedSize)
                                        : std::nullopt);
+    json.attribute("assumed_load", report.assumesLoad ? llvm::json::Value("even") : nullptr);
     if (report.pipeline)
       json.attributeArray("passes", [&] {
         for (const Pipeline::Pass &pass : report.pipeline->table)
@@ -108,6 +109,7 @@ std::string toJson(const Report &report) {
       json.attribute("bf16_flops", hardware.elementFlops.contains("bf16")
                                        ? hardware.elementFlops.at("bf16")
                                        : hardware.flops);
+      json.attribute("link_bandwidth", hardware.link.bandwidth);
       json.attribute("network_bandwidth", report.hardware.nodeSize > 0
                                               ? report.hardware.network.bandwidth
                                               : report.hardware.link.bandwidth);
@@ -170,6 +172,9 @@ std::vector<std::string> getNotes(const Report &report) {
     notes.push_back(report.hasTypicalSizes
                         ? "dynamic sizes are taken as the arguments' typical ones"
                         : llvm::formatv("dynamic sizes are taken as {0}", kAssumedSize).str());
+  if (report.assumesLoad)
+    notes.emplace_back("times and traffic are for an even load on the experts; memory is for the "
+                       "worst, in which one rank gets all rows");
   if (report.gap)
     notes.push_back(llvm::formatv(
         "the solver's plan is within {0:f2}% of the best of its candidates", 100 * *report.gap));

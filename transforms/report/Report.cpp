@@ -61,6 +61,7 @@ public:
             {name.str(), describePlace(op->getLoc()), getSourceWords(op->getLoc()).module});
     });
     report.assumesSizes = rank.assumesSizes();
+    report.assumesLoad = rank.assumesLoad();
     report.hasTypicalSizes = llvm::any_of(llvm::seq(local.getNumArguments()), [&](unsigned number) {
       return local.getArgAttr(number, kTypicalAttr);
     });

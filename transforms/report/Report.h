@@ -81,6 +81,8 @@ struct Report {
   /// Whether the figures take `kAssumedSize` for a size that is known only at run time.
   bool assumesSizes = false;
   /// Whether they take the arguments' typical sizes instead.
+  /// Whether rows are routed, so that times depend on where they go.
+  bool assumesLoad = false;
   bool hasTypicalSizes = false;
 };
 

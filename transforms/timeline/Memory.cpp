@@ -30,7 +30,10 @@ void addBytes(int64_t &sum, int64_t bytes) { sum += std::min(bytes, INT64_MAX - 
 
 class Liveness {
 public:
-  explicit Liveness(const Work &work) : work(work), rank(work.rank) {}
+  explicit Liveness(const Work &work)
+      : work(work),
+        rank(work.rank.assumesLoad() ? worst.emplace(work.function, FirstRank::Load::Worst)
+                                     : work.rank) {}
 
   Memory run() {
     func::FuncOp local = work.function;
@@ -289,6 +292,7 @@ private:
   }
 
   const Work &work;
+  std::optional<FirstRank> worst;
   const FirstRank &rank;
   size_t now = 0;
   int64_t scalarArguments = 0;

@@ -1,5 +1,6 @@
 #include "conversion/gpu/kernels/KernelBuilder.h"
 
+#include "conversion/gpu/kernels/Divisibility.h"
 #include "conversion/ir/Ops.h"
 #include "dialect/Elements.h"
 
@@ -226,6 +227,12 @@ Value KernelBuilder::sharedArray(Type element, int64_t count) {
 }
 
 Value KernelBuilder::addressOf(const Place &place) {
+  // With this, LLVM joins the lookups of neighbouring elements into one load.
+  if (auto argument = dyn_cast<BlockArgument>(place.base);
+      argument && argument.getOwner()->getParentOp() == function &&
+      place.alignment == kWidestAccess)
+    function.setArgAttr(argument.getArgNumber(), LLVM::LLVMDialect::getAlignAttrName(),
+                        getI64IntegerAttr(kWidestAccess));
   Value parts = multiply(place.offset, index(partCountOf(place.element)));
   return create<LLVM::GEPOp>(place.base.getType(), partTypeOf(place.element), place.base,
                              ValueRange(create<arith::IndexCastOp>(getI64Type(), parts)));

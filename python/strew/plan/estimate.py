@@ -176,7 +176,8 @@ class Estimator:
         """For each microbatch, a stage takes and gives an activation and a gradient, in bf16."""
         size = 2 * layout.microbatch * self.job.sequence * self._width / (layout.cp * layout.tp)
         count = 4 * layout.interleave if layout.pp > 1 else 0
-        return float(count * size / self.hardware["network_bandwidth"])
+        wire = "link" if layout.gpus <= self.hardware["node_size"] else "network"
+        return float(count * size / self.hardware[f"{wire}_bandwidth"])
 
     def _memory(self, layout: Layout, one: _Pass) -> dict[str, float]:
         passes, pp = layout.passes(self.job.batch), layout.pp

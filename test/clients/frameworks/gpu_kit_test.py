@@ -34,9 +34,9 @@ def test_the_llama_block_agrees_with_pytorch_directly_and_from_a_graph(tmp_path)
         ["ok", "decode:"],
         ["ok", "training:"],
     ]
-    # Both ways to launch, 20 times each, go to cuDNN.
+    # cuDNN is called in 20 direct launches, and in the capture of the graph.
     calls = [line.split()[0] for line in log.read_text().splitlines()]
-    assert (calls.count("attention"), calls.count("attention_gradient")) == (3 * 40, 40)
+    assert (calls.count("attention"), calls.count("attention_gradient")) == (3 * 21, 21)
 
     command = [
         BUILT / "tools/strew-compile",

@@ -25,9 +25,9 @@ SPAWNER.set_forkserver_preload(
 FAST_LINKS = {"flops": 1e3, "memory_bandwidth": 1e3, "link_bandwidth": 1e15, "link_latency": 0}
 
 
-def fast_links():
-    path = Path(os.environ["TEST_FOLDER"], f"profile{dist.get_rank()}.json")
-    path.write_text(json.dumps(FAST_LINKS))
+def fast_links(**changes):
+    path = Path(os.environ["TEST_FOLDER"], f"profile{dist.get_rank()}{'-'.join(changes)}.json")
+    path.write_text(json.dumps(FAST_LINKS | changes))
     return path
 
 

@@ -8,7 +8,7 @@ import strew
 import torch
 import torch.distributed.checkpoint as checkpoint
 import transformers as hf
-from processes import on_mesh
+from processes import fast_links, on_mesh
 from small_models import (
     Function,
     assert_close,
@@ -395,6 +395,28 @@ def test_recomputing_holds_less_and_gives_the_same_gradients(mesh, policy):
     report = strew.report(model)
     assert report["recomputed_seconds"] > 0
     assert report["peak_bytes"] <= free * (0.75 if policy == "selective" else 0.5)
+
+
+@pytest.mark.parametrize("is_skewed", [False, True])
+@on_mesh(3)
+def test_tokens_travel_to_experts_that_do_not_divide(mesh, is_skewed):
+    reference = decoder("mixtral", num_local_experts=7, intermediate_size=256)
+    if is_skewed:
+        # Scores grow or fall with the expert's number, so those in the middle get no token.
+        gate = reference.model.layers[0].mlp.gate.weight.data
+        gate.copy_(torch.arange(7.0)[:, None] * gate[0])
+    given = batch(rows=6, length=40)
+    placements = {"input_ids": "shard(0)", "*.experts.*": "shard(0)"}
+    model = sharded(
+        reference,
+        mesh,
+        kwargs=given,
+        placements=placements,
+        auto=False,
+        hardware=fast_links(link_bandwidth=1e9, memory_bandwidth=1e12, flops=1e11),
+    )
+    check_step(model, reference, given)
+    assert strew.report(model)["assumed_load"] == "even"
 
 
 @on_mesh(2)

@@ -132,10 +132,8 @@ def run_strew(library, inputs, scratch):
 
 
 def worst_error(wanted, way, scratch):
-    """Updated caches come before the results."""
-    first = len(list(scratch.glob(f"{way}*.bin"))) - len(wanted)
     errors = []
-    for number, want in enumerate(wanted, first):
+    for number, want in enumerate(wanted):
         got = torch.from_file(
             str(scratch / f"{way}{number}.bin"), size=want.numel(), dtype=want.dtype
         )
@@ -153,7 +151,8 @@ def compare(function, sizes, folder, scratch):
     except subprocess.CalledProcessError:
         print(f"FAIL  {name}: it did not run; the reason is above", flush=True)
         return False
-    wanted = function(*inputs)
+    # Updated caches follow the results.
+    wanted = function(*inputs) + (inputs[:2] if function is decode else [])
     errors = [worst_error(wanted, way, scratch) for way in times]
     agrees = all(error <= TOLERANCE for error in errors)
     print(
