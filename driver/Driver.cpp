@@ -215,11 +215,12 @@ LogicalResult Driver::shard() {
   std::vector<Report> reports;
   PassManager normalizing(&context), sharding(&context);
   addNormalizingPasses(normalizing, options.spmd);
-  // Verifying takes longer than these passes do, so it is done once for all of them.
+  // Verifying takes longer than most passes do, so it is done once for all of them.
   normalizing.enableVerifier(false);
+  sharding.enableVerifier(false);
   addShardingPasses(sharding, options.spmd, backend.target, options.reports ? &reports : nullptr);
-  if (failed(run(normalizing, *module)) || failed(verify(*module)) ||
-      failed(run(sharding, *module)))
+  if (failed(run(normalizing, *module)) || failed(run(sharding, *module)) ||
+      failed(verify(*module)))
     return failure();
   for (Report &made : reports)
     if (made.entry == entry)

@@ -12,6 +12,7 @@
 #include "transforms/pipeline/Pipelines.h"
 #include "transforms/report/Causes.h"
 #include "transforms/report/Report.h"
+#include "transforms/schedule/Overlap.h"
 #include "transforms/schedule/Schedule.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -309,10 +310,7 @@ struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
       if (isScheduled(function)) {
         if (!budget.limit || getMemory(Work(function, profile)).peakBytes <= *budget.limit)
           continue;
-        function.walk([](WaitOp wait) {
-          wait.getStart()->moveBefore(wait);
-          inlineStart(wait);
-        });
+        undoOverlap(function);
       }
       keepingCauses(function, getAnalysis<History>().origins[function].causes, [&] {
         saveMemory(function, profile, budget);

@@ -176,8 +176,10 @@ private:
   /// Whether the user can compute the operand's elements as it needs them.
   bool add(OpOperand &use, Demand &demand) {
     Operation *user = use.getOwner();
-    auto identity = AffineMap::getMultiDimIdentityMap(
-        cast<ShapedType>(use.get().getType()).getRank(), user->getContext());
+    auto identity = [&] {
+      return AffineMap::getMultiDimIdentityMap(cast<ShapedType>(use.get().getType()).getRank(),
+                                               user->getContext());
+    };
     auto found = fused.find(user);
     SmallVector<Evaluation, 2> evaluations;
     if (found != fused.end()) {
@@ -191,23 +193,22 @@ private:
       demand.isBroadcast |= revisits(generic, map);
       if (found == fused.end()) {
         if (viewedOperand(generic) || isBlasProduct(generic, options) ||
-            (generic.isDpsInit(&use) && !isPointwise(generic)))
+            (isOutput(generic, use) && !isPointwise(generic)))
           return false;
         evaluations.push_back({user, 0, map});
       } else {
-        AffineMap toLoops =
-            inverseAndBroadcastProjectedPermutation(generic.getIndexingMapsArray().back());
+        AffineMap written = generic.getMatchingIndexingMap(&outputsOf(generic).back());
         for (Evaluation &evaluation : evaluations)
-          evaluation.map = map.compose(toLoops).compose(evaluation.map);
+          evaluation.map = compose(map, written, evaluation.map);
       }
     } else if (found != fused.end()) {
       for (Evaluation &evaluation : evaluations) {
         evaluation.path = llvm::hash_combine(evaluation.path, user, evaluation.map);
-        evaluation.map = identity;
+        evaluation.map = identity();
       }
     } else if (isa<tensor::ConcatOp>(user) ||
                (isa<tensor::InsertSliceOp, tensor::PadOp>(user) && use.getOperandNumber() == 0)) {
-      evaluations.push_back({user, 0, identity});
+      evaluations.push_back({user, 0, identity()});
     } else {
       return false;
     }
@@ -218,18 +219,24 @@ private:
     return demand.evaluations.size() <= kMostEvaluations;
   }
 
+  /// Layers repeat, and composing is slow.
+  AffineMap compose(AffineMap read, AffineMap written, AffineMap toResult) {
+    AffineMap &known = compositions[{read, written, toResult}];
+    if (!known)
+      known = read.compose(inverseAndBroadcastProjectedPermutation(written)).compose(toResult);
+    return known;
+  }
+
   static bool revisits(LinalgOp op, AffineMap map) {
-    for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges()))
-      if (size != 1 &&
-          !llvm::is_contained(map.getResults(), getAffineDimExpr(loop, op.getContext())))
-        return true;
-    return false;
+    const llvm::SmallBitVector indexing = loopsIndexing(map);
+    return !indexing.all() && !(indexing | unitLoops(op)).all();
   }
 
   const HostOptions &options;
   Root here;
   DenseMap<Operation *, Demand> fused;
   DenseMap<Operation *, Root> roots;
+  DenseMap<std::tuple<AffineMap, AffineMap, AffineMap>, AffineMap> compositions;
 };
 
 } // namespace

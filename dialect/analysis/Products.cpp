@@ -1,10 +1,12 @@
 #include "dialect/analysis/Products.h"
 
 #include "dialect/Dialect.h"
+#include "dialect/analysis/Structure.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "llvm/ADT/StringExtras.h"
 
 namespace mlir::strew {
 
@@ -15,11 +17,14 @@ static Value withoutCasts(Value value) {
 }
 
 bool isProduct(Operation *op) {
-  if (auto einsum = dyn_cast<EinsumOp>(op))
-    return einsum.getInputs().size() == 2 &&
-           einsum.getIndexingMaps().front().getNumDims() > einsum.getType().getRank();
+  if (auto einsum = dyn_cast<EinsumOp>(op)) {
+    const auto [inputs, output] = einsum.getEquation().split("->");
+    return einsum.getInputs().size() == 2 && llvm::any_of(inputs, [&](char letter) {
+             return llvm::isAlpha(letter) && !output.contains(letter);
+           });
+  }
   auto structured = dyn_cast<linalg::LinalgOp>(op);
-  if (!structured || structured.getNumDpsInputs() != 2 || structured.getNumDpsInits() != 1 ||
+  if (!structured || op->getNumOperands() != 3 || outputsOf(structured).size() != 1 ||
       structured.getBlock()->getNumArguments() != 3)
     return false;
   Block *body = structured.getBlock();

@@ -26,32 +26,62 @@ static bool coversOnce(AffineMap map, Value tensor) {
 
 static bool isUnit(int64_t size) { return size == 1; }
 
-llvm::SmallBitVector parallelLoops(LinalgOp op) {
-  llvm::SmallBitVector parallel(op.getNumLoops());
-  for (unsigned loop : llvm::seq(op.getNumLoops())) {
-    AffineExpr index = getAffineDimExpr(loop, op.getContext());
-    parallel[loop] = llvm::all_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
-      return llvm::is_contained(op.getMatchingIndexingMap(&init).getResults(), index);
-    });
-  }
-  // The sizes are slow to find, and most ops have no other loops.
-  if (!parallel.all())
-    for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges()))
-      if (isUnit(size))
-        parallel.set(loop);
-  return parallel;
+MutableArrayRef<OpOperand> outputsOf(LinalgOp op) {
+  return op->getOpOperands().take_back(op.getBlock()->getTerminator()->getNumOperands());
 }
 
-bool scatters(LinalgOp op) {
-  llvm::SmallBitVector parallel = parallelLoops(op);
-  return llvm::any_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
+bool isOutput(LinalgOp op, OpOperand &use) {
+  return use.getOperandNumber() + outputsOf(op).size() >= op->getNumOperands();
+}
+
+llvm::SmallBitVector loopsIndexing(AffineMap map) {
+  llvm::SmallBitVector loops(map.getNumDims());
+  for (AffineExpr expr : map.getResults())
+    if (auto dim = dyn_cast<AffineDimExpr>(expr))
+      loops.set(dim.getPosition());
+  return loops;
+}
+
+llvm::SmallBitVector unitLoops(LinalgOp op) {
+  const SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  llvm::SmallBitVector seen(maps.front().getNumDims()), units = seen;
+  for (auto [operand, map] : llvm::zip_equal(op->getOperandTypes(), maps))
+    for (auto [position, expr] : llvm::enumerate(map.getResults()))
+      if (auto dim = dyn_cast<AffineDimExpr>(expr); dim && !seen[dim.getPosition()]) {
+        seen.set(dim.getPosition());
+        units[dim.getPosition()] = isUnit(cast<ShapedType>(operand).getDimSize(position));
+      }
+  return units;
+}
+
+llvm::SmallBitVector parallelLoops(LinalgOp op) {
+  std::optional<llvm::SmallBitVector> parallel;
+  for (OpOperand &init : outputsOf(op)) {
+    const llvm::SmallBitVector own = loopsIndexing(op.getMatchingIndexingMap(&init));
+    parallel = parallel ? *parallel & own : own;
+  }
+  if (!parallel)
+    return llvm::SmallBitVector(op.getNumLoops(), true);
+  return parallel->all() ? *parallel : *parallel | unitLoops(op);
+}
+
+static bool scatters(LinalgOp op, const llvm::SmallBitVector &parallel) {
+  return llvm::any_of(outputsOf(op), [&](OpOperand &init) {
     AffineMap map = op.getMatchingIndexingMap(&init);
     auto movesSerially = [&](size_t loop) { return !parallel[loop] && map.isFunctionOfDim(loop); };
     return !coversOnce(map, init.get()) || llvm::any_of(llvm::seq(parallel.size()), movesSerially);
   });
 }
 
-bool isPointwise(LinalgOp op) { return parallelLoops(op).all() && !scatters(op); }
+bool scatters(LinalgOp op) { return scatters(op, parallelLoops(op)); }
+
+bool isPointwise(LinalgOp op) {
+  // These build their maps anew whenever they are asked.
+  if (isa<linalg::TransposeOp, linalg::BroadcastOp, linalg::FillOp>(op))
+    return true;
+  const llvm::SmallBitVector parallel = parallelLoops(op);
+  return parallel.all() && !scatters(op, parallel);
+}
 
 static bool isProjection(LinalgOp op, OpOperand *operand) {
   return isa<RankedTensorType>(operand->get().getType()) &&
@@ -59,6 +89,8 @@ static bool isProjection(LinalgOp op, OpOperand *operand) {
 }
 
 OpOperand *viewedOperand(LinalgOp op) {
+  if (isa<linalg::TransposeOp, linalg::BroadcastOp>(op) && op->getNumResults() == 1)
+    return &op->getOpOperand(0);
   if (op->getNumResults() != 1 || !op.getBlock()->without_terminator().empty())
     return nullptr;
   auto yielded = dyn_cast<BlockArgument>(op.getBlock()->getTerminator()->getOperand(0));
@@ -98,7 +130,7 @@ static bool isBlasType(Type operands, Type result, const HostOptions &options) {
 }
 
 bool isBlasProduct(LinalgOp op, const HostOptions &options) {
-  if (op.getNumDpsInputs() != 2 || op.getNumDpsInits() != 1 || !isMultiplyAdd(*op.getBlock()))
+  if (op->getNumOperands() != 3 || outputsOf(op).size() != 1 || !isMultiplyAdd(*op.getBlock()))
     return false;
   auto elementOf = [&](unsigned operand) { return getElementTypeOrSelf(op->getOperand(operand)); };
   if (elementOf(0) != elementOf(1) || !isBlasType(elementOf(0), elementOf(2), options) ||
@@ -108,9 +140,7 @@ bool isBlasProduct(LinalgOp op, const HostOptions &options) {
 
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   bool contracts = false, reuses = false;
-  for (auto [loop, size] : llvm::enumerate(op.getStaticLoopRanges())) {
-    if (isUnit(size))
-      continue;
+  for (const llvm::SmallBitVector longer = ~unitLoops(op); unsigned loop : longer.set_bits()) {
     auto uses = llvm::count_if(maps, [&](AffineMap map) { return map.isFunctionOfDim(loop); });
     if (uses < 2)
       return false;
@@ -125,7 +155,7 @@ bool readsElements(OpOperand &use) {
   if (!structured)
     return !isa<tensor::DimOp>(use.getOwner());
   return structured.payloadUsesValueFromOperand(&use) ||
-         (structured.isDpsInit(&use) && !isPointwise(structured));
+         (isOutput(structured, use) && !isPointwise(structured));
 }
 
 AffineMap splittingMap(ShapedType source, ShapedType result) {

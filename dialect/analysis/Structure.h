@@ -10,6 +10,16 @@
 
 namespace mlir::strew {
 
+/// The operands in `outs`. Upstream's accessors make an attribute on every call.
+MutableArrayRef<OpOperand> outputsOf(linalg::LinalgOp op);
+bool isOutput(linalg::LinalgOp op, OpOperand &use);
+
+/// The loops that are, on their own, one of the map's results.
+llvm::SmallBitVector loopsIndexing(AffineMap map);
+
+/// The loops of size 1.
+llvm::SmallBitVector unitLoops(linalg::LinalgOp op);
+
 /// The loops whose iterations write different elements of every output, and those of size 1. This
 /// follows from the maps, whatever the iterator types say.
 llvm::SmallBitVector parallelLoops(linalg::LinalgOp op);

@@ -10,7 +10,6 @@
 #include "transforms/schedule/Overlap.h"
 
 #include "dialect/LocalProgram.h"
-#include "transforms/schedule/Draft.h"
 #include "transforms/schedule/Stretches.h"
 #include "transforms/schedule/Weights.h"
 #include "transforms/timeline/Memory.h"
@@ -239,10 +238,9 @@ void reduceEarly(func::FuncOp local, const Hardware &hardware) {
 }
 
 /// The allowance is a multiple of the largest collective.
-static void overlapWithin(func::FuncOp local, const Hardware &hardware, double multiple) {
-  const Work work(local, hardware);
+static void overlapWithin(const Work &work, double multiple) {
   DenseMap<Operation *, Price> prices;
-  std::vector<Stretch> stretches = findStretches(local);
+  std::vector<Stretch> stretches = findStretches(work.function);
   int64_t largest = 0;
   for (const Stretch &stretch : stretches)
     for (Operation *op : stretch.ops) {
@@ -255,16 +253,23 @@ static void overlapWithin(func::FuncOp local, const Hardware &hardware, double m
     Overlapper(std::move(stretch), prices, multiple * static_cast<double>(largest)).overlap();
 }
 
-void overlapCollectives(func::FuncOp local, const Hardware &hardware,
-                        std::optional<int64_t> limit) {
+void undoOverlap(func::FuncOp local, ArrayRef<Stretch> before) {
+  local.walk([](WaitOp wait) {
+    wait.getStart()->moveBefore(wait);
+    inlineStart(wait);
+  });
+  for (const Stretch &stretch : before)
+    for (Operation *op : stretch.ops)
+      op->moveBefore(stretch.end);
+}
+
+void overlapCollectives(const Work &work, std::optional<int64_t> limit) {
+  const std::vector<Stretch> before = findStretches(work.function);
   for (double multiple : {1.5, 0.5, 0.125}) {
-    if (limit) {
-      const Draft trial(local);
-      overlapWithin(*trial, hardware, multiple);
-      if (getMemory(Work(*trial, hardware)).peakBytes > *limit)
-        continue;
-    }
-    return overlapWithin(local, hardware, multiple);
+    overlapWithin(work, multiple);
+    if (!limit || getMemory(Work(work.function, work.hardware)).peakBytes <= *limit)
+      return;
+    undoOverlap(work.function, before);
   }
 }
 

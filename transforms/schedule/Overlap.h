@@ -1,7 +1,8 @@
 #ifndef STREW_TRANSFORMS_SCHEDULE_OVERLAP_H
 #define STREW_TRANSFORMS_SCHEDULE_OVERLAP_H
 
-#include "transforms/cost/Hardware.h"
+#include "transforms/schedule/Stretches.h"
+#include "transforms/timeline/Work.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -16,7 +17,10 @@ void reduceEarly(func::FuncOp local, const Hardware &hardware);
 
 /// Splits collectives into a `strew.start` and a `strew.wait`, with as much work between the two as
 /// hides the time on the wire, and as `limit` allows.
-void overlapCollectives(func::FuncOp local, const Hardware &hardware, std::optional<int64_t> limit);
+void overlapCollectives(const Work &work, std::optional<int64_t> limit);
+
+/// Joins each start with its wait, and gives the ops the order that they had `before`.
+void undoOverlap(func::FuncOp local, ArrayRef<Stretch> before = {});
 
 } // namespace mlir::strew
 

@@ -17,9 +17,10 @@ namespace mlir::strew {
 namespace {
 
 struct Forecast {
-  Forecast(func::FuncOp local, const Hardware &hardware) {
-    const Work work(local, hardware);
-    const Memory memory = getMemory(work);
+  Forecast(func::FuncOp local, const Hardware &hardware) : Forecast(Work(local, hardware), true) {}
+
+  Forecast(const Work &work, bool countsMemory) {
+    const Memory memory = countsMemory ? getMemory(work) : Memory();
     timeline = getTimeline(work, memory);
     peakBytes = memory.peakBytes;
   }
@@ -35,6 +36,17 @@ struct Forecast {
   Timeline timeline;
   int64_t peakBytes = 0;
 };
+
+/// Leaves the function as it is.
+Forecast forecastOverlapped(const Work &work, std::optional<int64_t> limit) {
+  if (!work.hardware.isGpu)
+    return {work, limit.has_value()};
+  const std::vector<Stretch> before = findStretches(work.function);
+  overlapCollectives(work, limit);
+  Forecast forecast = limit ? Forecast(work.function, work.hardware) : Forecast(work, false);
+  undoOverlap(work.function, before);
+  return forecast;
+}
 
 } // namespace
 
@@ -68,33 +80,31 @@ void hideCommunication(func::FuncOp local, const Hardware &hardware, std::option
   // With nothing beside it, a bucket gains what its members' own figures say.
   if (!hardware.isGpu && !limit)
     return (void)formBuckets(local, hardware);
-  auto finish = [&](func::FuncOp function) {
-    if (hardware.isGpu)
-      overlapCollectives(function, hardware, limit);
-    return Forecast(function, hardware);
-  };
-  auto finished = std::make_unique<Draft>(local);
-  Forecast best = finish(**finished);
-  auto attempt = [&](Draft &changed) {
-    auto other = std::make_unique<Draft>(*changed);
-    if (Forecast forecast = finish(**other); forecast.beats(best, limit)) {
+  auto work = std::make_unique<Work>(local, hardware);
+  Forecast best = forecastOverlapped(*work, limit);
+  auto attempt = [&](const Draft &changed) {
+    auto other = std::make_unique<Work>(*changed, hardware);
+    if (Forecast forecast = forecastOverlapped(*other, limit); forecast.beats(best, limit)) {
       best = std::move(forecast);
-      changed.adopt();
-      finished = std::move(other);
+      work = std::move(other);
     }
   };
+  std::optional<Draft> ringed;
   if (hardware.isGpu) {
-    Draft ringed(local);
+    ringed.emplace(local);
     DenseMap<Operation *, double> exposed;
-    for (auto [op, copy] : finished->own.getOperationMap())
-      if (double seconds = best.timeline.exposedBy.lookup(copy); seconds > 0)
-        exposed[ringed.own.lookup(op)] = seconds;
-    if (formRings(*ringed, hardware, [&](Operation *op) { return exposed.lookup(op); }))
-      attempt(ringed);
+    for (auto [op, seconds] : best.timeline.exposedBy)
+      exposed[ringed->own.lookup(op)] = seconds;
+    if (formRings(**ringed, hardware, [&](Operation *op) { return exposed.lookup(op); }))
+      attempt(*ringed);
   }
-  if (Draft bucketed(local); formBuckets(*bucketed, hardware))
+  const Draft bucketed(work->function);
+  if (formBuckets(*bucketed, hardware))
     attempt(bucketed);
-  local.getBody().takeBody((**finished).getBody());
+  if (hardware.isGpu)
+    overlapCollectives(*work, limit);
+  if (work->function != local)
+    local.getBody().takeBody(work->function.getBody());
 }
 
 } // namespace mlir::strew

@@ -28,6 +28,13 @@ namespace {
 /// A few of the largest tensors are more than 64 bits can count.
 void addBytes(int64_t &sum, int64_t bytes) { sum += std::min(bytes, INT64_MAX - sum); }
 
+Value destinationOf(OpResult result) {
+  if (auto generic = dyn_cast<linalg::LinalgOp>(result.getOwner()))
+    return outputsOf(generic)[result.getResultNumber()].get();
+  auto op = dyn_cast<DestinationStyleOpInterface>(result.getOwner());
+  return op ? op.getTiedOpOperand(result)->get() : nullptr;
+}
+
 class Liveness {
 public:
   explicit Liveness(const Work &work)
@@ -225,7 +232,8 @@ private:
   void scanOp(Operation *op) {
     if (work.isFused(op))
       return;
-    for (Value input : work.storedInputs(op))
+    const llvm::SetVector<Value> inputs = work.storedInputs(op);
+    for (Value input : inputs)
       use(input, op);
     // What is being sent stays until it has arrived.
     if (auto wait = dyn_cast<WaitOp>(op))
@@ -233,7 +241,7 @@ private:
         use(input, op);
     for (OpResult result : op->getResults())
       if (isTensor(result))
-        define(result);
+        define(result, inputs.getArrayRef());
   }
 
   void scanControlFlow(Operation *op) {
@@ -254,14 +262,13 @@ private:
 
   /// Then it is written where the loop keeps that.
   static bool updatesCarriedTensor(OpResult result) {
-    auto op = dyn_cast<DestinationStyleOpInterface>(result.getOwner());
-    Value init = op ? op.getTiedOpOperand(result)->get() : nullptr;
-    return op && isa<BlockArgument>(init) && init.getParentBlock() == op->getBlock() &&
-           isa<scf::ForOp>(op->getParentOp()) &&
+    Operation *op = result.getOwner();
+    Value init = isa<scf::ForOp>(op->getParentOp()) ? destinationOf(result) : nullptr;
+    return isa_and_present<BlockArgument>(init) && init.getParentBlock() == op->getBlock() &&
            llvm::hasSingleElement(llvm::make_filter_range(init.getUses(), readsElements));
   }
 
-  void define(OpResult result) {
+  void define(OpResult result, ArrayRef<Value> inputs) {
     Operation *op = result.getOwner();
     if (arith::ConstantOp constant = getShardedConstant(op))
       buffers[bufferOf.at(constant)].bytes = rank.bytesOf(result);
@@ -280,12 +287,10 @@ private:
       return;
     Buffer &buffer = buffers[add(result)];
     buffer.lasts = isa<arith::ConstantOp>(op);
-    if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
-      if (auto found = bufferOf.find(destinationStyle.getTiedOpOperand(result)->get());
-          found != bufferOf.end())
-        buffer.destination = found->second;
+    if (auto found = bufferOf.find(destinationOf(result)); found != bufferOf.end())
+      buffer.destination = found->second;
     if (auto generic = dyn_cast<linalg::LinalgOp>(op); generic && isPointwise(generic))
-      for (Value input : work.storedInputs(op))
+      for (Value input : inputs)
         if (auto found = bufferOf.find(input);
             found != bufferOf.end() && input.getType() == result.getType())
           buffer.inputs.push_back(found->second);

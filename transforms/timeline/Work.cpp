@@ -39,15 +39,20 @@ SmallVector<Value> getReadTensors(Operation *op) {
   op->walk([&](Operation *user) {
     for (OpOperand &use : user->getOpOperands())
       if (isTensor(use.get()) && readsElements(use) &&
-          !op->isAncestor(use.get().getParentBlock()->getParentOp()))
+          (user == op || !op->isAncestor(use.get().getParentBlock()->getParentOp())))
         read.push_back(use.get());
   });
   return read;
 }
 
 Work::Work(func::FuncOp local, const Hardware &hardware)
-    : function(local), hardware(hardware), rank(local), mesh(getMesh(local)),
-      fused(chooseFusedOps(local, hostOptions(hardware.isGpu))) {}
+    : function(local), hardware(hardware), rank(local), mesh(getMesh(local)) {}
+
+bool Work::isFused(Operation *op) const {
+  if (!fused)
+    fused = chooseFusedOps(function, hostOptions(hardware.isGpu));
+  return fused->contains(op);
+}
 
 Value Work::viewedBy(OpResult result) {
   Operation *op = result.getOwner();
@@ -199,19 +204,36 @@ double Work::kernelSecondsOf(Operation *op) const {
                      : 0;
 }
 
-int64_t Work::countedBytesOf(CollectiveOpInterface op) const {
-  return rank.countedElementsOf(op) * getElementBytes(getElementTypeOrSelf(op->getResult(0)));
+Work::Traffic Work::trafficOf(CollectiveOpInterface op) const {
+  auto find = [&]() -> Traffic {
+    const int64_t bytes =
+        rank.countedElementsOf(op) * getElementBytes(getElementTypeOrSelf(op->getResult(0)));
+    return {bytes, collectiveSeconds(hardware, op.getKind(), static_cast<double>(bytes),
+                                     Group::of(hardware, mesh, getTransfer(op).axes))};
+  };
+  if (!op.getSizes().empty() || isa<RaggedAllToAllOp>(op))
+    return find();
+  NamedAttrList inherent;
+  op->getName().populateInherentAttrs(op, inherent);
+  auto [known, isNew] = traffic.try_emplace(
+      {op->getName(), inherent.getDictionary(op.getContext()), op->getResult(0).getType()});
+  return isNew ? known->second = find() : known->second;
 }
 
+int64_t Work::countedBytesOf(CollectiveOpInterface op) const { return trafficOf(op).bytes; }
+
 double Work::secondsOf(Operation *op) const {
-  if (auto collective = dyn_cast<CollectiveOpInterface>(op); communicates(op))
-    return collectiveSeconds(hardware, collective.getKind(),
-                             static_cast<double>(countedBytesOf(collective)),
-                             Group::of(hardware, mesh, getTransfer(collective).axes));
-  if (isFree(op) || op->hasTrait<OpTrait::ConstantLike>())
-    return 0;
+  auto [known, isNew] = seconds.try_emplace(op);
+  return isNew ? known->second = findSeconds(op) : known->second;
+}
+
+double Work::findSeconds(Operation *op) const {
+  if (communicates(op))
+    return trafficOf(cast<CollectiveOpInterface>(op)).seconds;
   if (multiplies(op))
     return multiplyingSeconds(op);
+  if (isFree(op) || op->hasTrait<OpTrait::ConstantLike>())
+    return 0;
   // A product does not read the zeros into which it adds.
   if (isa<linalg::FillOp>(op) && !op->use_empty() && llvm::all_of(op->getUsers(), isProduct))
     return 0;
