@@ -29,6 +29,7 @@ static void addToPlannedHost(OpPassManager &passes, Target target, bool keepsApa
   if (target == Target::Cpu) {
     passes.addPass(createGroupRows());
     passes.addPass(createTileChains());
+    passes.addPass(createFuseBiases({/*isCpu=*/true}));
     passes.addPass(createSplitProducts());
     passes.addPass(createShareKernels());
     passes.addPass(createPlanMemory());

@@ -90,7 +90,6 @@ struct SplitReductions
     : SimplePass<SplitReductions, impl::SplitReductionsBase, cuda::splitReductions> {};
 struct KeepScalarsOnDevice
     : SimplePass<KeepScalarsOnDevice, impl::KeepScalarsOnDeviceBase, cuda::keepScalarsOnDevice> {};
-struct FuseBiases : SimplePass<FuseBiases, impl::FuseBiasesBase, cuda::fuseBiases> {};
 struct OverlapCollectives
     : SimplePass<OverlapCollectives, impl::OverlapCollectivesBase, cuda::overlapCollectives> {};
 struct VersionKernels : SimplePass<VersionKernels, impl::VersionKernelsBase, cuda::versionKernels> {
@@ -135,6 +134,11 @@ struct Fuse : ConversionPass<Fuse, impl::FuseBase> {
 struct Bufferize : ConversionPass<Bufferize, impl::BufferizeBase> {
   using ConversionPass::ConversionPass;
   LogicalResult apply(ModuleOp module) { return bufferize(module, hostOptions(isCuda)); }
+};
+
+struct FuseBiases : ConversionPass<FuseBiases, impl::FuseBiasesBase> {
+  using ConversionPass::ConversionPass;
+  LogicalResult apply(ModuleOp module) { return fuseBiases(module, isCpu), success(); }
 };
 
 struct PlanMemory : ConversionPass<PlanMemory, impl::PlanMemoryBase> {

@@ -262,9 +262,10 @@ def KeepScalarsOnDevice : Backend_Pass<"strew-keep-scalars-on-device"> {
 }
 
 def FuseBiases : Backend_Pass<"strew-fuse-biases"> {
-  let summary = "Lets cuBLAS add a bias";
+  let summary = "Lets a product add a bias or a residual, and apply an activation or a gate";
   let description = [{
-    It takes a product that starts from a row, or is followed by a kernel that only adds one.
+    It takes a product that starts from a row, or is followed by a kernel that does only what
+    the library's epilogue can: see `strew_host.fused_product`.
 
     ```mlir
     strew_host.product %x, %w to %y
@@ -273,6 +274,7 @@ def FuseBiases : Backend_Pass<"strew-fuse-biases"> {
     strew_host.fused_product %x, %w bias %bias to %y
     ```
   }];
+  let options = [Option<"isCpu", "cpu", "bool", "false", "For oneDNN rather than cuBLASLt">];
 }
 
 def OverlapCollectives : Backend_Pass<"strew-overlap-collectives"> {

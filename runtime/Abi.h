@@ -75,7 +75,7 @@ struct Services {
                        const Buffer *target, int64_t stream);
 
   /// Performs `products[index]` on the buffers lhs [batch..., m, k], rhs [batch..., k, n], result
-  /// [batch..., m, n] and, if it has them, bias and addend, which have the result's sizes. Any
+  /// [batch..., m, n] and, if it has them, bias, addend and factor, of the result's sizes. Any
   /// stride of an input may be 0, to broadcast, and any size may be 0. The result overlaps no
   /// input. It counts no flops.
   Status (*product)(Host *host, int64_t index, const Buffer *buffers, int64_t stream);

@@ -13,7 +13,6 @@ namespace mlir::strew::cuda {
 
 void splitReductions(ModuleOp module);
 void keepScalarsOnDevice(ModuleOp module);
-void fuseBiases(ModuleOp module);
 /// Memory must not be planned yet.
 void overlapCollectives(ModuleOp module);
 void versionKernels(ModuleOp module);

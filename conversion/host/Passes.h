@@ -13,6 +13,7 @@ namespace mlir::strew {
 
 void widenSums(ModuleOp module);
 void groupRows(ModuleOp module);
+void fuseBiases(ModuleOp module, bool isCpu);
 void splitProducts(ModuleOp module);
 
 /// Whether `splitProducts` would rewrite a `strew_host.product`.

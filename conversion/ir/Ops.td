@@ -253,18 +253,21 @@ def Host_ProductOp : Host_Op<"product", [DeclareOpInterfaceMethods<MemoryEffects
 def Host_FusedProductOp : Host_Op<"fused_product", [AttrSizedOperandSegments]> {
   let summary = "A `strew_host.product` with no batch, and an epilogue";
   let description = [{
-    `target` is `activation(lhs x rhs + bias + addend)`. `bias` and `addend` have the target's type
-    and sizes, and the rows of all three are contiguous. `bias` has one row. `addend` may be the
-    target. The activation is `relu`, or `gelu` in its form with tanh.
+    `target` is `activation(lhs x rhs + bias + addend) * factor`. The last three have the target's
+    type and sizes, and the rows of all four are contiguous. `bias` has one row. `addend` may be the
+    target. The activation is `relu`, `gelu` in its form with tanh, or `silu`. Only the CPU takes
+    `silu` and a factor.
   }];
   let arguments = (ins Arg<Host_ViewType, "", [MemRead]>:$lhs, Arg<Host_ViewType, "", [MemRead]>:$rhs,
                        Arg<Host_ViewType, "", [MemWrite]>:$target,
                        Arg<Optional<Host_ViewType>, "", [MemRead]>:$bias,
                        Arg<Optional<Host_ViewType>, "", [MemRead]>:$addend,
+                       Arg<Optional<Host_ViewType>, "", [MemRead]>:$factor,
                        OptionalAttr<StrAttr>:$activation);
   let assemblyFormat = [{
     $lhs `,` $rhs (`bias` $bias^ `:` type($bias))? (`plus` $addend^ `:` type($addend))?
-    (`then` $activation^)? `to` $target attr-dict `:` type($lhs) `,` type($rhs) `to` type($target)
+    (`then` $activation^)? (`times` $factor^ `:` type($factor))? `to` $target attr-dict
+    `:` type($lhs) `,` type($rhs) `to` type($target)
   }];
 }
 

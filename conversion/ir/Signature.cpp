@@ -57,6 +57,16 @@ static FailureOr<abi::Tensor> describe(Type local, DictionaryAttr attributes, co
   return tensor;
 }
 
+static bool isOnlyMultiplied(Value memory) {
+  return llvm::all_of(memory.getUses(), [](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (isa<host::ViewOp>(user))
+      return isOnlyMultiplied(user->getResult(0));
+    return isa<host::ProductOp, host::FusedProductOp>(user) && use.getOperandNumber() < 2 &&
+           !user->getParentOfType<host::ParallelOp>();
+  });
+}
+
 FailureOr<abi::Entry> describeEntry(host::EntryOp entry, abi::Target target) {
   Mesh mesh = getMesh(entry, entry.getMeshAttr());
   abi::Entry described{entry.getSymName().str(), {}, {}};
@@ -77,6 +87,12 @@ FailureOr<abi::Entry> describeEntry(host::EntryOp entry, abi::Target target) {
       !describeAll(type.getResults(), entry.getResultAttrs(), described.results))
     return emitError(entry.getLoc()) << "each tensor in the signature of a local program needs "
                                      << kGlobalTypeAttr << " and " << kShardingAttr;
+  DenseMap<int64_t, bool> factors;
+  entry.walk([&](host::ArgumentOp op) {
+    factors.try_emplace(op.getNumber(), true).first->second &= isOnlyMultiplied(op);
+  });
+  for (auto [number, argument] : llvm::enumerate(described.arguments))
+    argument.isOnlyMultiplied = factors.lookup(number);
   for (abi::Tensor &result : described.results)
     if (result.alias >= 0)
       result.strideOrder = described.arguments[result.alias].strideOrder;

@@ -224,8 +224,12 @@ abi::Product describeProduct(Operation *op) {
   if (auto fused = dyn_cast<host::FusedProductOp>(op)) {
     product.hasBias = bool(fused.getBias());
     product.hasAddend = bool(fused.getAddend());
-    if (std::optional<StringRef> name = fused.getActivation())
-      product.activation = *name == "relu" ? abi::Activation::Relu : abi::Activation::Gelu;
+    product.hasFactor = bool(fused.getFactor());
+    product.activation = llvm::StringSwitch<abi::Activation>(fused.getActivation().value_or(""))
+                             .Case("relu", abi::Activation::Relu)
+                             .Case("gelu", abi::Activation::Gelu)
+                             .Case("silu", abi::Activation::Silu)
+                             .Default(abi::Activation::None);
   } else {
     product.accumulates = cast<host::ProductOp>(op).getAccumulates();
   }

@@ -91,14 +91,15 @@ public:
     sinkBuffers(entry);
     func::FuncOp body = createFunction("run", SmallVector<Type>(5, pointer));
     body.front().getOperations().splice(body.front().begin(), entry.getBody()->getOperations());
-    // Before the routines that they look at are lowered.
-    body.walk([&](host::OfferOp op) { lowerOffer(op); });
     pending.assign({body, resultSizes, workspaceSize, preparation});
     func::FuncOp resumption;
     if (auto pauses = body.getOps<host::PauseOp>(); !pauses.empty()) {
       resumption = pending.emplace_back(createFunction("resume", body.getArgumentTypes()));
       moveAfterPause(builder, *pauses.begin(), resumption);
     }
+    // Before the routines that they look at are lowered, but in the function whose stack they use.
+    for (func::FuncOp each : pending)
+      each.walk([&](host::OfferOp op) { lowerOffer(op); });
     code.push_back({body, resultSizes, workspaceSize, preparation, resumption});
     while (!pending.empty()) {
       function = pending.pop_back_val();

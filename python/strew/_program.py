@@ -14,12 +14,23 @@ from ._arrays import Array
 from ._calls import Call, Cancellation
 from ._kernels import BoundKernels, Kernel
 from ._native import ask
+from ._placed import Placed
 from ._placements import suggest
 from ._ranks import Context, Handle, Tensor
 from ._report import Report
 from ._resident import Resident
 from ._stored import Stored
 from ._threads import interruptibly
+
+
+class Stamp(Protocol):
+    """A tensor as it was at one time."""
+
+    # Equal for stamps of a tensor that has not changed.
+    marks: Hashable
+
+    def matches(self, value: Any, is_lent: bool) -> bool:
+        """Whether `value` is that still. If the ranks read its own memory, its values may differ."""
 
 
 class Owner(Protocol):
@@ -55,8 +66,8 @@ class Owner(Protocol):
     def update(self, name: str, value: Any, new: Array) -> Any:
         """Shows the caller what became of `value`. Gives the tensor that has the new values."""
 
-    def stamp(self, value: Any) -> tuple[Hashable, object]:
-        """What is equal for as long as `value` does not change, and what keeps that so."""
+    def stamp(self, value: Any) -> Stamp:
+        """Of `value` as it is now."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +108,8 @@ class Program:
         )
         self._named = {argument.name: argument for argument in self._arguments}
         self._written = {self._arguments[x.alias] for x in self._results if x.alias >= 0}
+        self._sized = [x for x in self._arguments if x.is_size or _native.DYNAMIC in x.shape]
+        self._made = [result for result in self._results if result.alias < 0]
         self.context = context or Context()
         self.context.admit(handle)
         if kernels and self.context.is_on_gpus:
@@ -105,9 +118,9 @@ class Program:
         self._kernels.bind(handle)
 
         self._call: Call | None = None
-        self._placed: dict[Tensor, Stored] = {}
+        self._placed = Placed(self._arguments)
         # Of the owner's tensors, as they were when the ranks got them.
-        self._stamps: dict[str, tuple[Hashable, object]] = {}
+        self._stamps: dict[str, Stamp] = {}
         self._placed_unused: set[str] = set()
         # The owner's arguments, unless `place` has given them other values.
         self._followed = set(self._owner.names if self._owner else ())
@@ -147,7 +160,7 @@ class Program:
             for name, value in weights.items()
         }
         with self.context.turns:
-            self._placed |= stored
+            self._placed.update(stored)
             self._placed_unused |= unused
             if self._owner:
                 own = self._owner.holds(weights)
@@ -240,11 +253,13 @@ class Program:
 
     def _bind(self, inputs: tuple[Any, ...], named: Mapping[str, Any]) -> dict[Tensor, Any]:
         if self._owner:
-            bound = self._owner.bind(inputs, named, {each.name for each in [*self._placed]})
+            bound = self._owner.bind(inputs, named, self._placed.names)
             return {self._named[name]: value for name, value in bound.items()}
-        free = [tensor for tensor in self._arguments if tensor not in self._placed]
+        free = self._placed.free
         if self._convention.flatten:
             values = self._drop_unused(self._convention.flatten(inputs, named))
+        elif not named:
+            values = inputs
         else:
             rest = [tensor.name for tensor in free[len(inputs) :]]
             for name in named.keys() - set(rest):
@@ -257,6 +272,8 @@ class Program:
 
     def _drop_unused(self, values: Sequence[Any]) -> Sequence[Any]:
         """A call may give all that is not placed, or only what the entry takes."""
+        if not self._convention.unused:
+            return values
         leaves: list[Tensor | str] = [*self._arguments]
         for position, name in sorted(self._convention.unused.items()):
             leaves.insert(position, name)
@@ -270,51 +287,64 @@ class Program:
         """The ranks have the owner's tensor as it is now, or will get it."""
         assert self._owner
         tensor = self._named[name]
-        marks, _ = self._stamps[name] = self._owner.stamp(value)
+        stamp = self._stamps[name] = self._owner.stamp(value)
         if tensor not in self._written:
-            self._placed[tensor].kept = self._stamps[name]
-            self.context.copies[marks, tensor.layout_key] = self._placed[tensor]
+            self._placed[tensor].kept = stamp
+            self.context.copies[stamp.marks, tensor.layout_key] = self._placed[tensor]
 
     def _follow(self) -> dict[str, Any]:
         """The module's tensors. Those that have changed now wait to be copied."""
-        if not self._owner:
+        if not self._owner or not self._followed:
             return {}
         values = self._owner.values(self._followed)
         for name, value in values.items():
-            tensor, (marks, _) = self._named[name], self._owner.stamp(value)
-            shared = self.context.copies.get((marks, tensor.layout_key))
-            if tensor in self._written:
-                is_current = name in self._stamps and self._stamps[name][0] == marks
-                shared = self._placed[tensor] if is_current else None
+            tensor, stamp = self._named[name], self._stamps.get(name)
             # One that still waits may be an old copy from a GPU.
-            if shared and shared.waiting is None:
-                self._placed[tensor] = shared
+            stored = self._placed[tensor] if stamp else None
+            if stamp and stored and stored.waiting is None and stamp.matches(value, stored.is_lent):
+                continue
+            stamp = self._owner.stamp(value)
+            shared = self.context.copies.get((stamp.marks, tensor.layout_key))
+            if shared and shared.waiting is None and tensor not in self._written:
+                self._placed[tensor], self._stamps[name] = shared, stamp
             else:
                 self._placed[tensor] = self._to_wait(tensor, value)
                 self._note_copy(name, value)
         return values
 
     def _prepare(self, given: Mapping[Tensor, Any]) -> Call:
-        def readable(tensor: Tensor, value: Any) -> Any:
+        def readable(tensor: Tensor) -> Any:
+            value = given[tensor] if tensor in given else self._placed[tensor]
             return value.gather() if tensor.is_size and isinstance(value, Stored) else value
 
-        known = {**self._placed, **given}
-        sizes = [size for x in self._arguments for size in x.sizes(readable(x, known[x]))]
+        sizes = [size for tensor in self._sized for size in tensor.sizes(readable(tensor))]
         if self._call is None or self._call.sizes != sizes or self._call.is_cancelled:
             self._call = None  # Or the ranks would hold two workspaces at once.
             self._call = Call(self.context, self._handle, self._entry, sizes)
+            self._placed.unbound.update(self._placed)
         return self._call
 
+    def _bind_stored(self, step: Call, tensor: Tensor, stored: Stored) -> None:
+        if stored.waiting is not None:
+            layouts, is_followed = step.describe(tensor)[1], stored.kept is not None
+            stored.scatter(layouts, stored.waiting, may_borrow=is_followed, seals=True)
+        step.bind(tensor, stored)
+
     def _store_arguments(self, step: Call, given: Mapping[Tensor, Any]) -> dict[Tensor, Stored]:
-        buffers: dict[Tensor, Stored] = {}
-        for tensor, value in {**self._placed, **given}.items():
-            shape, layouts = step.describe(tensor)
-            is_stored = isinstance(value, Stored)
-            stored = buffers[tensor] = value if is_stored else Stored(self.context, tensor, shape)
-            if not is_stored:
+        """Gives those that are not placed, and those that the call writes."""
+        for tensor in self._placed.unbound:
+            self._bind_stored(step, tensor, self._placed[tensor])
+        self._placed.unbound.clear()
+        buffers = {x: self._placed[x] for x in self._written if x not in given}
+        for tensor, value in given.items():
+            stored = buffers[tensor] = value
+            if not isinstance(value, Stored):
+                shape, layouts = step.describe(tensor)
+                stored = buffers[tensor] = Stored(self.context, tensor, shape)
                 stored.scatter(layouts, value, may_borrow=tensor not in self._written)
-            elif stored.waiting is not None:
-                stored.scatter(layouts, stored.waiting, may_borrow=stored.kept is not None)
+            self._bind_stored(step, tensor, stored)
+        # Another thread may have placed one since this call was bound.
+        self._placed.unbound.update(filter(self._placed.__contains__, given))
         return buffers
 
     def _run(
@@ -328,7 +358,7 @@ class Program:
         buffers = self._store_arguments(step, given)
         stays = self.context.is_on_gpus and any(map(_dlpack.is_on_gpu, values.values()))
         wholes: dict[Tensor, Array] = {}
-        for result in (each for each in self._results if each.alias < 0):
+        for result in self._made:
             shape, layouts = step.describe(result)
             buffers[result] = (
                 Stored(self.context, result, shape) if stays else step.room_for(result)
@@ -336,12 +366,13 @@ class Program:
             if not stays:
                 wholes[result] = np.empty(shape, result.local_dtype)
             buffers[result].make_room(layouts, wholes.get(result))
+            step.bind(result, buffers[result])
         # A call that fails may leave them half written.
         for tensor in self._written:
             buffers[tensor].version += 1
             self._stamps.pop(tensor.name, None)
         with self._kernels.running(self.context.rank_count):
-            stop.run(step, list(buffers.items()))
+            stop.run(step)
 
         def home(result: Tensor) -> Stored:
             return buffers[result if result.alias < 0 else self._arguments[result.alias]]

@@ -92,6 +92,9 @@ class Resident(np.lib.mixins.NDArrayOperatorsMixin):
     def pieces(self) -> list[Any]:
         """Each rank's buffer, to be borrowed through DLPack until a call updates it."""
         stored = self._current()
+        if not stored.context.is_on_gpus:
+            with stored.context.turns:
+                stored.unseal()
         return [
             OnGpu(x.address, rank, stored.tensor.local_dtype, layout.shape, layout.strides, x)
             if isinstance(x, Memory)

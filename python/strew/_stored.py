@@ -76,14 +76,15 @@ class Stored:
         self.version = 0
         # Whatever must live as long as it does.
         self.kept: object = None
+        # Whether every rank reads the memory that it was given in.
+        self.is_lent = False
 
     def _allocate(self, rank: int) -> Buffer:
         """An array where this process can read and write the rank's memory directly."""
         layout, dtype = self.layouts[rank], self.tensor.local_dtype
         if self.tensor.on_host or not layout.size:
             return layout.array(dtype)
-        memory = Memory(self.context.handle, rank, layout.size)
-        return memory if self.context.is_on_gpus else layout.array(dtype, memory.as_bytes())
+        return Memory(self.context.handle, rank, layout.size)
 
     def _lend(self, whole: Array | OnGpu | None, rank: int) -> Buffer | None:
         """The rank's piece where it lies in `whole`, if compiled code can use it there."""
@@ -108,9 +109,10 @@ class Stored:
             else None
         )
 
-    def scatter(self, layouts: Sequence[Layout], value: Any, may_borrow: bool) -> None:
-        """`value` is an array, or lies on a GPU."""
+    def scatter(self, layouts: Sequence[Layout], value: Any, may_borrow: bool, seals: bool = False) -> None:
+        """`value` is an array, or lies on a GPU. The runtime may pack a copy that this `seals`."""
         self.layouts, self.buffers, tensor = layouts, [], self.tensor
+        self.is_lent = True
         lender = (
             (_dlpack.borrow(value) if _dlpack.is_on_gpu(value) else value) if may_borrow else None
         )
@@ -120,13 +122,30 @@ class Stored:
                 continue
             value = _arrays.to_array(value).view(tensor.dtype)
             source = _arrays.identity(tensor.combiner, value) if layout.partial_index else value
-            self.buffers.append(target := self._allocate(rank))
-            piece = target if isinstance(target, np.ndarray) else layout.array(tensor.local_dtype)
+            self.is_lent = False
+            handle, dtype = self.context.handle, tensor.local_dtype
+            is_sealed = seals and layout.size > 0 and not self.context.is_on_gpus
+            if is_sealed:
+                self.buffers.append(memory := Memory(handle, rank, layout.size))
+                piece = layout.array(dtype, memory.as_bytes())
+            else:
+                self.buffers.append(target := self._allocate(rank))
+                piece = target if isinstance(target, np.ndarray) else layout.array(dtype)
             for local, owned in layout.boxes:
                 piece[local] = source[owned]
-            if piece is not target:
+            if is_sealed:
+                call("memory_seal", handle, rank, memory, layout.size)
+            elif piece is not target:
                 self._copy("write", rank, piece)
         self.waiting = None
+
+    def unseal(self) -> None:
+        """Makes a CPU rank's buffer an array."""
+        for rank, buffer in enumerate(self.buffers):
+            if isinstance(buffer, Memory) and not self.context.is_on_gpus:
+                call("memory_unseal", self.context.handle, rank, buffer)
+                dtype = self.tensor.local_dtype
+                self.buffers[rank] = self.layouts[rank].array(dtype, buffer.as_bytes())
 
     def make_room(self, layouts: Sequence[Layout], whole: Array | None = None) -> None:
         """For a result. Ranks write straight into `whole` where they can, and else where they did."""

@@ -103,3 +103,21 @@ strew_error *strew_memory_read(strew_context *context, int64_t rank, const void 
     return context->context.backend().read(rank, memory, host, bytes);
   });
 }
+
+strew_error *strew_memory_seal(strew_context *context, int64_t rank, void *memory, size_t bytes) {
+  if (bytes == 0)
+    return nullptr;
+  return serve(__func__, {context, memory}, [&]() -> absl::Status {
+    STREW_RETURN_IF_ERROR(checkLocal(context->context.backend(), rank));
+    context->context.backend().seal(rank, memory, bytes);
+    return absl::OkStatus();
+  });
+}
+
+strew_error *strew_memory_unseal(strew_context *context, int64_t rank, void *memory) {
+  return serve(__func__, {context}, [&]() -> absl::Status {
+    STREW_RETURN_IF_ERROR(checkLocal(context->context.backend(), rank));
+    context->context.backend().unseal(memory);
+    return absl::OkStatus();
+  });
+}

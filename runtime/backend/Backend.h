@@ -80,6 +80,9 @@ public:
   virtual void free(int64_t rank, void *memory) = 0;
   virtual absl::Status write(int64_t rank, void *memory, const void *host, size_t bytes) = 0;
   virtual absl::Status read(int64_t rank, const void *memory, void *host, size_t bytes) = 0;
+  /// As `strew_memory_seal` and `strew_memory_unseal`. By default they change nothing.
+  virtual void seal(int64_t rank, void *memory, size_t bytes) {}
+  virtual void unseal(void *memory) {}
 
   /// Once for each program, by all processes together. The program outlives the module.
   virtual absl::StatusOr<std::unique_ptr<Module>> load(const Program &program) = 0;

@@ -86,8 +86,9 @@ absl::Status checkCollective(const abi::Collective &collective) {
 absl::Status checkProduct(const abi::Product &product, abi::Target target) {
   const abi::ElementType type = product.lhs;
   const bool widens = type.isReal() && type.bits == 16 && product.result == abi::kF32;
-  const bool isKnown =
-      target == abi::Target::Cpu ? type.isReal() && !product.hasEpilogue() : !type.isInteger();
+  const bool isKnown = target == abi::Target::Cpu
+                           ? type == abi::kF32 || (type.isReal() && !product.hasEpilogue())
+                           : !type.isInteger();
   if (isKnown && type.isSupported() && !type.isFloat8() && product.rhs == type &&
       (product.result == type || widens))
     return absl::OkStatus();

@@ -22,7 +22,10 @@ constexpr size_t kHugePage = size_t{1} << 21;
 class CpuRank final : public RankCall {
 public:
   CpuRank(Backend &backend, Collectives &collectives, const Binding &binding)
-      : RankCall(backend, binding), collectives(collectives), multiplier(binding.workerCount) {}
+      : RankCall(backend, binding), collectives(collectives), 
+        multiplier(binding.workerCount, packable) {}
+
+  PackableBuffers packable;
 
 private:
   absl::Status collective(Plan &plan, const abi::Buffer *sources, const abi::Buffer &target,
@@ -93,16 +96,33 @@ public:
     return memory;
   }
 
-  void free(int64_t, void *memory) override { std::free(memory); }
+  void free(int64_t, void *memory) override {
+    sealed.forget(memory);
+    std::free(memory);
+  }
 
   absl::Status write(int64_t, void *memory, const void *host, size_t bytes) override {
+    if (const std::shared_ptr<SealedBuffer> buffer = sealed.find(memory))
+      buffer->unpack();
     std::memcpy(memory, host, bytes);
     return absl::OkStatus();
   }
 
   absl::Status read(int64_t, const void *memory, void *host, size_t bytes) override {
-    std::memcpy(host, memory, bytes);
+    if (const std::shared_ptr<SealedBuffer> buffer = sealed.find(memory))
+      buffer->read(static_cast<const std::byte *>(memory), {static_cast<std::byte *>(host), bytes});
+    else
+      std::memcpy(host, memory, bytes);
     return absl::OkStatus();
+  }
+
+  void seal(int64_t rank, void *memory, size_t bytes) override {
+    sealed.seal(rank, {static_cast<std::byte *>(memory), bytes});
+  }
+
+  void unseal(void *memory) override {
+    if (const std::shared_ptr<SealedBuffer> buffer = sealed.forget(memory))
+      buffer->release();
   }
 
   absl::StatusOr<std::unique_ptr<Module>> load(const Program &) override {
@@ -113,6 +133,8 @@ public:
     if (threads->isInherited())
       STREW_RETURN_IF_ERROR(startThreads());
     collectives->reset();
+    for (const std::unique_ptr<RankCall> &rank : ranks)
+      static_cast<CpuRank &>(*rank).packable.update(sealed, rank->bound());
     threads->run([&](int64_t index) {
       const TeamSize team(ranks[index]->bound().workerCount);
       ranks[index]->run().IgnoreError();
@@ -136,6 +158,7 @@ private:
   bool spin = false;
   std::unique_ptr<Collectives> collectives;
   std::unique_ptr<RankThreads> threads;
+  SealedMemory sealed;
 };
 
 } // namespace

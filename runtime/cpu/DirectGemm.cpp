@@ -1,5 +1,6 @@
 #include "runtime/cpu/DirectGemm.h"
 
+#include "runtime/cpu/Sealed.h"
 #include "runtime/cpu/StreamedGemm.h"
 #include "runtime/cpu/Team.h"
 
@@ -10,12 +11,14 @@
 #include <map>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace strew::runtime::cpu {
 namespace {
 
 using DataType = dnnl::memory::data_type;
+using Description = dnnl::memory::desc;
 
 /// Sizes that keep changing must not keep a primitive each.
 constexpr size_t kMostPrimitives = 1024;
@@ -29,89 +32,34 @@ DataType dataTypeOf(abi::ElementType type) {
   return type == abi::kF16 ? DataType::f16 : DataType::undef;
 }
 
-/// A matrix as BLAS sees it.
-struct Layout {
-  bool isTransposed = false;
-  int64_t leading = 0;
-};
-
 /// Gives nothing unless the matrix is row-major or column-major, with any leading dimension.
-std::optional<Layout> layoutOf(const Matrix &matrix, int64_t rows, int64_t columns) {
+std::optional<Description> describe(const Matrix &matrix, int64_t rows, int64_t columns) {
+  const int64_t extent = (rows - 1) * matrix.rowStride + (columns - 1) * matrix.columnStride;
+  // Some of the primitive's kernels hold offsets in 32 bits.
+  if (extent * matrix.type.bytes() > std::numeric_limits<int32_t>::max())
+    return std::nullopt;
+  const DataType type = dataTypeOf(matrix.type);
   if ((columns == 1 || matrix.columnStride == 1) && (rows == 1 || matrix.rowStride >= columns))
-    return Layout{false, rows == 1 ? columns : matrix.rowStride};
+    return {{{rows, columns}, type, {rows == 1 ? columns : matrix.rowStride, 1}}};
   if (rows > 1 && matrix.rowStride == 1 && matrix.columnStride >= rows)
-    return Layout{true, matrix.columnStride};
+    return {{{rows, columns}, type, {1, matrix.columnStride}}};
   return std::nullopt;
 }
 
-std::optional<dnnl::memory::desc> describe(const Matrix &matrix, int64_t rows, int64_t columns) {
-  const std::optional<Layout> layout = layoutOf(matrix, rows, columns);
-  const int64_t extent = (rows - 1) * matrix.rowStride + (columns - 1) * matrix.columnStride;
-  // Some of the primitive's kernels hold offsets in 32 bits.
-  if (!layout || extent * matrix.type.bytes() > std::numeric_limits<int32_t>::max())
-    return std::nullopt;
-  using Strides = dnnl::memory::dims;
-  return {{{rows, columns},
-           dataTypeOf(matrix.type),
-           layout->isTransposed ? Strides{1, layout->leading} : Strides{layout->leading, 1}}};
+/// Where strew's kernels are more than 5% faster. With few rows they read the rhs where it lies,
+/// and oneDNN copies it first, unless it has AVX-512 and the rhs is row-major or of 16 bits.
+bool isFasterInTiles(const Gemm &gemm) {
+  const bool hasAvx512 = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) &
+                          dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
+  const bool isRowMajor = gemm.rhs.columnStride == 1;
+  return streamedColumns(gemm) > 0 && (!hasAvx512 || (gemm.rhs.type == abi::kF32 && !isRowMajor));
 }
 
-enum class Route : uint8_t { Sgemm, Primitive, Tiles };
+using Key = std::array<int64_t, 19>;
 
-/// The matmul primitive is tuned for AVX-512. Without that, oneDNN's sgemm is fastest on smallish
-/// products, which it reads unpacked, unless the rhs's rows all fall in the same few cache sets.
-/// For larger ones it allocates on every call, and waits for the memory that tiles fetch ahead.
-/// With a few rows it waits too, except in its routine for just one.
-Route routeOf(const Gemm &gemm) {
-  constexpr int64_t kConflictingStride = 512;
-  constexpr int64_t kPackedFrom = 264;
-  constexpr int64_t kLargeRhs = 1 << 17;
-  const bool isTuned = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) &
-                        dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
-  const bool isGemv = gemm.m == 1 && gemm.rhs.type == abi::kF32 && gemm.rhs.columnStride == 1;
-  if (!isTuned && !isGemv && streamedColumns(gemm) > 0)
-    return Route::Tiles;
-  if (isTuned || gemm.lhs.type != abi::kF32)
-    return Route::Primitive;
-  const bool isDeep = gemm.k >= 128;
-  if (gemm.m * gemm.n >= kPackedFrom * (gemm.m + gemm.n))
-    return isDeep ? Route::Tiles : Route::Sgemm;
-  if (gemm.m > 8 && gemm.rhs.rowStride % kConflictingStride == 0)
-    return isDeep ? Route::Tiles : Route::Primitive;
-  const bool streamsRhs =
-      gemm.rhs.columnStride == 1 && gemm.n >= 256 && gemm.n * gemm.k >= kLargeRhs;
-  return isDeep && streamsRhs && gemm.m >= 32 ? Route::Tiles : Route::Sgemm;
-}
-
-bool trySgemm(const Gemm &gemm) {
-  const auto lhs = layoutOf(gemm.lhs, gemm.m, gemm.k);
-  const auto rhs = layoutOf(gemm.rhs, gemm.k, gemm.n);
-  const auto result = layoutOf(gemm.result, gemm.m, gemm.n);
-  if (!lhs || !rhs || !result || result->isTransposed)
-    return false;
-  auto floats = [](const Matrix &matrix) { return reinterpret_cast<float *>(matrix.data); };
-  dnnl::error::wrap_c_api(dnnl_sgemm(lhs->isTransposed ? 'T' : 'N', rhs->isTransposed ? 'T' : 'N',
-                                     gemm.m, gemm.n, gemm.k, 1, floats(gemm.lhs), lhs->leading,
-                                     floats(gemm.rhs), rhs->leading, gemm.accumulates ? 1 : 0,
-                                     floats(gemm.result), result->leading),
-                          "oneDNN's sgemm failed");
-  return true;
-}
-
-dnnl::primitive_attr attributesOf(const Gemm &gemm) {
-  dnnl::post_ops steps;
-  if (gemm.accumulates)
-    steps.append_sum();
-  dnnl::primitive_attr attributes;
-  attributes.set_post_ops(steps);
-  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  return attributes;
-}
-
-using Key = std::array<int64_t, 13>;
-
-Key keyOf(const Gemm &gemm) {
+Key keyOf(const Gemm &gemm, bool isPacked) {
+  const auto &[bias, addend, activation, factor] = gemm.epilogue;
+  auto strideOf = [](const Matrix &matrix) { return matrix.data ? matrix.rowStride : -1; };
   return {gemm.m,
           gemm.n,
           gemm.k,
@@ -124,20 +72,107 @@ Key keyOf(const Gemm &gemm) {
           static_cast<int64_t>(dataTypeOf(gemm.lhs.type)),
           static_cast<int64_t>(dataTypeOf(gemm.result.type)),
           gemm.accumulates,
-          teamSize()};
+          teamSize(),
+          isPacked,
+          strideOf(bias),
+          strideOf(addend),
+          addend.data == gemm.result.data,
+          static_cast<int64_t>(activation),
+          strideOf(factor)};
 }
 
 struct Primitive {
+  struct Operand {
+    int role = 0;
+    dnnl::memory memory;
+    std::byte *(*find)(const Gemm &) = nullptr;
+  };
+
   dnnl::matmul matmul;
+  bool isFast = false;
+  std::vector<Operand> operands;
   size_t scratchBytes = 0;
-  /// The lhs, rhs, result and scratch.
-  std::array<dnnl::memory, 4> memories;
+  dnnl::memory scratch;
+};
+
+/// The operands and the steps after the sums, as oneDNN is told of them.
+class PrimitiveBuilder {
+public:
+  PrimitiveBuilder(const dnnl::engine &engine, const Gemm &gemm) : engine(engine), gemm(gemm) {}
+
+  std::optional<Primitive> build(bool isPacked) && {
+    const Description lhs = add(DNNL_ARG_SRC, describe(gemm.lhs, gemm.m, gemm.k),
+                                [](const Gemm &each) { return each.lhs.data; });
+    const std::optional<Description> plain = describe(gemm.rhs, gemm.k, gemm.n);
+    const Description rhs = add(
+        DNNL_ARG_WEIGHTS, plain && isPacked ? packedLayout(gemm.rhs.type, gemm.k, gemm.n) : plain,
+        [](const Gemm &each) { return each.rhs.data; });
+    const Description result = add(DNNL_ARG_DST, describe(gemm.result, gemm.m, gemm.n),
+                                   [](const Gemm &each) { return each.result.data; });
+    const Description bias = gemm.epilogue.bias.data
+                                 ? add(DNNL_ARG_BIAS, describe(gemm.epilogue.bias, 1, gemm.n),
+                                       [](const Gemm &each) { return each.epilogue.bias.data; })
+                                 : Description();
+    dnnl::primitive_attr attributes;
+    attributes.set_post_ops(listSteps());
+    attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    if (!isDescribed)
+      return std::nullopt;
+    const dnnl::matmul::primitive_desc chosen(engine, lhs, rhs, bias, result, attributes,
+                                              /*allow_empty=*/true);
+    if (!chosen)
+      return std::nullopt;
+    return Primitive{dnnl::matmul(chosen),
+                     !std::string_view(chosen.impl_info_str()).starts_with("ref"),
+                     std::move(operands),
+                     chosen.scratchpad_desc().get_size(),
+                     {chosen.scratchpad_desc(), engine, nullptr}};
+  }
+
+private:
+  Description add(int role, const std::optional<Description> &layout,
+                  std::byte *(*find)(const Gemm &)) {
+    isDescribed &= layout.has_value();
+    if (layout)
+      operands.push_back({role, {*layout, engine, nullptr}, find});
+    return layout.value_or(Description());
+  }
+
+  dnnl::post_ops listSteps() {
+    using enum dnnl::algorithm;
+    const auto &[bias, addend, activation, factor] = gemm.epilogue;
+    dnnl::post_ops steps;
+    auto combine = [&](dnnl::algorithm how, const Matrix &other, std::byte *(*find)(const Gemm &)) {
+      const Description layout = add(DNNL_ARG_ATTR_MULTIPLE_POST_OP(steps.len()) | DNNL_ARG_SRC_1,
+                                     describe(other, gemm.m, gemm.n), find);
+      if (isDescribed)
+        steps.append_binary(how, layout);
+    };
+    if (gemm.accumulates || addend.data == gemm.result.data)
+      steps.append_sum();
+    else if (addend.data)
+      combine(binary_add, addend, [](const Gemm &each) { return each.epilogue.addend.data; });
+    if (activation == abi::Activation::Silu)
+      steps.append_eltwise(eltwise_swish, 1, 0);
+    else if (activation != abi::Activation::None)
+      steps.append_eltwise(activation == abi::Activation::Relu ? eltwise_relu : eltwise_gelu_tanh,
+                           0, 0);
+    if (factor.data)
+      combine(binary_mul, factor, [](const Gemm &each) { return each.epilogue.factor.data; });
+    return steps;
+  }
+
+  const dnnl::engine &engine;
+  const Gemm &gemm;
+  std::vector<Primitive::Operand> operands;
+  bool isDescribed = true;
 };
 
 } // namespace
 
 struct DirectGemm::State {
-  std::optional<Primitive> make(const Gemm &gemm) const;
+  const Primitive *find(const Gemm &gemm, bool isPacked);
   void run(const Primitive &primitive, const Gemm &gemm);
 
   struct alignas(64) CacheLine {
@@ -148,70 +183,68 @@ struct DirectGemm::State {
   dnnl::stream stream{engine};
   std::map<Key, std::optional<Primitive>> primitives;
   std::vector<CacheLine> scratch;
+  std::vector<dnnl_exec_arg_t> arguments;
 };
 
-std::optional<Primitive> DirectGemm::State::make(const Gemm &gemm) const {
-  const auto lhs = describe(gemm.lhs, gemm.m, gemm.k);
-  const auto rhs = describe(gemm.rhs, gemm.k, gemm.n);
-  const auto result = describe(gemm.result, gemm.m, gemm.n);
-  if (!lhs || !rhs || !result)
-    return std::nullopt;
-
-  const dnnl::matmul::primitive_desc chosen(engine, *lhs, *rhs, *result, attributesOf(gemm),
-                                            /*allow_empty=*/true);
-  if (!chosen || std::string_view(chosen.impl_info_str()).starts_with("ref"))
-    return std::nullopt;
-  auto unbound = [&](const dnnl::memory::desc &desc) {
-    return dnnl::memory(desc, engine, nullptr);
-  };
-  return Primitive{
-      dnnl::matmul(chosen),
-      chosen.scratchpad_desc().get_size(),
-      {unbound(*lhs), unbound(*rhs), unbound(*result), unbound(chosen.scratchpad_desc())}};
+const Primitive *DirectGemm::State::find(const Gemm &gemm, bool isPacked) {
+  const Key key = keyOf(gemm, isPacked);
+  auto known = primitives.find(key);
+  if (known == primitives.end()) {
+    if (primitives.size() == kMostPrimitives)
+      primitives.clear();
+    known = primitives.emplace(key, PrimitiveBuilder(engine, gemm).build(isPacked)).first;
+  }
+  const std::optional<Primitive> &primitive = known->second;
+  return primitive ? &*primitive : nullptr;
 }
 
 void DirectGemm::State::run(const Primitive &primitive, const Gemm &gemm) {
-  if (scratch.size() * sizeof(CacheLine) < primitive.scratchBytes)
-    scratch = std::vector<CacheLine>(primitive.scratchBytes / sizeof(CacheLine) + 1);
-  void *room = primitive.scratchBytes > 0 ? scratch.data() : nullptr;
-  const std::array<std::pair<int, void *>, 4> operands{{{DNNL_ARG_SRC, gemm.lhs.data},
-                                                        {DNNL_ARG_WEIGHTS, gemm.rhs.data},
-                                                        {DNNL_ARG_DST, gemm.result.data},
-
-                                                        {DNNL_ARG_SCRATCHPAD, room}}};
-  std::array<dnnl_exec_arg_t, operands.size()> arguments{};
-  int count = 0;
-  for (size_t index = 0; index < operands.size(); ++index) {
-    if (const auto [role, data] = operands[index]; data) {
-      primitive.memories[index].set_data_handle(data);
-      arguments[count++] = {role, primitive.memories[index].get()};
-    }
+  arguments.clear();
+  for (const auto &[role, memory, find] : primitive.operands) {
+    memory.set_data_handle(find(gemm));
+    arguments.push_back({role, memory.get()});
   }
-  dnnl::error::wrap_c_api(
-      dnnl_primitive_execute(primitive.matmul.get(), stream.get(), count, arguments.data()),
-      "oneDNN's matmul failed");
+  if (primitive.scratchBytes > 0) {
+    if (scratch.size() * sizeof(CacheLine) < primitive.scratchBytes)
+      scratch = std::vector<CacheLine>(primitive.scratchBytes / sizeof(CacheLine) + 1);
+    primitive.scratch.set_data_handle(scratch.data());
+    arguments.push_back({DNNL_ARG_SCRATCHPAD, primitive.scratch.get()});
+  }
+  dnnl::error::wrap_c_api(dnnl_primitive_execute(primitive.matmul.get(), stream.get(),
+                                                 static_cast<int>(arguments.size()),
+                                                 arguments.data()),
+                          "oneDNN's matmul failed");
 }
 
 DirectGemm::DirectGemm() = default;
 DirectGemm::~DirectGemm() = default;
 
-bool DirectGemm::tryToRun(const Gemm &gemm) {
-  if (dataTypeOf(gemm.lhs.type) == DataType::undef)
-    return false;
-  if (const Route route = routeOf(gemm); route != Route::Primitive)
-    return route == Route::Sgemm && trySgemm(gemm);
+DirectGemm::State &DirectGemm::ready() {
   if (!state)
     state = std::make_unique<State>();
-  const Key key = keyOf(gemm);
-  auto known = state->primitives.find(key);
-  if (known == state->primitives.end()) {
-    if (state->primitives.size() == kMostPrimitives)
-      state->primitives.clear();
-    known = state->primitives.emplace(key, state->make(gemm)).first;
-  }
-  if (known->second)
-    state->run(*known->second, gemm);
-  return known->second.has_value();
+  return *state;
+}
+
+bool DirectGemm::tryToRun(const Gemm &gemm) {
+  if (dataTypeOf(gemm.lhs.type) == DataType::undef || isFasterInTiles(gemm))
+    return false;
+  const Primitive *primitive = ready().find(gemm, /*isPacked=*/false);
+  if (primitive && primitive->isFast)
+    state->run(*primitive, gemm);
+  return primitive && primitive->isFast;
+}
+
+bool DirectGemm::takesPacked(const Gemm &gemm) {
+  const Primitive *primitive = ready().find(gemm, /*isPacked=*/true);
+  return primitive && primitive->isFast;
+}
+
+absl::Status DirectGemm::run(const Gemm &gemm, bool isPacked) {
+  const Primitive *primitive = ready().find(gemm, isPacked);
+  if (!primitive)
+    return absl::InternalError("oneDNN does not take a product with an epilogue");
+  state->run(*primitive, gemm);
+  return absl::OkStatus();
 }
 
 } // namespace strew::runtime::cpu

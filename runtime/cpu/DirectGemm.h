@@ -3,12 +3,13 @@
 
 #include "runtime/cpu/Gemm.h"
 
+#include "absl/status/status.h"
+
 #include <memory>
 
 namespace strew::runtime::cpu {
 
-/// Products that oneDNN does on the operands as they lie. It keeps their primitives, for one
-/// thread.
+/// Products that oneDNN does  It keeps their primitives, for one thread.
 class DirectGemm {
 public:
   DirectGemm();
@@ -16,9 +17,15 @@ public:
 
   /// Does nothing and gives false if oneDNN has no fast way on this processor.
   bool tryToRun(const Gemm &gemm);
+  /// Whether it has a fast way if the rhs is packed.
+  bool takesPacked(const Gemm &gemm);
+  /// In any way that it has.
+  absl::Status run(const Gemm &gemm, bool isPacked);
 
 private:
   struct State;
+  State &ready();
+
   std::unique_ptr<State> state;
 };
 

@@ -25,6 +25,16 @@ struct Matrix {
   Matrix from(int64_t row, int64_t column) const {
     return {type, data ? at(row, column).data : nullptr, rowStride, columnStride};
   }
+
+  bool operator==(const Matrix &) const = default;
+};
+
+/// As in `abi::Product`. An operand that it lacks has no data.
+struct Epilogue {
+  Matrix bias;
+  Matrix addend;
+  abi::Activation activation = abi::Activation::None;
+  Matrix factor;
 };
 
 /// One product of a batch, of the real types that `abi::Product` allows.
@@ -36,6 +46,8 @@ struct Gemm {
   Matrix lhs;
   Matrix rhs;
   Matrix result;
+  /// Only `DirectGemm::run` takes one.
+  Epilogue epilogue;
 
   /// The product that gives at most this many rows and columns of the result, from a corner on.
   Gemm part(int64_t top, int64_t left, int64_t rows, int64_t columns) const {

@@ -1,6 +1,7 @@
 #include "runtime/cpu/Multiplier.h"
 
 #include "runtime/Errors.h"
+#include "runtime/cpu/PanelGemm.h"
 #include "runtime/cpu/Team.h"
 #include "runtime/cpu/Zeros.h"
 
@@ -8,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 namespace strew::runtime::cpu {
@@ -105,11 +107,35 @@ struct Batch {
   absl::InlinedVector<Dimension, 8> dimensions;
 };
 
+/// It has no batch.
+Epilogue epilogueOf(const abi::Product &product, const abi::Buffer *buffers) {
+  const abi::Buffer *next = buffers + kMatrices.size();
+  auto take = [&](bool isThere) -> Matrix {
+    if (!isThere)
+      return {};
+    const abi::Buffer &buffer = *next++;
+    return {product.result, static_cast<std::byte *>(buffer.data), buffer.strides[0],
+            buffer.strides[1]};
+  };
+  return {take(product.hasBias), take(product.hasAddend), product.activation,
+          take(product.hasFactor)};
+}
+
 double workOf(const Gemm &gemm) {
   return static_cast<double>(gemm.m) * static_cast<double>(gemm.n) * static_cast<double>(gemm.k);
 }
 
 } // namespace
+
+SealedBuffer *Multiplier::findPackedRhs(const Gemm &gemm, bool isAlone, int64_t worker) {
+  if (SealedBuffer *lhs = packable.find(gemm.lhs.data))
+    lhs->release();
+  SealedBuffer *rhs = packable.find(gemm.rhs.data);
+  if (!rhs || (isAlone && rhs->canServe(gemm) && workers[worker].direct.takesPacked(gemm)))
+    return rhs;
+  rhs->release();
+  return nullptr;
+}
 
 absl::Status Multiplier::multiplyOne(Gemm gemm, int64_t worker) {
   gemm.k = depthWithoutZeros(gemm);
@@ -127,19 +153,29 @@ absl::Status Multiplier::multiply(const abi::Product &product, const abi::Buffer
   Batch batch(product, buffers);
   if (batch.size() == 0 || batch.first.m == 0 || batch.first.n == 0)
     return absl::OkStatus();
-  batch.simplify();
+  if (product.hasEpilogue())
+    batch.first.epilogue = epilogueOf(product, buffers);
+  else
+    batch.simplify();
+  const int64_t size = batch.size();
+  std::optional<TeamSize> alone;
+  if (teamSize() > 1 && workOf(batch.first) * static_cast<double>(size) < kLeastTeamWork)
+    alone.emplace(1);
+
+  SealedBuffer *packed = findPackedRhs(batch.first, size == 1, worker);
+  if (packed)
+    packed->pack(batch.first);
+  if (packed && !product.hasEpilogue() && isFasterByPanels(batch.first))
+    return multiplyByPanels(batch.first);
+  if (packed || product.hasEpilogue())
+    return workers[worker].direct.run(batch.first, packed != nullptr);
+
   auto multiplyRange = [&](int64_t member, int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index)
       STREW_RETURN_IF_ERROR(multiplyOne(batch[index], worker + member));
     return absl::OkStatus();
   };
-
-  const int64_t size = batch.size();
   const int64_t team = teamSize();
-  if (team > 1 && workOf(batch.first) * static_cast<double>(size) < kLeastTeamWork) {
-    const TeamSize alone(1);
-    return multiplyRange(0, 0, size);
-  }
   const bool sharesEvenly = size % team == 0 || size >= 4 * team;
   return sharesEvenly ? splitAmongTeam(size, multiplyRange) : multiplyRange(0, 0, size);
 }

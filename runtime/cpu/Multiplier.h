@@ -3,6 +3,7 @@
 
 #include "runtime/Abi.h"
 #include "runtime/cpu/DirectGemm.h"
+#include "runtime/cpu/Sealed.h"
 #include "runtime/cpu/TiledGemm.h"
 
 #include "absl/status/status.h"
@@ -15,7 +16,8 @@ namespace strew::runtime::cpu {
 /// The matrix products of one rank.
 class Multiplier {
 public:
-  explicit Multiplier(int64_t workerCount) : workers(workerCount) {}
+  Multiplier(int64_t workerCount, const PackableBuffers &packable)
+      : workers(workerCount), packable(packable) {}
 
   /// Serves `abi::Services::product` for `worker`. Outside a parallel loop it uses the whole team.
   absl::Status multiply(const abi::Product &product, const abi::Buffer *buffers, int64_t worker);
@@ -26,9 +28,12 @@ private:
     TiledGemm tiled;
   };
 
+  /// Null, with the operands as they were given, unless the rhs is packed or is to be.
+  SealedBuffer *findPackedRhs(const Gemm &gemm, bool isAlone, int64_t worker);
   absl::Status multiplyOne(Gemm gemm, int64_t worker);
 
   std::vector<Worker> workers;
+  const PackableBuffers &packable;
 };
 
 } // namespace strew::runtime::cpu

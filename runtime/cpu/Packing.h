@@ -29,6 +29,15 @@ constexpr int64_t kLanes = kPanelWidth<Number> / 2;
 inline int64_t countOf(int64_t size, int64_t part) { return (size + part - 1) / part; }
 inline int64_t roundUp(int64_t size, int64_t part) { return countOf(size, part) * part; }
 
+/// Calls `visit` with `count`, or `Most` if that is less, as a constant.
+template <int64_t Most>
+[[gnu::always_inline]] inline void withCount(int64_t count, auto visit) {
+  if constexpr (Most > 1)
+    if (count < Most)
+      return withCount<Most - 1>(count, visit);
+  visit(std::integral_constant<int64_t, Most>());
+}
+
 /// The least multiple of `unit` that cuts `size` into as few parts as `most` does.
 inline int64_t evenPart(int64_t size, int64_t most, int64_t unit) {
   return roundUp(countOf(size, countOf(size, most)), unit);

@@ -154,15 +154,6 @@ template <int64_t Count, typename Element>
   }
 }
 
-/// Calls `visit` with `count`, or `Most` if that is less, as a constant.
-template <int64_t Most>
-[[gnu::always_inline]] inline void withCount(int64_t count, auto visit) {
-  if constexpr (Most > 1)
-    if (count < Most)
-      return withCount<Most - 1>(count, visit);
-  visit(std::integral_constant<int64_t, Most>());
-}
-
 /// Takes a band of the rhs's rows at a time, while it fetches the next.
 template <typename Element>
 void addRowMajor(const Gemm &gemm, const float *slab, Rows<float> sums) {

@@ -28,11 +28,11 @@ STREW_FIELDS(Source, shape, origin)
 STREW_FIELDS(Transfer, kind, axes, from, to, shape, sources, windows)
 STREW_FIELDS(ElementType, kind, bits)
 STREW_FIELDS(Tensor, name, type, localType, shape, sharding, strideOrder, alignment, alias, onHost,
-             isSize, isLate)
+             isSize, isLate, isOnlyMultiplied)
 STREW_FIELDS(Entry, name, arguments, results)
 STREW_FIELDS(Collective, transfer, type, overtakenBy)
 STREW_FIELDS(Product, lhs, rhs, result, batchDimensions, accumulates, hasBias, allowsTf32,
-             hasAddend, activation)
+             hasAddend, activation, hasFactor)
 STREW_FIELDS(Routine::Operand, name, type, rank)
 STREW_FIELDS(Routine::Option, name, numbers)
 STREW_FIELDS(Routine, name, operands, options)
@@ -50,8 +50,10 @@ size_t storedFields(int64_t version) {
     return version == 1 ? 12 : 13;
   if ((std::is_same_v<T, Product> || std::is_same_v<T, Placement>) && version < 3)
     return 7;
-  if (std::is_same_v<T, Tensor> && version < 3)
-    return 10;
+  if (std::is_same_v<T, Product> && version < 4)
+    return 9;
+  if (std::is_same_v<T, Tensor> && version < 4)
+    return version < 3 ? 10 : 11;
   return SIZE_MAX;
 }
 

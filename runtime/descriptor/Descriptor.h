@@ -42,6 +42,8 @@ struct Tensor {
   bool isSize = false;
   /// The entry does not touch its buffer before the pause.
   bool isLate = false;
+  /// For an argument: only products touch it, as a factor and outside parallel loops.
+  bool isOnlyMultiplied = false;
 
   bool operator==(const Tensor &) const = default;
 };
@@ -66,16 +68,18 @@ struct Collective {
 };
 
 /// `Gelu` is the form with tanh.
-enum class Activation : uint8_t { None, Relu, Gelu };
+enum class Activation : uint8_t { None, Relu, Gelu, Silu };
 
-/// result = activation(lhs x rhs + bias + addend + result), the last term only if it accumulates.
+/// result = activation(lhs x rhs + bias + addend + result) * factor, with the old result only if it
+/// accumulates.
 /// The operands have one type. The result has that type too or, for f16 and bf16, may be f32, in
-/// which those are summed. Only CUDA has an *epilogue* (a bias, an addend or an activation) or
-/// complex numbers, and no target has integers.
+/// which those are summed. A bias, an addend, an activation and a factor make an *epilogue*. The CPU
+/// takes one only in f32, and CUDA none with a factor or SiLU. Only CUDA has complex numbers, and no
+/// target has integers.
 struct Product {
   ElementType lhs;
   ElementType rhs;
-  /// That of the bias and the addend too.
+  /// That of the epilogue's operands too.
   ElementType result;
   int64_t batchDimensions = 0;
   bool accumulates = false;
@@ -85,8 +89,11 @@ struct Product {
   /// It may be the result's own buffer.
   bool hasAddend = false;
   Activation activation = Activation::None;
+  bool hasFactor = false;
 
-  bool hasEpilogue() const { return hasBias || hasAddend || activation != Activation::None; }
+  bool hasEpilogue() const {
+    return hasBias || hasAddend || activation != Activation::None || hasFactor;
+  }
   bool operator==(const Product &) const = default;
 };
 

@@ -140,6 +140,10 @@ const Instance::Buffer &Instance::bufferOf(const Tensor &tensor, int64_t rank) c
                            : buffers.at({rank, tensor.role, tensor.index});
 }
 
+bool Instance::isAliased(const Tensor &argument) const {
+  return std::ranges::count(signature.results, argument.index, &Tensor::alias) > 0;
+}
+
 absl::Status Instance::fill(const Tensor &argument, Input &input) {
   std::vector<std::byte> staged;
   for (int64_t rank : localRanks) {
@@ -150,6 +154,8 @@ absl::Status Instance::fill(const Tensor &argument, Input &input) {
         argument, part, input, argument.onHost ? static_cast<std::byte *>(memory) : staged.data()));
     STREW_RETURN_IF_ERROR(
         fromC(strew_memory_write(context.get(), rank, memory, staged.data(), staged.size())));
+    if (signature.target == STREW_CPU && !isAliased(argument))
+      STREW_RETURN_IF_ERROR(fromC(strew_memory_seal(context.get(), rank, memory, part.bytes)));
   }
   input.release();
   return absl::OkStatus();
@@ -158,7 +164,7 @@ absl::Status Instance::fill(const Tensor &argument, Input &input) {
 absl::Status Instance::fillAll(Arguments &arguments, bool onlyAliased) {
   for (const Tensor &argument : signature.arguments) {
     Input &input = *arguments.inputs[argument.index];
-    if (!onlyAliased || std::ranges::count(signature.results, argument.index, &Tensor::alias) > 0)
+    if (!onlyAliased || isAliased(argument))
       STREW_RETURN_IF_ERROR(at(placeOf(input, argument), fill(argument, input)));
   }
   return absl::OkStatus();

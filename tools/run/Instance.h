@@ -52,6 +52,7 @@ private:
   Instance() = default;
   absl::StatusOr<Buffer> allocate(int64_t rank, int64_t bytes, bool onHost);
   absl::Status allocateFor(int64_t rank);
+  bool isAliased(const Tensor &argument) const;
   absl::Status fill(const Tensor &argument, Input &input);
   absl::Status fillAll(Arguments &arguments, bool onlyAliased);
   const Buffer &bufferOf(const Tensor &tensor, int64_t rank) const;

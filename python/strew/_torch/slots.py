@@ -1,6 +1,8 @@
 """Where a module keeps its tensors, and how others stand in for them while it is traced."""
 
 import contextlib
+import functools
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -23,6 +25,13 @@ class Slot(NamedTuple):
     is_registered: bool
     # Whether a `state_dict` has it.
     is_saved: bool
+
+    def is_current(self) -> bool:
+        """Whether `tensor` is still there."""
+        try:
+            return functools.reduce(operator.getitem, self.keys, self.holder) is self.tensor
+        except (LookupError, TypeError):
+            return False
 
     def assign(self, tensor: Any) -> None:
         _replace(self.holder, self.keys, tensor)

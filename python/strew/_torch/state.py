@@ -1,7 +1,8 @@
 """Keeps a module's tensors and the ranks' copies of them alike."""
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,9 @@ from .._native import Error
 from .inputs import Inputs
 from .slots import Slot, extent
 from .stamps import Stamp
+
+_IS_TRAINING = operator.attrgetter("training")
+_TABLES = operator.attrgetter("_parameters", "_buffers", "_modules")
 
 
 def _to_tensor(array: Array, dtype: Any) -> Any:
@@ -37,8 +41,10 @@ class ModuleState:
     modules: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._were_training = {path: each.training for path, each in self.modules.items()}
-        self._parameters = self._find_parameters(self.find_slots())
+        self._were_training = [*map(_IS_TRAINING, self.modules.values())]
+        self._slots = self.find_slots()
+        self._parameters = self._find_parameters(self._slots)
+        self._members: list[Any] = []
 
     @staticmethod
     def _find_parameters(slots: Mapping[str, Slot]) -> set[str]:
@@ -51,16 +57,36 @@ class ModuleState:
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], placed: Collection[str]
     ) -> Mapping[str, Any]:
-        for path, module in self.modules.items():
-            if module.training != self._were_training[path]:
-                mode = "train()" if self._were_training[path] else "eval()"
-                raise Error(f"{path or 'the module'} was compiled in {mode} mode; compile it again")
+        if [*map(_IS_TRAINING, self.modules.values())] != self._were_training:
+            pairs = zip(self.modules.items(), self._were_training, strict=True)
+            path, was = next((path, was) for (path, each), was in pairs if each.training != was)
+            mode = "train()" if was else "eval()"
+            raise Error(f"{path or 'the module'} was compiled in {mode} mode; compile it again")
         return self.inputs.bind(args, kwargs, placed)
 
-    def values(self, names: Collection[str]) -> dict[str, Any]:
+    def _current_slots(self) -> Mapping[str, Slot]:
+        """Finds them anew only if something has been assigned, since that is slow."""
+        tables = itertools.chain.from_iterable(map(_TABLES, self.modules.values()))
+        members = [*itertools.chain.from_iterable(table.values() for table in tables if table)]
+        if (
+            members
+            and len(members) == len(self._members)
+            and all(map(operator.is_, members, self._members))
+            and all(slot.is_registered or slot.is_current() for slot in self._slots.values())
+        ):
+            return self._slots
         slots = self.find_slots()
         for name in self._find_parameters(slots) - self._parameters:
             raise Error(f"the module has gained the parameter {name}; compile it again")
+        # Only the modules that were compiled are watched.
+        known = {*map(id, self.modules.values())}
+        is_watched = all(id(x) in known for x in members if isinstance(x, torch.nn.Module))
+        is_whole = all(name in slots for name in (*self.names, *self.aliases))
+        self._slots, self._members = slots, members if is_watched and is_whole else []
+        return slots
+
+    def values(self, names: Collection[str]) -> dict[str, Any]:
+        slots = self._current_slots()
         tensors: dict[str, Any] = {}
         for name in (*self.names, *self.aliases):
             first = self.aliases.get(name, name)
@@ -75,7 +101,7 @@ class ModuleState:
                     "report and a library; give the module its weights, or place them"
                 )
             tied = tensors.setdefault(first, tensor)
-            if extent(tied) != extent(tensor) and not torch.equal(tied, tensor):
+            if tied is not tensor and extent(tied) != extent(tensor) and not torch.equal(tied, tensor):
                 raise Error(f"{name} was compiled as tied to {first}, but now they differ")
         return tensors
 
@@ -121,9 +147,8 @@ class ModuleState:
             if overlaps and name != other:
                 raise ValueError(f"the module changes {name}, so {other} cannot share its memory")
 
-    def stamp(self, value: Any) -> tuple[Hashable, object]:
-        made = Stamp(value)
-        return made.marks, made
+    def stamp(self, value: Any) -> Stamp:
+        return Stamp(value)
 
     def update(self, name: str, value: Any, new: Array) -> Any:
         if not torch.is_tensor(value):

@@ -85,6 +85,17 @@ def test_a_training_step(mesh):
 
 
 @on_mesh(2)
+def test_a_training_step_whose_gradients_go_to_cudnn(mesh):
+    pretend_tensors_are_on_gpu(mesh.get_rank())
+    reference = decoder()
+    model = sharded(reference, mesh, kwargs=batch(), compute_dtype=torch.bfloat16)
+    for each in model, reference:
+        each(**batch()).loss.backward()
+    for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
+        assert (ours.grad.full_tensor() - theirs.grad).norm() < 0.1 * theirs.grad.norm()
+
+
+@on_mesh(2)
 def test_generation(mesh):
     pretend_tensors_are_on_gpu(mesh.get_rank())
     reference = decoder().eval()

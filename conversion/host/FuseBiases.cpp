@@ -1,8 +1,6 @@
 // A kernel that does more than an epilogue can stays whole, since it adds the bias at no cost.
 
-#include "conversion/gpu/Epilogue.h"
-#include "conversion/gpu/Ops.h"
-#include "conversion/gpu/Passes.h"
+#include "conversion/host/Epilogue.h"
 #include "conversion/host/Passes.h"
 #include "conversion/ir/Loops.h"
 #include "conversion/ir/Strides.h"
@@ -12,20 +10,29 @@
 
 #include <optional>
 
-namespace mlir::strew::cuda {
+namespace mlir::strew {
 namespace {
 
 using host::ProductOp;
 using host::StageOp;
 using host::View;
 
-/// The one pointwise stage of the next op, in either direction, that does any work.
-StageOp neighbourOf(ProductOp product, bool isBefore) {
-  Operation *op = product;
+/// The next op, in either direction, that does any work.
+Operation *neighbourOf(Operation *op, bool isBefore) {
   do
     op = isBefore ? op->getPrevNode() : op->getNextNode();
   while (op &&
          (isMemoryEffectFree(op) || isa<host::AllocOp, host::CountFlopsOp, host::InFlightOp>(op)));
+  return op;
+}
+
+bool touches(Operation *product, Value view) {
+  return llvm::any_of(product->getOperands(), [&](Value operand) {
+    return host::rootOf(View::of(operand).base) == host::rootOf(View::of(view).base);
+  });
+}
+
+StageOp asPointwiseStage(Operation *op) {
   if (auto copy = dyn_cast_if_present<host::CopyOp>(op))
     op = expandCopy(copy);
   auto kernel = dyn_cast_if_present<host::KernelOp>(op);
@@ -59,6 +66,16 @@ bool isAt(const std::optional<View> &view, const View &target) {
   return view && isSamePlace(*view, target);
 }
 
+/// Whether oneDNN's offsets, which have 32 bits, surely reach all of it.
+bool isWithinReach(const View &view) {
+  double bytes = 0;
+  for (auto [size, stride] : llvm::zip_equal(view.sizes, view.strides))
+    bytes += static_cast<double>(getConstantIntValue(size).value_or(INT32_MAX)) *
+             static_cast<double>(getConstantIntValue(stride).value_or(INT32_MAX)) *
+             static_cast<double>(host::byteSize(view.element));
+  return bytes < INT32_MAX;
+}
+
 bool isUsedOnlyBy(Value pointer, ProductOp product, StageOp stage) {
   return llvm::all_of(pointer.getUsers(), [&](Operation *user) {
     return isa<host::ViewOp>(user) ? isUsedOnlyBy(user->getResult(0), product, stage)
@@ -68,26 +85,28 @@ bool isUsedOnlyBy(Value pointer, ProductOp product, StageOp stage) {
 
 /// Replaces both, at the later one.
 void fuse(ProductOp product, StageOp stage, const View &target, const std::optional<View> &bias,
-          const std::optional<View> &addend = {}, StringRef activation = {}) {
+          const std::optional<View> &addend = {}, StringRef activation = {},
+          const std::optional<View> &factor = {}) {
   Operation *kernel = stage->getParentOp();
   for (Value input :
-       {Value(product.getLhs()), Value(product.getRhs()), bias ? bias->base : nullptr})
+       {Value(product.getLhs()), Value(product.getRhs()), bias ? bias->base : nullptr,
+        factor ? factor->base : nullptr})
     if (input && host::rootOf(input) == host::rootOf(target.base))
       return;
   OpBuilder builder(kernel->isBeforeInBlock(product) ? product.getOperation() : kernel);
   auto create = [&](const std::optional<View> &view) {
     return view ? view->create(builder, product.getLoc()) : nullptr;
   };
-  SmallVector<Value> views{create(target), create(bias), create(addend)};
+  SmallVector<Value> views{create(target), create(bias), create(addend), create(factor)};
   builder.create<host::FusedProductOp>(
-      product.getLoc(), product.getLhs(), product.getRhs(), views[0], views[1], views[2],
+      product.getLoc(), product.getLhs(), product.getRhs(), views[0], views[1], views[2], views[3],
       activation.empty() ? nullptr : builder.getStringAttr(activation));
   kernel->erase();
   product.erase();
 }
 
 void fuseStart(ProductOp product, const View &target) {
-  StageOp stage = neighbourOf(product, /*isBefore=*/true);
+  StageOp stage = asPointwiseStage(neighbourOf(product, /*isBefore=*/true));
   if (!stage || stage.getInputs().size() != 1 || !stage.getBody()->without_terminator().empty() ||
       stage.getBody()->back().getOperand(0) != stage.getElements().front())
     return;
@@ -96,42 +115,65 @@ void fuseStart(ProductOp product, const View &target) {
     fuse(product, stage, target, bias);
 }
 
-void fuseEpilogue(ProductOp product, const View &target) {
-  StageOp stage = neighbourOf(product, /*isBefore=*/false);
+void fuseEpilogue(ProductOp product, const View &target, bool isCpu) {
+  Operation *next = neighbourOf(product, /*isBefore=*/false);
+  // A gate's product may come before that of its factor.
+  if (auto other = dyn_cast_if_present<ProductOp>(next);
+      isCpu && other && !touches(other, product.getTarget()) && !touches(product, other.getTarget()))
+    next = neighbourOf(other, /*isBefore=*/false);
+  StageOp stage = asPointwiseStage(next);
   std::optional<View> output = stage ? asMatrix(stage.getOutputs().front(), target) : std::nullopt;
-  if (!output)
+  const std::optional<Epilogue> epilogue =
+      output && !stage.getInputs().empty() ? Epilogue::of(stage, isCpu) : std::nullopt;
+  if (!epilogue)
     return;
-  std::optional<View> own, bias, addend;
-  for (Value input : stage.getInputs()) {
+  std::optional<View> own, bias, addend, factor;
+  for (auto [index, input] : llvm::enumerate(stage.getInputs())) {
     std::optional<View> term = asMatrix(input, target);
-    std::optional<View> &role =
+    std::optional<View> &summand =
         isAt(term, target) ? own : (repeatsOneRow(term) && !bias ? bias : addend);
+    std::optional<View> &role = index == epilogue->factor ? factor : summand;
     if (!term || role || (&role != &own && term->base == target.base))
       return;
     role = term;
   }
-  // The runtime gives the addend the output's layout.
-  if (addend && !isOneInteger(target.sizes.front()) && !areEqual(addend->strides, output->strides))
-    return;
-  std::optional<Epilogue> epilogue = own ? Epilogue::of(stage) : std::nullopt;
-  if (!epilogue || (!bias && !addend && epilogue->activation.empty()) ||
+  // The runtime gives these the output's layout.
+  for (const std::optional<View> &whole : {addend, factor})
+    if (whole && !isOneInteger(target.sizes.front()) && !areEqual(whole->strides, output->strides))
+      return;
+  if (!own || (!bias && !addend && !factor && epilogue->activation.empty()) ||
+      (isCpu && !isWithinReach(*output)) ||
       !(isAt(output, target) ||
         (target.base.getDefiningOp<host::AllocOp>() && isUsedOnlyBy(target.base, product, stage))))
     return;
-  fuse(product, stage, *output, bias, addend, epilogue->activation);
+  fuse(product, stage, *output, bias, addend, epilogue->activation, factor);
+}
+
+/// With few rows an epilogue saves nothing, and strew's own kernels, which have none, may be faster.
+bool suitsOneDnn(ProductOp product) {
+  static constexpr int64_t kLeastSize = 17;
+  return !product->getParentOfType<host::ParallelOp>() &&
+         llvm::all_of(product->getOperands(), [](Value operand) {
+           const View view = View::of(operand);
+           return view.element.isF32() && isWithinReach(view) &&
+                  llvm::all_of(view.sizes, [](OpFoldResult size) {
+                    return getConstantIntValue(size) >= kLeastSize;
+                  });
+         });
 }
 
 } // namespace
 
-void fuseBiases(ModuleOp module) {
+void fuseBiases(ModuleOp module, bool isCpu) {
   SmallVector<ProductOp> products;
   module.walk([&](ProductOp product) { products.push_back(product); });
   for (ProductOp product : products) {
     View target = View::of(product.getTarget());
     if (target.sizes.size() == 2 && isa<FloatType>(target.element) &&
-        isOneInteger(target.strides.back()) && !mayBeDeep(product))
-      product.getAccumulates() ? fuseStart(product, target) : fuseEpilogue(product, target);
+        isOneInteger(target.strides.back()) && !mayBeDeep(product) &&
+        (!isCpu || suitsOneDnn(product)))
+      product.getAccumulates() ? fuseStart(product, target) : fuseEpilogue(product, target, isCpu);
   }
 }
 
-} // namespace mlir::strew::cuda
+} // namespace mlir::strew
