@@ -7,9 +7,8 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import torch
-
 import strew
+import torch
 from strew import _native
 
 WEIGHTS, WIDTH = 300, 8

@@ -148,6 +148,7 @@ def GroupRows : Backend_Pass<"strew-group-rows"> {
   let summary = "Joins kernels that work row by row";
   let description = [{
     The four kernels of a softmax become one of four stages. A row's maximum and sum take no memory.
+    Pointwise kernels over the same elements, such as an optimizer's, become one stage.
 
     ```mlir
     %max = strew_host.alloc

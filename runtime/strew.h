@@ -282,9 +282,9 @@ STREW_API strew_error *strew_memory_write(strew_context *context, int64_t rank, 
 STREW_API strew_error *strew_memory_read(strew_context *context, int64_t rank, const void *memory,
                                          void *host, size_t bytes);
 
-/// Promises that, of all the `bytes` of this allocation, only this context's calls and the functions
-/// above will read or write any. A CPU rank then keeps a weight there in the order that is fastest
-/// to multiply. Reading gives what was written.
+/// Promises that, of all the `bytes` of this allocation, only this context's calls and the
+/// functions above will read or write any. A CPU rank then keeps a weight there in the order that
+/// is fastest to multiply. Reading gives what was written.
 STREW_API strew_error *strew_memory_seal(strew_context *context, int64_t rank, void *memory,
                                          size_t bytes);
 /// Takes that promise back, while no launch uses the memory.

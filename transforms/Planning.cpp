@@ -1,6 +1,7 @@
 #include "transforms/Planning.h"
 
 #include "dialect/Wording.h"
+#include "dialect/rules/Routes.h"
 #include "transforms/plan/Choices.h"
 #include "transforms/plan/Record.h"
 #include "transforms/plan/Search.h"
@@ -10,6 +11,7 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringSet.h"
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -81,18 +83,31 @@ FailureOr<FunctionPlan> planFunction(func::FuncOp function, const PlanRequest &r
   warn(graph.value(), request.prices.hardware);
   // Copied first, since choosing leaves a plan on record.
   OwningOpRef<func::FuncOp> spare = request.budget.limit ? function.clone() : nullptr;
-  FunctionPlan sharing = choose(std::move(graph).value(), request);
-  if (!request.budget.limit || sharing.peakBytes <= *request.budget.limit || !regatherLate(*spare))
-    return sharing;
-
-  FailureOr<Graph> apart =
-      Graph::build(cast<func::FuncOp>(OpBuilder(function).insert(spare.release())));
-  if (failed(apart))
+  auto leanest = std::make_unique<FunctionPlan>(choose(std::move(graph).value(), request));
+  auto isOver = [&] { return request.budget.limit && leanest->peakBytes > *request.budget.limit; };
+  auto attempt = [&](bool mayRouteRows) {
+    FailureOr<Graph> other = Graph::build(
+        cast<func::FuncOp>(OpBuilder(leanest->graph.function).clone(**spare)), mayRouteRows);
+    if (failed(other))
+      return false;
+    auto plan = std::make_unique<FunctionPlan>(choose(std::move(other).value(), request));
+    if (plan->peakBytes < leanest->peakBytes)
+      std::swap(plan, leanest);
+    plan->graph.function.erase();
+    return true;
+  };
+  // The solver's model of memory lacks the room for the worst load.
+  auto routes = [&] {
+    return llvm::any_of(llvm::zip(leanest->graph.nodes, leanest->strategies), [](auto each) {
+      return routesRows(*std::get<0>(each).rule, std::get<1>(each));
+    });
+  };
+  bool mayRouteRows = true;
+  if (isOver() && routes() && !attempt(mayRouteRows = false))
     return failure();
-  FunctionPlan regathering = choose(std::move(apart).value(), request);
-  bool isLeaner = regathering.peakBytes < sharing.peakBytes;
-  (isLeaner ? sharing : regathering).graph.function.erase();
-  return std::move(isLeaner ? regathering : sharing);
+  if (isOver() && regatherLate(*spare) && !attempt(mayRouteRows || routes()))
+    return failure();
+  return std::move(*leanest);
 }
 
 } // namespace mlir::strew

@@ -233,12 +233,27 @@ void Converter::convertSlice(tensor::ExtractSliceOp op) {
   define(op, part);
 }
 
+/// The view of a tensor, or of the stored ones of its shape from which a fused op computes it.
+static SmallVector<View> storedViewsIn(const Memory &memory, Value tensor, int depth = 0) {
+  constexpr int kDeepest = 4;
+  if (memory[tensor].isStored())
+    return {memory[tensor].view};
+  SmallVector<View> views;
+  auto op = tensor.getDefiningOp<GenericOp>();
+  if (op && memory[tensor].kind == Kind::Fused && depth < kDeepest)
+    for (OpOperand *input : op.getDpsInputOperands())
+      if (isTensor(input->get()) && readsElements(*input) &&
+          op.getMatchingIndexingMap(input) == op.getIndexingMapsArray().back())
+        views.append(storedViewsIn(memory, input->get(), depth + 1));
+  return views;
+}
+
 void Converter::convertInsert(tensor::InsertSliceOp op) {
   const Tensor &whole = memory[op.getDest()];
   // In place, the update itself is checked against what it reads.
   if (!whole.isStored() || !memory.isFree(whole.view))
     memory.reserve(memory[op.getSource()]);
-  View target = placeUpdate(op.getDest(), op);
+  View target = placeUpdate(op.getDest(), op, storedViewsIn(memory, op.getSource()));
   emitStore(memory, op.getDest(), target);
   emitStore(memory, op.getSource(), sliceOf(memory, target, op, op.getDroppedDims()));
   define(op, target);
@@ -348,10 +363,10 @@ void Converter::convertCollective(CollectiveOpInterface op) {
   define(result, target);
 }
 
-View Converter::placeUpdate(Value init, Value result) {
+View Converter::placeUpdate(Value init, Value result, ArrayRef<View> sources) {
   const Tensor &tensor = memory[init];
   if (!tensor.isStored() || !memory.isFree(tensor.view))
-    return destinations.place(result, tensor.sizes);
+    return destinations.place(result, tensor.sizes, sources);
   memory.reserve(tensor.view.base);
   return tensor.view;
 }
@@ -414,16 +429,27 @@ bool Converter::foldUniform(GenericOp op) {
   return true;
 }
 
+/// The stage's inputs, with their strides along the dimensions of an output.
+static SmallVector<View> inputsAlong(StageBuilder &stage, AffineMap output) {
+  SmallVector<View> views;
+  if (!output.isProjectedPermutation())
+    return views;
+  for (const View &input : stage.inputs())
+    views.emplace_back(input).strides = applyPermutationMap<OpFoldResult>(output, input.strides);
+  return views;
+}
+
 /// A temporary that the stage reads for the last time, and that has exactly the output's layout.
 static std::optional<View> dyingInput(Memory &memory, StageBuilder &stage, Type element,
                                       ArrayRef<OpFoldResult> sizes, AffineMap map) {
+  const SmallVector<int64_t> order = memory.orderLike(inputsAlong(stage, map), sizes);
   for (const View &input : stage.inputs()) {
     auto alloc = input.base.getDefiningOp<host::AllocOp>();
     if (!alloc || input.element != element || !memory.isFree(input))
       continue;
     Indices bytes(sizes);
     bytes.push_back(memory.builder.getIndexAttr(host::byteSize(element)));
-    View whole = memory.denseView(input.base, element, sizes);
+    View whole = memory.denseView(input.base, element, sizes, order);
     if (areEqualProducts(bytes, OpFoldResult(alloc.getBytes())) &&
         stage.canOverwrite(stage.inLoops(whole, map)))
       return whole;
@@ -466,7 +492,7 @@ void Converter::convertPointwise(GenericOp op) {
     if (!target || !memory.isFree(*target) || !stage.canOverwrite(stage.inLoops(*target, map)))
       target = dyingInput(memory, stage, element, sizes, map);
     if (!target)
-      target = memory.allocate(element, sizes);
+      target = memory.allocateLike(inputsAlong(stage, map), element, sizes);
     memory.reserve(target->base);
     outputs.push_back(stage.inLoops(*target, map));
     define(result, *target);
@@ -488,7 +514,8 @@ void Converter::convertReduction(GenericOp op) {
 
   SmallVector<View> outputs;
   for (auto [result, init] : llvm::zip_equal(op.getResults(), op.getDpsInitsMutable())) {
-    View target = placeUpdate(init.get(), result);
+    View target =
+        placeUpdate(init.get(), result, inputsAlong(stage, op.getMatchingIndexingMap(&init)));
     if (inits.empty())
       emitStore(memory, init.get(), target);
     outputs.push_back(stage.inLoops(target, op.getMatchingIndexingMap(&init)));

@@ -80,7 +80,7 @@ private:
   host::View densified(Value value, Value result, ArrayRef<int64_t> order = {});
   /// Where to compute `result` by overwriting `init`: in its buffer if that is free. The caller
   /// stores `init` there, which does nothing in that case.
-  host::View placeUpdate(Value init, Value result);
+  host::View placeUpdate(Value init, Value result, ArrayRef<host::View> sources = {});
   /// Reserves what the op's other operands and its body read.
   void reserveAllBut(Operation *op, OpOperand *updated);
 

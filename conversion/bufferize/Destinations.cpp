@@ -71,10 +71,10 @@ View Destinations::slotOf(OpOperand &operand, ArrayRef<OpFoldResult> sizes) {
   return view;
 }
 
-View Destinations::place(Value tensor, ArrayRef<OpFoldResult> sizes) {
+View Destinations::place(Value tensor, ArrayRef<OpFoldResult> sizes, ArrayRef<View> sources) {
   std::optional<View> view = find(tensor, sizes);
   if (!view || !memory.isFree(*view))
-    view = memory.allocate(getElementTypeOrSelf(tensor), sizes);
+    view = memory.allocateLike(sources, getElementTypeOrSelf(tensor), sizes);
   memory.reserve(view->base);
   return *view;
 }

@@ -34,8 +34,8 @@ public:
     return search(tensor, sizes, /*isPermuted=*/false, /*depth=*/0);
   }
 
-  /// That place if it is free, or else a new temporary. It is reserved.
-  host::View place(Value tensor, ArrayRef<OpFoldResult> sizes);
+  /// That place if it is free, or else `Memory::allocateLike`. It is reserved.
+  host::View place(Value tensor, ArrayRef<OpFoldResult> sizes, ArrayRef<host::View> sources = {});
 
 private:
   std::optional<host::View> search(Value tensor, ArrayRef<OpFoldResult> sizes, bool isPermuted,

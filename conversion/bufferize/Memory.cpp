@@ -57,6 +57,36 @@ View Memory::allocate(Type element, ArrayRef<OpFoldResult> sizes, ArrayRef<int64
   return denseView(base, element, sizes, order);
 }
 
+SmallVector<int64_t> orderOfStrides(const View &view) {
+  auto dims = llvm::to_vector(llvm::reverse(llvm::seq(view.strides.size())));
+  llvm::stable_sort(dims, [&](size_t a, size_t b) {
+    return estimate(view.strides[a]) < estimate(view.strides[b]);
+  });
+  SmallVector<int64_t> order(dims.size());
+  for (auto [place, dim] : llvm::enumerate(dims))
+    order[dim] = static_cast<int64_t>(place);
+  return order;
+}
+
+SmallVector<int64_t> Memory::orderLike(ArrayRef<View> sources, ArrayRef<OpFoldResult> sizes) const {
+  for (const View &source : sources) {
+    auto moves = [&](size_t dim) {
+      return isOneInteger(sizes[dim]) || !isZeroInteger(source.strides[dim]);
+    };
+    if (buffers.lookup(source.base).isModel && source.strides.size() == sizes.size() &&
+        llvm::all_of(llvm::seq(sizes.size()), moves))
+      return orderOfStrides(source);
+  }
+  return {};
+}
+
+View Memory::allocateLike(ArrayRef<View> sources, Type element, ArrayRef<OpFoldResult> sizes) {
+  const SmallVector<int64_t> order = orderLike(sources, sizes);
+  View view = allocate(element, sizes, order);
+  buffers[view.base].isModel = !order.empty();
+  return view;
+}
+
 bool Memory::isFree(const View &view, int64_t moment) const {
   Buffer buffer = buffers.lookup(view.base);
   return buffer.isWritable && buffer.lastUse <= moment && buffer.reservedAt != now &&

@@ -36,6 +36,9 @@ struct Tensor {
   bool isStored() const { return kind == Kind::Stored; }
 };
 
+/// Each dimension's place in memory, as far as its stride tells.
+SmallVector<int64_t> orderOfStrides(const host::View &view);
+
 class Memory {
 public:
   Memory(Operation *function, ImplicitLocOpBuilder &builder)
@@ -60,6 +63,14 @@ public:
   host::View denseView(Value base, Type element, ArrayRef<OpFoldResult> sizes,
                        ArrayRef<int64_t> order = {});
 
+  /// What is computed from such a buffer lies as it does, so a chain of convolutions, and what is
+  /// between them, keeps the layout that their library wants.
+  void markAsModel(Value base) { buffers[base].isModel = true; }
+  /// A new temporary of these sizes, in the order of the first of `sources` that is a model.
+  host::View allocateLike(ArrayRef<host::View> sources, Type element, ArrayRef<OpFoldResult> sizes);
+  /// That order. It is empty if there is no model that moves with every dimension.
+  SmallVector<int64_t> orderLike(ArrayRef<host::View> sources, ArrayRef<OpFoldResult> sizes) const;
+
   /// Any other buffer is read-only.
   void markWritable(Value base) { buffers[base].isWritable = true; }
   void markReadOnly(Value base) { buffers[base].isWritable = false; }
@@ -76,6 +87,7 @@ public:
 private:
   struct Buffer {
     bool isWritable = false;
+    bool isModel = false;
     int64_t lastUse = 0;
     int64_t reservedAt = -1;
   };

@@ -1,6 +1,7 @@
 // Calls to a library's routines, whose operands must lie as the library wants them.
 
 #include "conversion/bufferize/Converter.h"
+#include "runtime/descriptor/Routines.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -30,7 +31,12 @@ struct RoutineLayout {
   ArrayRef<int64_t> order;
   int64_t alignment;
 
+  bool takesAny() const { return order == ArrayRef(host::kAnyOrder); }
+  ArrayRef<int64_t> orderOfCopy() const { return takesAny() ? ArrayRef<int64_t>() : order; }
+
   bool suits(const host::View &view) const {
+    if (takesAny())
+      return isDense(view, orderOfStrides(view));
     auto isAligned = [&](OpFoldResult elements) {
       return knownDivisor(elements, alignment) * host::byteSize(view.element) >= alignment;
     };
@@ -81,7 +87,7 @@ void Converter::convertRoutine(host::TensorRoutineOp op) {
       continue;
     }
     host::View copy =
-        memory.allocate(getElementTypeOrSelf(source), tensor.sizes, layoutOfNext().order);
+        memory.allocate(getElementTypeOrSelf(source), tensor.sizes, layoutOfNext().orderOfCopy());
     emitStore(memory, source, copy);
     add(copy);
   }
@@ -89,9 +95,12 @@ void Converter::convertRoutine(host::TensorRoutineOp op) {
     const Indices &sizes = memory[shape].sizes;
     std::optional<host::View> target = destinations.find(result, sizes);
     if (!target || !memory.isFree(*target) || !layoutOfNext().suits(*target))
-      target = memory.allocate(getElementTypeOrSelf(result), sizes, layoutOfNext().order);
+      target = memory.allocate(getElementTypeOrSelf(result), sizes, layoutOfNext().orderOfCopy());
     add(*target);
     define(result, *target);
+    if (op.getRoutine().starts_with(::strew::abi::routines::kConvolution) &&
+        op.getRoutine() != ::strew::abi::routines::kConvolutionFilterGradient)
+      memory.markAsModel(target->base);
   }
   size_t count = op.getSources().size();
   builder.create<host::RoutineOp>(op.getRoutineAttr(), ArrayRef(views).take_front(count),

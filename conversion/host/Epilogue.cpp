@@ -70,9 +70,8 @@ private:
 };
 
 /// The activation that applies the reader's function to `x`: its name and its value.
-std::optional<std::pair<StringRef, Polynomial>> findActivation(const EpilogueReader &reader,
-                                                               const Polynomial &x, Type element,
-                                                               bool isCpu) {
+std::optional<std::pair<StringRef, Polynomial>>
+findActivation(const EpilogueReader &reader, const Polynomial &x, Type element, bool isCpu) {
   const Polynomial function = Polynomial::unknown(EpilogueReader::kFunction);
   if (!reader.function)
     return {{"", x}};

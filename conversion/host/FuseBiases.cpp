@@ -88,9 +88,8 @@ void fuse(ProductOp product, StageOp stage, const View &target, const std::optio
           const std::optional<View> &addend = {}, StringRef activation = {},
           const std::optional<View> &factor = {}) {
   Operation *kernel = stage->getParentOp();
-  for (Value input :
-       {Value(product.getLhs()), Value(product.getRhs()), bias ? bias->base : nullptr,
-        factor ? factor->base : nullptr})
+  for (Value input : {Value(product.getLhs()), Value(product.getRhs()), bias ? bias->base : nullptr,
+                      factor ? factor->base : nullptr})
     if (input && host::rootOf(input) == host::rootOf(target.base))
       return;
   OpBuilder builder(kernel->isBeforeInBlock(product) ? product.getOperation() : kernel);
@@ -118,8 +117,9 @@ void fuseStart(ProductOp product, const View &target) {
 void fuseEpilogue(ProductOp product, const View &target, bool isCpu) {
   Operation *next = neighbourOf(product, /*isBefore=*/false);
   // A gate's product may come before that of its factor.
-  if (auto other = dyn_cast_if_present<ProductOp>(next);
-      isCpu && other && !touches(other, product.getTarget()) && !touches(product, other.getTarget()))
+  if (auto other = dyn_cast_if_present<ProductOp>(next); isCpu && other &&
+                                                         !touches(other, product.getTarget()) &&
+                                                         !touches(product, other.getTarget()))
     next = neighbourOf(other, /*isBefore=*/false);
   StageOp stage = asPointwiseStage(next);
   std::optional<View> output = stage ? asMatrix(stage.getOutputs().front(), target) : std::nullopt;
@@ -149,7 +149,8 @@ void fuseEpilogue(ProductOp product, const View &target, bool isCpu) {
   fuse(product, stage, *output, bias, addend, epilogue->activation, factor);
 }
 
-/// With few rows an epilogue saves nothing, and strew's own kernels, which have none, may be faster.
+/// With few rows an epilogue saves nothing, and strew's own kernels, which have none, may be
+/// faster.
 bool suitsOneDnn(ProductOp product) {
   static constexpr int64_t kLeastSize = 17;
   return !product->getParentOfType<host::ParallelOp>() &&

@@ -1,4 +1,5 @@
 #include "conversion/fuse/Scatter.h"
+#include "conversion/host/JoinStages.h"
 #include "conversion/host/Passes.h"
 #include "conversion/ir/Strides.h"
 
@@ -122,16 +123,6 @@ void makeLocals(KernelOp kernel) {
   }
 }
 
-bool canMovePast(KernelOp kernel, Operation *op) {
-  auto load = dyn_cast<host::LoadOp>(op);
-  if (!load)
-    return isMemoryEffectFree(op) || isa<host::AllocOp, host::CountFlopsOp, host::InFlightOp>(op);
-  return llvm::all_of(kernel.getOps<StageOp>(), [&](StageOp stage) {
-    return !llvm::is_contained(llvm::map_range(stage.getOutputs(), host::rootOf),
-                               host::rootOf(load.getView()));
-  });
-}
-
 void groupIn(Block &block) {
   KernelOp previous;
   for (Operation &op : block) {
@@ -159,7 +150,10 @@ void groupIn(Block &block) {
 } // namespace
 
 void groupRows(ModuleOp module) {
-  module.walk([](Block *block) { groupIn(*block); });
+  module.walk([](Block *block) {
+    groupIn(*block);
+    joinPointwiseStages(*block);
+  });
   SmallVector<KernelOp> groups;
   module.walk([&](KernelOp kernel) {
     if (kernel.getRows() > 0)

@@ -41,6 +41,8 @@ namespace mlir::strew::host {
 
 /// Among an entry's attributes for an argument.
 inline constexpr StringLiteral kNameAttr = "name";
+/// Among a `tensor_routine`'s orders.
+inline constexpr int64_t kAnyOrder[] = {-1};
 
 /// What a `strew_host.view` says. Static numbers are index attributes.
 struct View {

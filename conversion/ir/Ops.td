@@ -294,7 +294,8 @@ def Host_TensorRoutineOp : Host_Op<"tensor_routine", [AttrSizedOperandSegments, 
   let description = [{
     Each result has the sizes of one of `shapes`, whose elements do not matter. `orders` has a stride
     order for each source and result, in which it must be dense. An empty one allows any strides
-    that are multiples of `alignment` bytes, if the last is 1. Each operand starts at such a multiple.
+    that are multiples of `alignment` bytes, if the last is 1, and `[-1]` any order. Each
+    operand starts at such a multiple.
   }];
   let arguments = (ins StrAttr:$routine, Variadic<AnyRankedTensor>:$sources,
                        Variadic<AnyRankedTensor>:$shapes, StrArrayAttr:$roles,

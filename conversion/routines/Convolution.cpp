@@ -320,9 +320,13 @@ private:
     setOption("padding", [&](const Window &window) { return givesImage ? 0 : window.padding; });
     routine.options.set("groups", b.getI64IntegerAttr(groupCount));
     auto dense = llvm::to_vector(llvm::reverse(llvm::seq<int64_t>(std::ssize(sizes))));
+    // oneDNN copies a filter in any case.
+    const ArrayRef<int64_t> ofFilter = isOnGpu ? ArrayRef(dense) : ArrayRef(host::kAnyOrder);
     routine.addSource(givesImage ? "y" : "x", tensors[X], dense);
-    routine.addSource(givesFilter ? "y" : "w", tensors[givesFilter ? Y : W], dense);
-    routine.addTarget(givesImage ? "x" : (givesFilter ? "w" : "y"), sizes, element, dense);
+    routine.addSource(givesFilter ? "y" : "w", tensors[givesFilter ? Y : W],
+                      givesFilter ? ArrayRef(dense) : ofFilter);
+    routine.addTarget(givesImage ? "x" : (givesFilter ? "w" : "y"), sizes, element,
+                      givesFilter ? ofFilter : ArrayRef(dense));
     Value sum = routine.call().front();
     return givesImage ? crop(b, sum, starts, counts) : sum;
   }

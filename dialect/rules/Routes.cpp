@@ -89,6 +89,14 @@ void addRouting(Operation *op, Rule &rule) {
     addUpdates(generic, addressed.front(), rule);
 }
 
+void removeRouting(Rule &rule) {
+  if (std::exchange(rule.routing, Routing::None) == Routing::None)
+    return;
+  for (auto &tensor : rule.tensors)
+    for (auto &dim : tensor.dims)
+      dim.spare = dim.kNone;
+}
+
 SmallVector<Sharding, 0> getRoutedShardings(const Rule &rule, const Strategy &strategy,
                                             int tensor) {
   SmallVector<Sharding, 0> shardings;

@@ -21,6 +21,7 @@ namespace mlir::strew {
 
 /// Lets `op` route rows, if it is a lookup or a scatter of the form above.
 void addRouting(Operation *op, Rule &rule);
+void removeRouting(Rule &rule);
 
 inline bool routesRows(const Rule &rule, const Strategy &strategy) {
   return rule.routing != Routing::None && !strategy.shifted.empty();

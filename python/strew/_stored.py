@@ -109,7 +109,9 @@ class Stored:
             else None
         )
 
-    def scatter(self, layouts: Sequence[Layout], value: Any, may_borrow: bool, seals: bool = False) -> None:
+    def scatter(
+        self, layouts: Sequence[Layout], value: Any, may_borrow: bool, seals: bool = False
+    ) -> None:
         """`value` is an array, or lies on a GPU. The runtime may pack a copy that this `seals`."""
         self.layouts, self.buffers, tensor = layouts, [], self.tensor
         self.is_lent = True

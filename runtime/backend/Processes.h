@@ -28,6 +28,7 @@ public:
   /// The same among those on this machine.
   virtual int64_t rankOnHost() const = 0;
   virtual int64_t countOnHost() const = 0;
+  virtual bool isOnHost(int64_t other) const = 0;
 
   /// Every process gives as many words, and gets those of all, in rank order.
   virtual absl::StatusOr<std::vector<int64_t>> allGather(std::span<const int64_t> words) = 0;

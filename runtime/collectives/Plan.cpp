@@ -30,6 +30,32 @@ static bool treatsMembersAlike(const Transfer &transfer) {
                               [&](const SubAxis &axis) { return common.uses(axis); });
 }
 
+/// Whether in an all-to-all every two members trade blocks of one shape, each of which lies where
+/// the receiver's own does in the source, and where the sender's own does in the target.
+static bool tradesEqualBlocks(const Transfer &transfer) {
+  if (transfer.kind != CollectiveKind::AllToAll)
+    return false;
+  int64_t gathered = 1, scattered = 1;
+  for (int dim = 0; dim < std::ssize(transfer.shape); ++dim) {
+    const Cuts from = transfer.from.cutsOf(dim), to = transfer.to.cutsOf(dim);
+    const bool gathers = from.size() > to.size();
+    const Cuts &longer = gathers ? from : to, &shorter = gathers ? to : from;
+    int64_t pieces = 1;
+    for (size_t position = 0; position < longer.size(); ++position) {
+      const Placement &cut = longer[position];
+      if (cut != Placement::shard(cut.axis, dim) ||
+          (position < shorter.size() ? cut != shorter[position]
+                                     : std::ranges::count(transfer.axes, cut.axis) == 0))
+        return false;
+      pieces *= cut.axis.size;
+      (gathers ? gathered : scattered) *= position < shorter.size() ? 1 : cut.axis.size;
+    }
+    if (transfer.shape[dim] % pieces != 0)
+      return false;
+  }
+  return gathered == groupSize(transfer.axes) && scattered == gathered;
+}
+
 Plan::Plan(const abi::Collective &collective, ShapeRef shape, int64_t rank, bool mayAbridge)
     : type(collective.type) {
   Shape numbers;
@@ -42,7 +68,8 @@ Plan::Plan(const abi::Collective &collective, ShapeRef shape, int64_t rank, bool
     sourceShapes.push_back(localShape(transfer.from, source.shape, rank));
   targetShape = strew::targetShape(transfer, rank);
 
-  isAbridged = mayAbridge && group.size() >= kLeastAbridgedGroup && treatsMembersAlike(transfer);
+  isAbridged = mayAbridge && group.size() >= kLeastAbridgedGroup &&
+               (treatsMembersAlike(transfer) || tradesEqualBlocks(transfer));
   for (int64_t peer : isAbridged ? std::vector{rank} : group) {
     for (int source = 0; source < static_cast<int>(transfer.sources.size()); ++source) {
       if (std::optional<Block> block = blockBetween(transfer, source, rank, peer))

@@ -49,7 +49,8 @@ struct Plan {
   std::vector<Message> sends;
   std::vector<Message> receives;
   /// Whether only this rank's message to itself is listed. It is then what the rank gives to every
-  /// member in a gather, and takes from every member in a reduction.
+  /// member in a gather, and takes from every member in a reduction. In an all-to-all, what it
+  /// takes from a member lies in the target where that member's own block does.
   bool isAbridged = false;
   /// Whether a message between two ranks counts the peer's rows from the first that is traded.
   bool isRagged = false;

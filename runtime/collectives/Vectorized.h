@@ -20,8 +20,7 @@ void vectorized(const Function &function) {
 }
 
 template <typename Function>
-[[gnu::target("avx512f,avx2,fma"), gnu::flatten]] void
-runWithAvx512(const Function &function) {
+[[gnu::target("avx512f,avx2,fma"), gnu::flatten]] void runWithAvx512(const Function &function) {
   function(std::integral_constant<int, 64>());
 }
 

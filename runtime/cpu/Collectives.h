@@ -32,8 +32,8 @@ public:
 /// Ranks read and write each other's buffers. Those that `spin` have cores of their own.
 std::unique_ptr<Collectives> makeSharedMemoryCollectives(Backend &backend, bool spin);
 
-/// Ranks send packets through the back end's `Processes`.
-std::unique_ptr<Collectives> makeMessageCollectives(Backend &backend);
+/// Ranks send packets through the back end's `Processes`. All make theirs together.
+absl::StatusOr<std::unique_ptr<Collectives>> makeMessageCollectives(Backend &backend);
 
 /// A block of a rank's target, and the peers whose sources it copies or combines.
 struct Delivery {

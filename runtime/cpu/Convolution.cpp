@@ -27,6 +27,8 @@ Description describeDense(const RoutineCall::Operand &operand, int64_t groups = 
   Dims sizes(operand.sizes.begin(), operand.sizes.end()), strides(sizes.size());
   std::exclusive_scan(sizes.rbegin(), sizes.rend(), strides.rbegin(), int64_t{1},
                       std::multiplies());
+  for (size_t dim = 0; dim < sizes.size(); ++dim)
+    strides[dim] = sizes[dim] > 1 ? operand.strides[dim] : strides[dim];
   for (Dims *numbers : {&sizes, &strides})
     std::rotate(numbers->begin() + 1, numbers->end() - 1, numbers->end());
   if (groups > 1) {

@@ -22,7 +22,7 @@ constexpr size_t kHugePage = size_t{1} << 21;
 class CpuRank final : public RankCall {
 public:
   CpuRank(Backend &backend, Collectives &collectives, const Binding &binding)
-      : RankCall(backend, binding), collectives(collectives), 
+      : RankCall(backend, binding), collectives(collectives),
         multiplier(binding.workerCount, packable) {}
 
   PackableBuffers packable;
@@ -78,8 +78,9 @@ public:
             : allowedCores() / settings.rankCount;
     workers = settings.threadsPerRank > 0 ? settings.threadsPerRank : std::max<int64_t>(share, 1);
     spin = workers <= share;
-    collectives = settings.processes ? makeMessageCollectives(*this)
-                                     : makeSharedMemoryCollectives(*this, spin);
+    STREW_ASSIGN_OR_RETURN(collectives, settings.processes
+                                            ? makeMessageCollectives(*this)
+                                            : makeSharedMemoryCollectives(*this, spin));
     return startThreads();
   }
 

@@ -5,42 +5,53 @@
 #include "runtime/Errors.h"
 #include "runtime/collectives/Elements.h"
 #include "runtime/cpu/Collectives.h"
+#include "runtime/cpu/Post.h"
 
 #include <algorithm>
+#include <array>
+#include <ranges>
 
 namespace strew::runtime::cpu {
 namespace {
 
 using enum BlockWalk::Operand::Side;
 
-/// What a round aims to send to a whole group.
-constexpr int64_t kRoundBytes = int64_t{1} << 20;
 /// Whole grains of `shareOf`, so that no share of a round is larger than a packet.
 constexpr int64_t kPacketUnitBytes = int64_t{1} << 12;
 
 struct Dispatch {
   BlockWalk walk;
   int source = 0;
-  int64_t peer = 0;
+  /// All get the same elements.
+  std::vector<int64_t> peers;
 };
 
 struct MessageSchedule : Plan::Attachment {
-  explicit MessageSchedule(const Plan &plan) : deliveries(deliveriesOf(plan)) {
-    for (const Message &message : plan.sends)
-      dispatches.push_back({BlockWalk(message.block), message.source, message.peer});
+  MessageSchedule(const Plan &plan, int64_t self) : deliveries(deliveriesOf(plan)) {
+    const Message *last = nullptr;
+    for (const Message &message : plan.sends) {
+      if (message.peer == self)
+        continue;
+      if (!last || last->source != message.source || last->block.runs != message.block.runs)
+        dispatches.push_back({BlockWalk(message.block), message.source});
+      dispatches.back().peers.push_back(message.peer);
+      last = &message;
+    }
     for (const auto *messages : {&plan.sends, &plan.receives})
       for (const Message &message : *messages)
         largestBlock = std::max(largestBlock, message.block.elementCount());
-    const int64_t units =
-        std::max<int64_t>(1, kRoundBytes / kPacketUnitBytes / std::ssize(plan.group));
-    packetSize = units * kPacketUnitBytes / plan.type.bytes();
+    const int64_t units = Post::kBoardBytes / kPacketUnitBytes / std::ssize(plan.group) /
+                          std::ssize(plan.sourceShapes);
+    fitsBoard = units > 0;
+    packetSize = std::max<int64_t>(units, 1) * kPacketUnitBytes / plan.type.bytes();
   }
 
   std::vector<Dispatch> dispatches;
   std::vector<Delivery> deliveries;
   int64_t largestBlock = 0;
-  /// In elements, and the same for the whole group.
+  /// In elements. These two are the same for the whole group.
   int64_t packetSize = 0;
+  bool fitsBoard = false;
 };
 
 Range clipped(Range range, int64_t size) {
@@ -49,144 +60,137 @@ Range clipped(Range range, int64_t size) {
 
 class Messages final : public Collectives {
 public:
-  explicit Messages(Backend &backend) : backend(backend), self(backend.options().firstRank) {}
+  explicit Messages(Backend &backend) : post(backend), self(backend.options().firstRank) {}
+
+  absl::Status connect() { return post.connect(); }
 
   absl::Status perform(int64_t, Plan &current, const abi::Buffer *sources,
                        const abi::Buffer &target) override {
     if (!current.attachment)
-      current.attachment = std::make_unique<MessageSchedule>(current);
+      current.attachment = std::make_unique<MessageSchedule>(current, self);
     auto &schedule = static_cast<MessageSchedule &>(*current.attachment);
     plan = &current;
-    const int64_t room = std::min(schedule.packetSize, schedule.largestBlock) * plan->type.bytes() *
-                         (std::ssize(plan->sends) + std::ssize(plan->receives));
-    if (std::ssize(scratch) < room)
-      scratch.resize(room);
+    const int64_t packetBytes =
+        std::min(schedule.packetSize, schedule.largestBlock) * plan->type.bytes();
+    post.begin(packetBytes * std::ssize(plan->sends), packetBytes * std::ssize(plan->receives),
+               schedule.fitsBoard);
 
-    const bool isAllReduce = plan->transfer.kind == CollectiveKind::AllReduce &&
-                             schedule.deliveries.size() == 1 &&
-                             schedule.deliveries.front().senders == plan->group;
-    const int64_t step = schedule.packetSize * (isAllReduce ? std::ssize(plan->group) : 1);
+    // Two members move as much by swapping their terms, and meet only once.
+    const bool sharesSums = plan->transfer.kind == CollectiveKind::AllReduce &&
+                            plan->group.size() > 2 && schedule.deliveries.size() == 1 &&
+                            schedule.deliveries.front().senders == plan->group;
+    const int64_t step = schedule.packetSize * (sharesSums ? std::ssize(plan->group) : 1);
     for (int64_t start = 0; start < schedule.largestBlock; start += step) {
-      used = 0;
-      STREW_RETURN_IF_ERROR(isAllReduce
-                                ? allReduceRound(schedule.deliveries.front().walk, *sources, target,
+      STREW_RETURN_IF_ERROR(sharesSums
+                                ? allReduceRound(schedule.deliveries.front(), *sources, target,
                                                  clipped({start, step}, schedule.largestBlock))
                                 : directRound(schedule, sources, target, {start, step}));
+      STREW_RETURN_IF_ERROR(post.endRound());
     }
     return absl::OkStatus();
   }
 
 private:
-  std::span<std::byte> reserve(int64_t elements) {
-    const std::span bytes(scratch.data() + used, elements * plan->type.bytes());
-    used += std::ssize(bytes);
-    return bytes;
-  }
-
   std::span<std::byte> pack(BlockWalk &walk, const abi::Buffer &source, Range part) {
-    const std::span<std::byte> bytes = reserve(part.size);
+    const std::span<std::byte> bytes = post.reserve(part.size * plan->type.bytes());
     walk.copy(plan->type.bytes(), source.data, {From, source.strides}, bytes.data(), {Packed},
               part.start, part.end());
     return bytes;
   }
 
-  void unpack(BlockWalk &walk, const std::byte *bytes, const abi::Buffer &target, Range part) {
-    walk.copy(plan->type.bytes(), bytes, {Packed}, target.data, {To, target.strides}, part.start,
-              part.end());
+  void expect(const Delivery &delivery, Range part) {
+    for (int64_t sender : delivery.senders)
+      if (sender != self)
+        post.expect(sender, part.size * plan->type.bytes());
   }
 
-  void combine(std::span<const Row> terms, Row result, int64_t count) {
-    combineRows(plan->type, *plan->transfer.from.combiner(), terms, std::span(&result, 1), count);
-  }
-
-  absl::Status exchange() {
-    auto isNeedless = [&](const Processes::Packet &packet) {
-      return packet.peer == self || packet.bytes.empty();
+  /// Fills a part of the target, and `copy` too if there is one. It takes the packets that it
+  /// needs from the front of `packets`.
+  void deliver(Delivery &delivery, const abi::Buffer &source, const abi::Buffer &target, Range part,
+               std::span<std::byte *const> &packets, std::byte *copy = nullptr) {
+    // With a packed operand, the order of the elements is the same on every rank.
+    const std::array<BlockWalk::Operand, 3> operands{
+        {{To, target.strides}, {From, source.strides}, {Packed}}};
+    const int64_t bytes = plan->type.bytes();
+    const std::span<std::byte *const> own =
+        packets.first(delivery.senders.size() - std::ranges::count(delivery.senders, self));
+    packets = packets.subspan(own.size());
+    terms.resize(delivery.senders.size());
+    auto fill = [&](const int64_t *offsets, const int64_t *strides, int64_t count) {
+      auto rowOf = [&](void *data, int operand) -> Row {
+        return {static_cast<std::byte *>(data) + offsets[operand] * bytes, strides[operand]};
+      };
+      auto packet = own.begin();
+      for (size_t index = 0; index < terms.size(); ++index)
+        terms[index] =
+            delivery.senders[index] == self ? rowOf(source.data, 1) : rowOf(*packet++, 2);
+      const std::array results{rowOf(target.data, 0), copy ? rowOf(copy, 2) : Row()};
+      if (terms.size() == 1)
+        copyRow(bytes, terms.front(), results.front(), count);
+      else
+        combineRows(plan->type, *plan->transfer.from.combiner(), terms,
+                    std::span(results).first(copy ? 2 : 1), count);
     };
-    std::erase_if(sends, isNeedless);
-    std::erase_if(receives, isNeedless);
-    return backend.options().processes->exchange(sends, receives, [&] {
-      return backend.hasFailed() ? backend.failure() : absl::OkStatus();
-    });
+    delivery.walk.visit(operands, part.start, part.end(), fill);
   }
 
   /// Moves the same part of every block straight to its receiver.
   absl::Status directRound(MessageSchedule &schedule, const abi::Buffer *sources,
                            const abi::Buffer &target, Range round) {
-    sends.clear();
-    receives.clear();
-    rows.clear();
-    for (auto &[walk, source, peer] : schedule.dispatches)
-      if (peer != self)
-        sends.push_back({peer, pack(walk, sources[source], clipped(round, walk.size()))});
-    for (auto &[walk, source, senders] : schedule.deliveries) {
-      const Range part = clipped(round, walk.size());
-      for (int64_t sender : senders) {
-        receives.push_back(
-            {sender, sender == self ? pack(walk, sources[source], part) : reserve(part.size)});
-        rows.push_back({receives.back().bytes.data()});
-      }
+    for (auto &[walk, source, peers] : schedule.dispatches) {
+      const std::span<std::byte> bytes = pack(walk, sources[source], clipped(round, walk.size()));
+      for (int64_t peer : peers)
+        post.send(peer, bytes);
     }
-    STREW_RETURN_IF_ERROR(exchange());
-
-    std::span<const Row> left = rows;
-    for (auto &[walk, source, senders] : schedule.deliveries) {
-      const Range part = clipped(round, walk.size());
-      if (senders.size() > 1)
-        combine(left.first(senders.size()), left.front(), part.size);
-      unpack(walk, left.front().data, target, part);
-      left = left.subspan(senders.size());
-    }
+    for (const Delivery &delivery : schedule.deliveries)
+      expect(delivery, clipped(round, delivery.walk.size()));
+    STREW_ASSIGN_OR_RETURN(std::span<std::byte *const> packets, post.exchange());
+    for (Delivery &delivery : schedule.deliveries)
+      deliver(delivery, sources[delivery.source], target, clipped(round, delivery.walk.size()),
+              packets);
     return absl::OkStatus();
   }
 
   /// Each member combines a share of the round, and sends it back to all.
-  absl::Status allReduceRound(BlockWalk &walk, const abi::Buffer &source, const abi::Buffer &target,
-                              Range round) {
-    const int64_t members = std::ssize(plan->group);
-    const std::span<std::byte> whole = pack(walk, source, round);
-    auto shareAt = [&](int64_t member) {
-      const Range share = shareOf(round.size, member, members);
-      return whole.subspan(share.start * plan->type.bytes(), share.size * plan->type.bytes());
+  absl::Status allReduceRound(Delivery &delivery, const abi::Buffer &source,
+                              const abi::Buffer &target, Range round) {
+    const std::vector<int64_t> &group = plan->group;
+    auto partOf = [&](int64_t peer) -> Range {
+      const Range share = shareOf(round.size, std::ranges::lower_bound(group, peer) - group.begin(),
+                                  std::ssize(group));
+      return {round.start + share.start, share.size};
     };
-    const std::span<std::byte> own =
-        shareAt(std::ranges::find(plan->group, self) - plan->group.begin());
-    const int64_t ownSize = std::ssize(own) / plan->type.bytes();
+    auto others = group | std::views::filter([&](int64_t peer) { return peer != self; });
+    for (int64_t peer : others)
+      post.send(peer, pack(delivery.walk, source, partOf(peer)));
+    expect(delivery, partOf(self));
+    STREW_ASSIGN_OR_RETURN(std::span<std::byte *const> packets, post.exchange());
+    const std::span<std::byte> sums = post.reserve(partOf(self).size * plan->type.bytes());
+    deliver(delivery, source, target, partOf(self), packets, sums.data());
 
-    sends.clear();
-    receives.clear();
-    rows.clear();
-    for (int64_t member = 0; member < members; ++member) {
-      const int64_t peer = plan->group[member];
-      sends.push_back({peer, shareAt(member)});
-      receives.push_back({peer, peer == self ? own : reserve(ownSize)});
-      rows.push_back({receives.back().bytes.data()});
+    for (int64_t peer : others) {
+      post.send(peer, sums);
+      post.expect(peer, partOf(peer).size * plan->type.bytes());
     }
-    STREW_RETURN_IF_ERROR(exchange());
-    combine(rows, {own.data()}, ownSize);
-
-    std::swap(sends, receives);
-    for (Processes::Packet &packet : sends)
-      packet.bytes = own;
-    STREW_RETURN_IF_ERROR(exchange());
-    unpack(walk, whole.data(), target, round);
+    STREW_ASSIGN_OR_RETURN(packets, post.exchange());
+    for (auto packet = packets.begin(); int64_t peer : others)
+      delivery.walk.copy(plan->type.bytes(), *packet++, {Packed}, target.data, {To, target.strides},
+                         partOf(peer).start, partOf(peer).end());
     return absl::OkStatus();
   }
 
-  Backend &backend;
+  Post post;
   const int64_t self;
   const Plan *plan = nullptr;
-  std::vector<std::byte> scratch;
-  int64_t used = 0;
-  std::vector<Processes::Packet> sends;
-  std::vector<Processes::Packet> receives;
-  std::vector<Row> rows;
+  std::vector<Row> terms;
 };
 
 } // namespace
 
-std::unique_ptr<Collectives> makeMessageCollectives(Backend &backend) {
-  return std::make_unique<Messages>(backend);
+absl::StatusOr<std::unique_ptr<Collectives>> makeMessageCollectives(Backend &backend) {
+  auto messages = std::make_unique<Messages>(backend);
+  STREW_RETURN_IF_ERROR(messages->connect());
+  return messages;
 }
 
 } // namespace strew::runtime::cpu

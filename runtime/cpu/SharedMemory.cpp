@@ -132,6 +132,9 @@ private:
         const int64_t member = std::ranges::find(plan.group, rank) - plan.group.begin();
         deliver(seats[rank], plan, delivery, plan.group,
                 shareOf(delivery.walk.size(), member, std::ssize(plan.group)));
+      } else if (plan.isAbridged && plan.transfer.kind == CollectiveKind::AllToAll) {
+        for (int64_t peer : plan.group)
+          takeEqualBlock(seats[rank], seats[peer], delivery.walk);
       } else if (plan.isAbridged && !plan.transfer.reduces()) {
         for (const int64_t &peer : plan.group)
           deliver(seats[rank], plan, delivery, std::span(&peer, 1), {0, delivery.walk.size()});
@@ -140,6 +143,17 @@ private:
       }
     }
     return absl::OkStatus();
+  }
+
+  static void takeEqualBlock(const Seat &own, const Seat &sender, BlockWalk &walk) {
+    const auto &ours = own.plan->receives.front().block.runs;
+    const auto &theirs = sender.plan->receives.front().block.runs;
+    const int64_t bytes = own.plan->type.bytes();
+    auto *target = static_cast<std::byte *>(own.target->data);
+    for (size_t dim = 0; dim < ours.size(); ++dim)
+      target += (theirs[dim].front().to - ours[dim].front().to) * own.target->strides[dim] * bytes;
+    walk.copy(bytes, sender.sources->data, {From, sender.sources->strides}, target,
+              {To, own.target->strides}, 0, walk.size());
   }
 
   void deliver(Seat &own, const Plan &plan, Delivery &delivery, std::span<const int64_t> receivers,

@@ -17,7 +17,7 @@ inline constexpr int64_t kOperandAlignment = 16;
 // with 1 to 3 dimensions of positions p and of taps t, and 0 outside x. The options are `groups`,
 // and `strides`, `dilations` and `padding` for each of those dimensions. As much padding after x as
 // before it gives just y's positions. With `tf32`, f32 may be multiplied as TF32. The operands are
-// always x, w and y, which are dense and of one type.
+// always x, w and y, which are dense and of one type. On the CPU, w may be so in any order.
 
 /// Gives y.
 inline constexpr char kConvolution[] = "convolution";

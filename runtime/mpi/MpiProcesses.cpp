@@ -68,16 +68,17 @@ public:
     std::array<char, HOST_NAME_MAX + 1> name{};
     gethostname(name.data(), HOST_NAME_MAX);
     const auto host = static_cast<int64_t>(std::hash<std::string_view>()(name.data()));
-    STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> hosts, allGather({&host, 1}));
-    selfOnHost = std::count(hosts.begin(), hosts.begin() + self, host);
-    sizeOnHost = std::ranges::count(hosts, host);
+    STREW_ASSIGN_OR_RETURN(hosts, allGather({&host, 1}));
     return absl::OkStatus();
   }
 
   int64_t rank() const override { return self; }
   int64_t count() const override { return size; }
-  int64_t rankOnHost() const override { return selfOnHost; }
-  int64_t countOnHost() const override { return sizeOnHost; }
+  int64_t rankOnHost() const override {
+    return std::count(hosts.begin(), hosts.begin() + self, hosts[self]);
+  }
+  int64_t countOnHost() const override { return std::ranges::count(hosts, hosts[self]); }
+  bool isOnHost(int64_t other) const override { return hosts[other] == hosts[self]; }
 
   absl::StatusOr<std::vector<int64_t>> allGather(std::span<const int64_t> words) override {
     STREW_RETURN_IF_ERROR(gather(words));
@@ -307,8 +308,8 @@ private:
   MPI_Comm communicator = MPI_COMM_NULL;
   int self = 0;
   int size = 0;
-  int64_t selfOnHost = 0;
-  int64_t sizeOnHost = 0;
+  /// By rank, a hash of its host's name.
+  std::vector<int64_t> hosts;
 
   /// The requests in flight, and the peer of each receive.
   std::vector<MPI_Request> sends;

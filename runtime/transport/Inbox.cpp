@@ -2,16 +2,10 @@
 
 #include "runtime/Errors.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cerrno>
 #include <cstring>
-#include <string>
 
 namespace strew::runtime::transport {
 
@@ -36,62 +30,16 @@ struct Inbox::Ring {
   std::byte *bytes() { return reinterpret_cast<std::byte *>(this + 1); }
 };
 
-static std::string nameOf(int64_t token) { return absl::StrCat("/strew-", absl::Hex(token)); }
-
-static flock wholeFile() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
-
-Inbox::Inbox(int64_t token, int64_t ringCount)
-    : token(token), capacity(std::max(kLeastRingBytes, std::bit_floor(kInboxBytes / ringCount))),
-      size(sizeof(Head) + ringCount * (sizeof(Ring) + capacity)) {}
-
-absl::StatusOr<std::unique_ptr<Inbox>> Inbox::create(int64_t token, int64_t ringCount) {
-  std::unique_ptr<Inbox> inbox(new Inbox(token, ringCount));
-  STREW_RETURN_IF_ERROR(inbox->map(/*isNew=*/true));
+absl::StatusOr<std::unique_ptr<Inbox>> Inbox::map(int64_t token, int64_t ringCount,
+                                                  SharedFile::Access access) {
+  auto inbox = std::make_unique<Inbox>();
+  inbox->capacity = std::max(kLeastRingBytes, std::bit_floor(kInboxBytes / ringCount));
+  const size_t size = sizeof(Head) + ringCount * (sizeof(Ring) + inbox->capacity);
+  STREW_ASSIGN_OR_RETURN(inbox->file, SharedFile::map(token, size, access));
+  void *memory = inbox->file->data();
+  inbox->head =
+      access == SharedFile::Access::Create ? new (memory) Head : static_cast<Head *>(memory);
   return inbox;
-}
-
-absl::StatusOr<std::unique_ptr<Inbox>> Inbox::open(int64_t token, int64_t ringCount) {
-  std::unique_ptr<Inbox> inbox(new Inbox(token, ringCount));
-  STREW_RETURN_IF_ERROR(inbox->map(/*isNew=*/false));
-  return inbox;
-}
-
-absl::Status Inbox::map(bool isNew) {
-  auto failure = [&](int error) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot ", isNew ? "make " : "open ", size,
-                     " bytes of shared memory in /dev/shm: ", std::strerror(error)));
-  };
-  file = shm_open(nameOf(token).c_str(), O_RDWR | (isNew ? O_CREAT | O_EXCL : 0), 0600);
-  if (file < 0)
-    return failure(errno);
-  hasName = isNew;
-  if (isNew) {
-    // Pages that are only promised would raise SIGBUS once /dev/shm is full.
-    if (const int error = posix_fallocate(file, 0, static_cast<off_t>(size)))
-      return failure(error);
-    // The lock ends with this process, and its forks do not inherit it.
-    if (flock lock = wholeFile(); fcntl(file, F_SETLK, &lock) != 0)
-      return failure(errno);
-  }
-  void *memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  if (memory == MAP_FAILED)
-    return failure(errno);
-  head = isNew ? new (memory) Head : static_cast<Head *>(memory);
-  return absl::OkStatus();
-}
-
-Inbox::~Inbox() {
-  hide();
-  if (head)
-    munmap(head, size);
-  if (file >= 0)
-    close(file);
-}
-
-void Inbox::hide() {
-  if (std::exchange(hasName, false))
-    shm_unlink(nameOf(token).c_str());
 }
 
 Inbox::Ring &Inbox::ringAt(int64_t ring) {
@@ -138,11 +86,6 @@ absl::Status Inbox::loss() const {
   const absl::StatusCode code = head->lossCode;
   return code == absl::StatusCode::kOk ? absl::OkStatus()
                                        : absl::Status(code, head->lossText.data());
-}
-
-bool Inbox::isAbandoned() const {
-  flock lock = wholeFile();
-  return fcntl(file, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
 }
 
 } // namespace strew::runtime::transport

@@ -1,6 +1,7 @@
 #ifndef STREW_RUNTIME_TRANSPORT_INBOX_H
 #define STREW_RUNTIME_TRANSPORT_INBOX_H
 
+#include "runtime/backend/SharedFile.h"
 #include "runtime/backend/Waiting.h"
 
 #include "absl/status/status.h"
@@ -18,15 +19,10 @@ namespace strew::runtime::transport {
 /// which are the processes on its host.
 class Inbox {
 public:
-  /// Makes this process's own. Others open it by `token`, until `hide` is called.
-  static absl::StatusOr<std::unique_ptr<Inbox>> create(int64_t token, int64_t ringCount);
-  static absl::StatusOr<std::unique_ptr<Inbox>> open(int64_t token, int64_t ringCount);
-  Inbox(const Inbox &) = delete;
-  Inbox &operator=(const Inbox &) = delete;
-  ~Inbox();
-
-  /// Removes its name, so that nothing is left when the processes end in whatever way.
-  void hide();
+  /// As `SharedFile::map` and `SharedFile::hide`.
+  static absl::StatusOr<std::unique_ptr<Inbox>> map(int64_t token, int64_t ringCount,
+                                                    SharedFile::Access access);
+  void hide() { file->hide(); }
 
   /// These never block. They give the number of bytes that they moved.
   size_t write(int64_t ring, std::span<const std::byte> bytes);
@@ -41,21 +37,16 @@ public:
   void setLoss(const absl::Status &reason);
   absl::Status loss() const;
   /// Whether the owner, another process, has ended or closed its context.
-  bool isAbandoned() const;
+  bool isAbandoned() const { return file->isAbandoned(); }
 
 private:
   struct Head;
   struct Ring;
 
-  Inbox(int64_t token, int64_t ringCount);
-  absl::Status map(bool isNew);
   Ring &ringAt(int64_t ring);
 
-  const int64_t token;
-  const size_t capacity;
-  const size_t size;
-  bool hasName = false;
-  int file = -1;
+  std::unique_ptr<SharedFile> file;
+  size_t capacity = 0;
   Head *head = nullptr;
 };
 

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <random>
 #include <string_view>
 #include <thread>
 
@@ -28,8 +27,7 @@ absl::Status Links::connect(int64_t count) {
   rankCount = count;
   inboxes.resize(count);
   rings.resize(count);
-  std::random_device random;
-  const auto token = std::uniform_int_distribution<int64_t>()(random);
+  const int64_t token = SharedFile::drawToken();
   STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> hosts,
                          allGather(std::array{identifyHost(transport.host)}));
   for (int64_t rank = 0; rank < count; ++rank) {
@@ -41,7 +39,8 @@ absl::Status Links::connect(int64_t count) {
   spins = hostRanks.size() <= std::thread::hardware_concurrency();
 
   // Every step is taken even after a failure, so that no process waits for this one.
-  absl::StatusOr<std::unique_ptr<Inbox>> own = Inbox::create(token, std::ssize(hostRanks));
+  absl::StatusOr<std::unique_ptr<Inbox>> own =
+      Inbox::map(token, std::ssize(hostRanks), SharedFile::Access::Create);
   STREW_ASSIGN_OR_RETURN(const std::vector<int64_t> tokens, allGather(std::array{token}));
   absl::Status outcome = own.status();
   std::vector<std::unique_ptr<Inbox>> opened(count);
@@ -49,7 +48,7 @@ absl::Status Links::connect(int64_t count) {
   for (int64_t rank : hostRanks) {
     if (rank == self)
       continue;
-    auto inbox = Inbox::open(tokens[rank], std::ssize(hostRanks));
+    auto inbox = Inbox::map(tokens[rank], std::ssize(hostRanks), SharedFile::Access::Open);
     outcome.Update(inbox.status());
     opened[rank] = std::move(inbox).value_or(nullptr);
   }

@@ -47,6 +47,9 @@ public:
     return std::ranges::find(links.neighbours(), self) - links.neighbours().begin();
   }
   int64_t countOnHost() const override { return std::ssize(links.neighbours()); }
+  bool isOnHost(int64_t other) const override {
+    return std::ranges::binary_search(links.neighbours(), other);
+  }
 
   absl::StatusOr<std::vector<int64_t>> allGather(std::span<const int64_t> words) override {
     return links.allGather(words);

@@ -83,13 +83,13 @@ def test_programs_share_a_context_and_placed_arrays(moves):
 
 
 def test_pieces_are_borrowed_where_they_lie(monkeypatch):
-    seen, run = [], _calls.Call.run
+    seen, bind = [], _calls.Call.bind
 
-    def note(self, buffers):
-        seen.extend([piece.ctypes.data for piece in stored.buffers] for _, stored in buffers)
-        run(self, buffers)
+    def note(self, tensor, stored):
+        seen.append([piece.ctypes.data for piece in stored.buffers])
+        bind(self, tensor, stored)
 
-    monkeypatch.setattr(_calls.Call, "run", note)
+    monkeypatch.setattr(_calls.Call, "bind", note)
     program = build("scale", "shard(0)")
     y = program(X, X)
     assert seen == [[each.ctypes.data, each[2:].ctypes.data] for each in (X, X, y)]

@@ -23,3 +23,29 @@ func.func @across_rows(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {
   %y = arith.divf %x, %all : tensor<8x8xf32>
   return %y : tensor<8x8xf32>
 }
+
+// -----
+
+// An optimizer reads the gradient once.
+// CHECK-LABEL: strew_host.entry @update
+// CHECK: strew_host.stage ins({{[^,]*, [^,]*, [^,]*}} : {{.*}}) outs({{[^,]*, [^,]*}} :
+// CHECK-NOT: strew_host.stage
+!t = tensor<8x8xf32>
+func.func @update(%weight: !t, %mean: !t, %gradient: !t) -> (!t, !t) {
+  %new_mean = arith.addf %mean, %gradient : !t
+  %new_weight = arith.subf %weight, %new_mean : !t
+  return %new_weight, %new_mean : !t, !t
+}
+
+// -----
+
+// The second kernel needs other elements than the first has written.
+// CHECK-LABEL: strew_host.entry @transposed
+// CHECK-COUNT-2: strew_host.stage
+!t = tensor<8x8xf32>
+func.func @transposed(%x: !t, %y: !t) -> (!t, !t) {
+  %sum = arith.addf %x, %y : !t
+  %turned = linalg.transpose ins(%sum : !t) outs(%x : !t) permutation = [1, 0]
+  %product = arith.mulf %turned, %x : !t
+  return %sum, %product : !t, !t
+}

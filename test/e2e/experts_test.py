@@ -122,6 +122,22 @@ def test_an_even_load_divides_the_work_and_the_report_says_that_it_assumes_one(t
     assert worst.statistics["allocated_bytes"] <= report["peak_bytes"]
 
 
+def test_the_solver_routes_nothing_if_the_worst_load_would_not_fit(tmp_path):
+    (tmp_path / "step.mlir").write_text(text("ep = 8", 512, 8, "shard(0)", "?"))
+    (tmp_path / "links.json").write_text(json.dumps(SLOW_LINKS))
+
+    def report(*flags):
+        common = tmp_path / "step.mlir", "--auto", f"--hardware={tmp_path}/links.json"
+        done = call("strew-compile", *common, *flags, f"--report={tmp_path}/plan.json")
+        assert done.returncode == 0, done.stderr
+        return json.loads((tmp_path / "plan.json").read_text())
+
+    routed = report()
+    limit = routed["peak_bytes"] * 3 // 4
+    assert routed["assumed_load"] == "even"
+    assert report(f"--memory-limit={limit}")["peak_bytes"] <= limit
+
+
 def test_a_row_out_of_range_fails_the_call(tmp_path):
     given, *_ = case("even", 64, 8)
     given[2][77] = 64

@@ -144,6 +144,22 @@ TEST(Threads, RandomCollectivesOnGroupsWithAbridgedPlans) {
   checkRandomCollectives({{"x", "y"}, {2, 9}}, 150);
 }
 
+TEST(Threads, AllToAllsOfEqualBlocks) {
+  const Mesh mesh{{"x", "y", "z"}, {2, 3, 3}};
+  auto sharding = [&](int x, int y, int z) {
+    return Sharding{{Placement::shard(mesh.axis(0), x), Placement::shard(mesh.axis(1), y),
+                     Placement::shard(mesh.axis(2), z)}};
+  };
+  const Axes axes{mesh.axis(1), mesh.axis(2)};
+  std::vector<abi::Collective> collectives;
+  for (const Shape &shape : {Shape{18, 36, 18}, Shape{18, 20, 18}})
+    for (const Sharding &from : {sharding(0, 0, 0), sharding(2, 0, 0), sharding(2, 0, 2)})
+      collectives.push_back(
+          {Transfer::of(AllToAll, axes, from, sharding(from.placements[0].dim, 1, 1), shape),
+           abi::kF32});
+  checkCollectives(mesh, collectives);
+}
+
 TEST(Threads, RandomCollectivesOnMoreRanksThanCores) {
   checkRandomCollectives({{"x", "y"}, {8, 8}}, 25);
 }

@@ -215,11 +215,12 @@ TEST(Products, F64) {
 }
 
 TEST(Products, ThatNoCompilerAsksForAreRefused) {
-  for (const abi::Product &product : {abi::Product{abi::kI8, abi::kI8, abi::kI32},
-                                      {abi::kComplex64, abi::kComplex64, abi::kComplex64},
-                                      {abi::kF32, abi::kF32, abi::kF64},
-                                      {abi::kBF16, abi::kF32, abi::kF32},
-                                      {.hasBias = true}}) {
+  for (const abi::Product &product :
+       {abi::Product{abi::kI8, abi::kI8, abi::kI32},
+        {abi::kComplex64, abi::kComplex64, abi::kComplex64},
+        {abi::kF32, abi::kF32, abi::kF64},
+        {abi::kBF16, abi::kF32, abi::kF32},
+        {abi::kF64, abi::kF64, abi::kF64, 0, false, /*hasBias=*/true}}) {
     FakeLibrary library({});
     library.descriptor.products = {product};
     strew_program *program = nullptr;

@@ -114,7 +114,7 @@ namespace {
 
 class GraphBuilder {
 public:
-  explicit GraphBuilder(Graph &graph) : graph(graph) {}
+  GraphBuilder(Graph &graph, bool mayRouteRows) : graph(graph), mayRouteRows(mayRouteRows) {}
 
   LogicalResult build() {
     func::FuncOp function = graph.function;
@@ -424,7 +424,7 @@ private:
       return;
     }
     if (rule && hasExperts)
-      addRouting(op, *rule);
+      mayRouteRows ? addRouting(op, *rule) : removeRouting(*rule);
     if (!rule && !isAllManual())
       graph.opsWithoutRule.push_back(op);
     int node = addNode(rule ? std::move(*rule) : getWholeRule(op));
@@ -441,6 +441,7 @@ private:
   }
 
   Graph &graph;
+  const bool mayRouteRows;
   /// Routing makes a GPU's host wait, which only the traffic of experts is worth.
   const bool hasExperts =
       graph.function.walk([](GroupedMatmulOp) { return WalkResult::interrupt(); }).wasInterrupted();
@@ -452,7 +453,7 @@ private:
 
 } // namespace
 
-FailureOr<Graph> Graph::build(func::FuncOp function) {
+FailureOr<Graph> Graph::build(func::FuncOp function, bool mayRouteRows) {
   if (!function.getBody().hasOneBlock())
     return function.emitOpError("has several blocks; write its control flow with scf");
   FailureOr<FlatSymbolRefAttr> meshName = findMesh(function);
@@ -462,7 +463,7 @@ FailureOr<Graph> Graph::build(func::FuncOp function) {
   graph.function = function;
   graph.meshName = *meshName;
   graph.mesh = getMesh(function, graph.meshName);
-  if (failed(GraphBuilder(graph).build()))
+  if (failed(GraphBuilder(graph, mayRouteRows).build()))
     return failure();
   priceAtTypicalSizes(graph);
   return graph;

@@ -85,7 +85,7 @@ struct Net {
 class Graph {
 public:
   /// Reports what in the function cannot be sharded.
-  static FailureOr<Graph> build(func::FuncOp function);
+  static FailureOr<Graph> build(func::FuncOp function, bool mayRouteRows = true);
 
   Graph() = default;
   Graph(Graph &&) = default;

@@ -3,7 +3,7 @@
 tracing    runs the function on fake tensors, and lists its ops with their source lines. It keeps
            attention whole with attention, and may leave random numbers to draws
 lowered    takes those apart into ops that C++ lowers, by PyTorch's decompositions and by those
-           of ops, special and layers; any other op stays whole
+           of ops, special, layers and pooling; any other op stays whole
 printer    prints them, with the arithmetic of sizes from sizes, as a graph of signature
 kernels    lets PyTorch run the ops that stayed whole
 """

@@ -1,7 +1,7 @@
-"""Decompositions of layers, such as poolings and convolutions, and of their gradients."""
+"""Decompositions of layers, such as convolutions and resizings, and of their gradients."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,173 +9,21 @@ import torch
 from torch._decomp import decomposition_table
 
 from .attention import group_heads
+from .gradients import backward, gradients
 from .ops import Decomposition, Table, widen
+from .pooling import each_of, pad
 from .tracing import aten
 
 DECOMPOSITIONS = decomposes = Table()
 
-# Takes a tensor, one of its dimensions and a value for what lies outside. That dimension then
-# counts the windows, and a new last one runs through each of them.
-type Windows = Callable[[Any, int, Any], Any]
-
-
-def _each(option: Any, count: int) -> list[Any]:
-    given = list(option) if isinstance(option, Sequence) else [option]
-    return given * count if len(given) == 1 else given
-
-
-def _pad(x: Any, dim: int, low: Any, high: Any, value: Any = 0) -> Any:
-    return aten.constant_pad_nd(x, [0, 0] * (x.dim() - 1 - dim) + [low, high], value)
-
-
-def _sliding(kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool) -> Windows:
-    def take(x: Any, dim: int, outside: Any) -> Any:
-        size, span, high = x.shape[dim], dilation * (kernel - 1) + 1, padding
-        if ceil_mode:  # The last window may stick out, but must start in the input.
-            last = -(-(size + 2 * padding - span) // stride) * stride
-            last = torch.sym_min(last, (size + padding - 1) // stride * stride)
-            high = torch.sym_max(padding, last + span - size - padding)
-        return _pad(x, dim, padding, high, outside).unfold(dim, span, stride)[..., ::dilation]
-
-    return take
-
-
-def _adaptive(count: int) -> Windows:
-    def take(x: Any, dim: int, outside: Any) -> Any:
-        size = x.shape[dim]
-        if isinstance(size, int) and size % count == 0:
-            return x.unflatten(dim, (count, size // count)).movedim(dim + 1, -1)
-        numbers = torch.arange(count)[:, None]
-        at = numbers * size // count + torch.arange(size // count + 2)
-        is_inside = at * count < (numbers + 1) * size
-        taken = aten.index(x, [None] * dim + [at.clamp(max=size - 1)])
-        is_inside = is_inside[(..., *[None] * (x.dim() - 1 - dim))]
-        return torch.where(is_inside, taken, outside).movedim(dim + 1, -1)
-
-    return take
-
-
-def _slidings(
-    count: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> list[Windows]:
-    options = (_each(each, count) for each in (kernel, stride or kernel, padding, dilation))
-    return [_sliding(k, s, p, d, ceil_mode) for k, s, p, d in zip(*options, strict=True)]
-
-
-def _pool(x: Any, windows: Sequence[Windows], outside: Any, reduce: Any = None) -> Any:
-    """Reduces the windows of each of the last dimensions in turn, or else keeps them all."""
-    for dim, take in enumerate(windows, x.dim() - len(windows)):
-        x = take(x, dim, outside)
-        x = reduce(x, -1) if reduce else x
-    return x
-
-
-def _maxima(x: Any, windows: Sequence[Windows]) -> Any:
-    """With their positions. Of equal elements the first wins, but of NaNs the last."""
-    least = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
-    best = _pool(x, windows, least, torch.amax)
-    plane, within = x.shape[-len(windows) :], list(range(-len(windows), 0))
-    nowhere = math.prod(plane)
-    positions = _pool(torch.arange(nowhere).reshape(plane), windows, nowhere)
-    elements = _pool(x, windows, least)
-    is_best = elements == best[(..., *[None] * len(windows))]
-    first = torch.where(is_best, positions, nowhere).amin(within)
-    last_nan = torch.where(elements.isnan(), positions, -1).amax(within)
-    return best, torch.where(best.isnan(), last_nan, first)
-
-
-def _max_pool(
-    count: int,
-    x: Any,
-    kernel: Any,
-    stride: Any = (),
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-) -> Any:
-    return _maxima(x, _slidings(count, kernel, stride, padding, dilation, ceil_mode))
-
-
-def _max_pool_backward(count: int, grad: Any, x: Any, *rest: Any) -> Any:
-    planes = torch.zeros_like(x).flatten(-count)
-    return planes.scatter_add(-1, rest[-1].flatten(-count), grad.flatten(-count)).reshape(x.shape)
-
-
-def _divide(sums: Any, counts: Any, dtype: Any) -> Any:
-    return sums.div(counts, rounding_mode=None if dtype.is_floating_point else "trunc").to(dtype)
-
-
-def _avg_pool(
-    count: int,
-    x: Any,
-    kernel: Any,
-    stride: Any = (),
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    counts_padding: bool = True,
-    divisor: Any = None,
-) -> Any:
-    windows = _slidings(count, kernel, stride, padding, 1, ceil_mode)
-    sums = _pool(widen(x), windows, 0, torch.sum)
-    if divisor is None and counts_padding and not ceil_mode:
-        divisor = math.prod(_each(kernel, count))
-    elif divisor is None:
-        ones = torch.ones(x.shape[-count:], dtype=sums.dtype)
-        if counts_padding:  # But not what sticks out of it.
-            ones = ones.new_ones(
-                [n + 2 * p for n, p in zip(ones.shape, _each(padding, count), strict=True)]
-            )
-            windows = _slidings(count, kernel, stride, 0, 1, ceil_mode)
-        divisor = _pool(ones, windows, 0, torch.sum)[tuple(map(slice, sums.shape[-count:]))]
-    return _divide(sums, divisor, x.dtype)
-
-
-def _adaptive_avg_pool(x: Any, sizes: Any) -> Any:
-    windows = list(map(_adaptive, sizes))
-    sums = _pool(widen(x), windows, 0, torch.sum)
-    counts = torch.ones((), dtype=torch.long)
-    for size, count in zip(x.shape[-len(sizes) :], sizes, strict=True):
-        starts = torch.arange(count) * size
-        counts = counts[..., None] * ((starts + size + count - 1) // count - starts // count)
-    return _divide(sums, counts, x.dtype)
-
-
-def _gradients(forward: Decomposition, grad: Any, *inputs: Any) -> Any:
-    """Differentiates a decomposition."""
-    with torch.enable_grad():
-        leaves = [each.detach().requires_grad_() for each in inputs]
-        return torch.autograd.grad(forward(*leaves), leaves, grad, materialize_grads=True)
-
-
-def _backward(forward: Decomposition) -> Decomposition:
-    """For an op whose gradient takes the same arguments."""
-    return lambda grad, x, *rest: _gradients(lambda x: forward(x, *rest), grad, x)
-
-
-def _adaptive_avg_pool_backward(count: int, grad: Any, x: Any) -> Any:
-    return _backward(_adaptive_avg_pool)(grad, x, grad.shape[-count:])
-
 
 def _upsample_backward(forward: Any, grad: Any, sizes: Any, shape: Any, *rest: Any) -> Any:
-    return _backward(decomposition_table[forward])(grad, grad.new_zeros(shape), sizes, *rest)
+    return backward(decomposition_table[forward])(grad, grad.new_zeros(shape), sizes, *rest)
 
-
-for _n in 2, 3:
-    decomposes(f"max_pool{_n}d_with_indices")(partial(_max_pool, _n))
-    decomposes(f"adaptive_max_pool{_n}d")(lambda x, sizes: _maxima(x, list(map(_adaptive, sizes))))
-    decomposes(f"max_pool{_n}d_with_indices_backward", f"adaptive_max_pool{_n}d_backward")(
-        partial(_max_pool_backward, _n)
-    )
-    decomposes(f"avg_pool{_n}d")(partial(_avg_pool, _n))
-    decomposes(f"avg_pool{_n}d_backward")(_backward(partial(_avg_pool, _n)))
-    decomposes(f"_adaptive_avg_pool{_n}d")(_adaptive_avg_pool)
-    decomposes(f"_adaptive_avg_pool{_n}d_backward")(partial(_adaptive_avg_pool_backward, _n))
 
 for _n, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
     for _kind in f"reflection_pad{_n}d", f"replication_pad{_n}d":
-        decomposes(f"{_kind}_backward")(
-            _backward(decomposition_table[getattr(aten, _kind).default])
-        )
+        decomposes(f"{_kind}_backward")(backward(decomposition_table[getattr(aten, _kind).default]))
     _kinds = ["upsample_nearest", "_upsample_nearest_exact", f"upsample_{_linear}"]
     for _kind in _kinds + ["upsample_bicubic"] * (_n == 2):
         _resize = getattr(aten, f"{_kind}{_n}d").default
@@ -220,7 +68,7 @@ decomposes("_upsample_bicubic2d_aa")(partial(_antialias, 2))
 @decomposes("grid_sampler_2d_backward")
 def _grid_sampler_backward(grad: Any, x: Any, grid: Any, *options: Any) -> Any:
     sample = decomposition_table[aten.grid_sampler_2d.default]
-    return _gradients(lambda x, grid: sample(x, grid, *options[:-1]), grad, x, grid)
+    return gradients(lambda x, grid: sample(x, grid, *options[:-1]), grad, x, grid)
 
 
 @decomposes("_native_batch_norm_legit_no_training")
@@ -251,13 +99,13 @@ def _transposed_convolution(
     if not transposed:
         return NotImplemented
     count = x.dim() - 2
-    options = (_each(each, count) for each in (stride, padding, dilation, output_padding))
+    options = (each_of(each, count) for each in (stride, padding, dilation, output_padding))
     for dim, (step, margin, gap, extra) in enumerate(zip(*options, strict=True), 2):
         if step > 1:
             shape = [*x.shape[:dim], (x.shape[dim] - 1) * step + 1, *x.shape[dim + 1 :]]
             x = x.new_zeros(shape).slice_scatter(x, dim, step=step)
         reach = gap * (weight.shape[dim] - 1) - margin
-        x = _pad(x, dim, reach, reach + extra)
+        x = pad(x, dim, reach, reach + extra)
     weight = _swap_channels(weight, groups).flip(list(range(2, x.dim())))
     return aten.convolution(x, weight, bias, [1], [0], dilation, False, [0], groups)
 

@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import layers, ops, special
+from . import layers, ops, pooling, special
 from .tracing import Block, Call, Place, aten, depends_on_data, tensors
 
 # The names in the tables of transforms/import/aten. The first also take complex numbers.
@@ -34,7 +34,7 @@ _REAL = """
 _TAKES_COMPLEX = frozenset(_ANY_TYPE.split())
 LOWERED = _TAKES_COMPLEX | frozenset(_REAL.split())
 
-_OWN = ops.DECOMPOSITIONS | special.DECOMPOSITIONS | layers.DECOMPOSITIONS
+_OWN = ops.DECOMPOSITIONS | special.DECOMPOSITIONS | layers.DECOMPOSITIONS | pooling.DECOMPOSITIONS
 _FILLS = {
     **dict.fromkeys(("ones", "ones_like", "new_ones"), 1),
     **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros", "_efficientzerotensor"), 0),

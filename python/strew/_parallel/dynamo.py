@@ -1,11 +1,12 @@
 """Sets Dynamo up for the length of a call, so that it can trace usual models as one graph."""
 
 import contextlib
+import functools
 import logging
 import operator
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -73,7 +74,7 @@ def _add_patches_of_transformers() -> None:
     """For those of its modules that are loaded."""
 
     def add(owner: Any, name: str, patch: Any) -> None:
-        if hasattr(owner, name) and all(each[:2] != (owner, name) for each in _patches):
+        if hasattr(owner, name) and all(each[1] != name for each in _patches):
             _patches.append((owner, name, getattr(owner, name), patch(getattr(owner, name))))
 
     configs = sys.modules.get("transformers.configuration_utils")
@@ -86,26 +87,47 @@ def _never(*_: Any) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=1)
+def _setters_of_options(ignored: frozenset[Any]) -> list[Callable[[], Callable[[], None]]]:
+    """Each gives the function that undoes it. `config.patch` is too slow for every token."""
+    loggers = {getattr(logging.Logger, name, None) for name in _LOGGING} - {None}
+    return [
+        torch._dynamo.config._make_closure_patcher(
+            recompile_limit=_MOST_GRAPHS,
+            specialize_float=True,
+            # Or else a hook that is added later would never run.
+            skip_nnmodule_hook_guards=False,
+            ignore_logger_methods=loggers | ignored,
+        ),
+        # Sizes that happen to be equal in the first call need not stay so.
+        size_config._make_closure_patcher(use_duck_shape=False),
+    ]
+
+
 @contextlib.contextmanager
 def configured() -> Iterator[None]:
-    loggers = {getattr(logging.Logger, name, None) for name in _LOGGING} - {None}
-    options = torch._dynamo.config.patch(
-        recompile_limit=_MOST_GRAPHS,
-        specialize_float=True,
-        # Or else a hook that is added later would never run.
-        skip_nnmodule_hook_guards=False,
-        ignore_logger_methods=loggers | torch._dynamo.config.ignore_logger_methods,
-    )
     _add_patches_of_transformers()
+    ignored = frozenset(torch._dynamo.config.ignore_logger_methods)
+    undoers = [change() for change in _setters_of_options(ignored)]
     try:
         for owner, name, _, replacement in _patches:
             setattr(owner, name, replacement)
-        # Sizes that happen to be equal in the first call need not stay so.
-        with options, size_config.patch(use_duck_shape=False):
-            yield
+        yield
     finally:
         for owner, name, own, _ in _patches:
             setattr(owner, name, own)
+        for undo in undoers:
+            undo()
+
+
+def hook_outputs(model: Any, kwargs: Mapping[str, Any]) -> None:
+    """transformers hooks a model when it is first asked for more outputs, under a lock."""
+    capturing = sys.modules.get("transformers.utils.output_capturing")
+    if capturing and getattr(model, "_can_record_outputs", None):
+        names = [f"output_{name}" for name in model._can_record_outputs]
+        options = vars(model.config)
+        if any(kwargs.get(name) or options.get(name) or options.get(f"_{name}") for name in names):
+            capturing.maybe_install_capturing_hooks(model)
 
 
 def locate(error: Any) -> Exception:

@@ -85,6 +85,7 @@ class Entry:
     @torch.compiler.disable(recursive=True)  # type: ignore[untyped-decorator]
     def enter(self, args: Any, kwargs: Any, is_example: bool = False) -> Any:
         parameters = self.parameters
+        dynamo.hook_outputs(self._module, kwargs)
         leaves = _pytree.tree_leaves((args, kwargs))
         has_dtensors = any(isinstance(each, DTensor) for each in leaves)
         if has_dtensors:

@@ -14,6 +14,7 @@ from torch.distributed.tensor._utils import compute_local_shape_and_global_offse
 from .._placements import suggest
 from . import buffers, devices, layouts
 from .module import parameters_of
+from .renamed import as_model_has_them
 
 
 def _find_files(path: Path) -> list[Path]:
@@ -71,6 +72,8 @@ def load_weights(model: Any, path: Path) -> None:
     for name, tensor in tensors.items():
         names.setdefault(id(tensor), []).append(name)
     with _opened(path) as stored, torch.no_grad():
+        if any(name not in stored for name in saved):
+            stored.update(as_model_has_them(model, stored) | stored)
         # Everything is checked before the model changes.
         sources, lacking = dict[str, Any](), dict[str, Any]()
         for tied in names.values():

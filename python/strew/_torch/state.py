@@ -101,7 +101,11 @@ class ModuleState:
                     "report and a library; give the module its weights, or place them"
                 )
             tied = tensors.setdefault(first, tensor)
-            if tied is not tensor and extent(tied) != extent(tensor) and not torch.equal(tied, tensor):
+            if (
+                tied is not tensor
+                and extent(tied) != extent(tensor)
+                and not torch.equal(tied, tensor)
+            ):
                 raise Error(f"{name} was compiled as tied to {first}, but now they differ")
         return tensors
 

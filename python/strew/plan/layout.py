@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-AXES = ("pp", "dp", "fsdp", "ep", "cp", "tp")
+# Rows that are sorted by expert lie with their experts only if ep is the first to cut them.
+AXES = ("pp", "ep", "dp", "fsdp", "cp", "tp")
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,28 @@ def test_gradients():
     compare(torch.func.grad(loss, (0, 1, 2)), *inputs)
 
 
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: F.max_pool2d(x, 3, 2, 1),
+        lambda x: F.max_pool2d(x, (2, 3), (3, 1), (1, 0), (2, 1), ceil_mode=True),
+        lambda x: F.max_pool2d(x, 4, 1, 2),
+        lambda x: F.max_pool3d(x, 2),
+        lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+        lambda x: F.avg_pool2d(x, (2, 3), (3, 1), (1, 0), ceil_mode=True),
+        lambda x: F.avg_pool2d(x, 4, 1, divisor_override=3),
+    ],
+)
+def test_a_poolings_gradient_between_convolutions(pool):
+    def loss(x, w):
+        y = pool(F.conv2d(x, w, padding=1).relu())
+        return (y * torch.arange(y.numel()).reshape(y.shape).sin()).sum()
+
+    # Whole numbers, so that windows have ties.
+    inputs = normal(4, 2, 8, 7).round(), normal(6, 2, 3, 3).round()
+    compare(torch.func.grad(loss, (0, 1)), *inputs)
+
+
 def test_an_optimizers_step():
     def step(weight, gradient):
         weight, mean, square = weight.clone(), gradient * 0.5, gradient.abs()

@@ -424,3 +424,25 @@ def test_experts_in_bf16(mesh):
     reference, given = decoder("mixtral").bfloat16(), batch()
     model = sharded(reference, mesh, kwargs=given)
     assert_close(model(**given).loss, reference(**given).loss, 2e-2)
+
+
+@pytest.mark.parametrize("placement", ["shard(0)", "shard(1)"])
+@on_mesh(3)
+def test_a_checkpoint_with_a_tensor_for_each_expert(mesh, placement):
+    reference = decoder("mixtral", num_local_experts=11)
+    folder = os.environ["TEST_FOLDER"] + "/model"
+    if mesh.get_rank() == 0:
+        reference.save_pretrained(folder)
+    with torch.device("meta"):
+        model = decoder("mixtral", num_local_experts=11)
+    strew.parallelize(model, kwargs=batch(), mesh=mesh, placements={"*.experts.*": placement})
+    strew.load_weights(model, folder)
+    for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
+        assert torch.equal(ours.full_tensor(), theirs)
+
+
+@on_mesh(2)
+def test_the_loss_that_balances_the_experts(mesh):
+    reference = decoder("mixtral", output_router_logits=True)
+    model = sharded(reference, mesh, kwargs=batch(), placements={"*.experts.*": "shard(0)"})
+    check_step(model, reference, batch())
