@@ -29,7 +29,7 @@ AUTO_CASES = [
 ]
 AUTO_CASES += ["gpt2_fused_qkv", "fsdp_training_step", "expert_parallel"]
 # The most that strew's run time may be, as a share of the faster peer's.
-RUN_SHARE = {"prefill": 0.92, "long": 0.4, "short": 0.5}
+RUN_SHARE = {"prefill": 0.85, "long": 0.26, "short": 0.25}
 # The most that planning a block on a large mesh may take.
 MESH_SECONDS = 2.0
 
@@ -156,7 +156,7 @@ def compile_time(layers: str) -> str:
     mlir = emit(cases.deep_llama(int(layers)))
     ours = statistics.median(product.report(mlir)[1] - product.round_trip(mlir) for _ in range(3))
     theirs = peer("xla", "compile", layers)["propagate"]
-    return require(ours <= theirs, f"strew {ours:.2f} s, Shardy {theirs:.2f} s")
+    return require(ours <= 0.35 * theirs, f"strew {ours:.2f} s, Shardy {theirs:.2f} s")
 
 
 def library_time(layers: str) -> str:
@@ -180,7 +180,7 @@ def solve_time(layers: str) -> str:
         peer("xla", "compile", layers)["whole"],
     )
     figure = f"strew {ours:.1f} s for {share:.2f} of the annotated plan's price, XLA {theirs:.1f} s"
-    return require(share <= 1.02 and ours <= 1.5 * theirs, figure)
+    return require(share <= 1.02 and ours <= 0.35 * theirs, figure)
 
 
 def scaling(what: str) -> str:

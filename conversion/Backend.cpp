@@ -23,15 +23,17 @@ static void addToHost(OpPassManager &passes, bool isCuda) {
   passes.addPass(createWidenSums());
 }
 
-/// As far as a host program whose memory is planned.
-static void addToPlannedHost(OpPassManager &passes, Target target, bool keepsApart = false) {
+/// As far as a host program whose memory is planned. Sharing kernels among threads changes none.
+static void addToPlannedHost(OpPassManager &passes, Target target, bool keepsApart = false,
+                             bool sharesKernels = false) {
   addToHost(passes, target == Target::Cuda);
   if (target == Target::Cpu) {
     passes.addPass(createGroupRows());
     passes.addPass(createTileChains());
     passes.addPass(createFuseBiases({/*isCpu=*/true}));
     passes.addPass(createSplitProducts());
-    passes.addPass(createShareKernels());
+    if (sharesKernels)
+      passes.addPass(createShareKernels());
     passes.addPass(createPlanMemory());
   } else {
     passes.addPass(createSplitReductions());
@@ -48,7 +50,7 @@ static void addToPlannedHost(OpPassManager &passes, Target target, bool keepsApa
 /// `--strew-to-cpu` or `--strew-to-gpu`.
 static void addToTarget(OpPassManager &passes, Target target, bool allowsTf32 = false,
                         bool keepsTemporariesApart = false) {
-  addToPlannedHost(passes, target, keepsTemporariesApart);
+  addToPlannedHost(passes, target, keepsTemporariesApart, /*sharesKernels=*/true);
   if (target == Target::Cuda)
     passes.addPass(createVersionKernels());
   passes.addPass(createOutlineKernels());

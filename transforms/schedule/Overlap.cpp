@@ -263,14 +263,16 @@ void undoOverlap(func::FuncOp local, ArrayRef<Stretch> before) {
       op->moveBefore(stretch.end);
 }
 
-void overlapCollectives(const Work &work, std::optional<int64_t> limit) {
+int64_t overlapCollectives(const Work &work, std::optional<int64_t> limit) {
   const std::vector<Stretch> before = findStretches(work.function);
+  auto findPeak = [&] { return getMemory(Work(work.function, work.hardware)).peakBytes; };
   for (double multiple : {1.5, 0.5, 0.125}) {
     overlapWithin(work, multiple);
-    if (!limit || getMemory(Work(work.function, work.hardware)).peakBytes <= *limit)
-      return;
+    if (const int64_t peak = limit ? findPeak() : 0; peak <= limit.value_or(0))
+      return peak;
     undoOverlap(work.function, before);
   }
+  return findPeak();
 }
 
 } // namespace mlir::strew

@@ -16,8 +16,8 @@ namespace mlir::strew {
 void reduceEarly(func::FuncOp local, const Hardware &hardware);
 
 /// Splits collectives into a `strew.start` and a `strew.wait`, with as much work between the two as
-/// hides the time on the wire, and as `limit` allows.
-void overlapCollectives(const Work &work, std::optional<int64_t> limit);
+/// hides the time on the wire, and as `limit` allows. With a limit it gives the peak.
+int64_t overlapCollectives(const Work &work, std::optional<int64_t> limit);
 
 /// Joins each start with its wait, and gives the ops the order that they had `before`.
 void undoOverlap(func::FuncOp local, ArrayRef<Stretch> before = {});

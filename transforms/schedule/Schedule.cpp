@@ -42,8 +42,9 @@ Forecast forecastOverlapped(const Work &work, std::optional<int64_t> limit) {
   if (!work.hardware.isGpu)
     return {work, limit.has_value()};
   const std::vector<Stretch> before = findStretches(work.function);
-  overlapCollectives(work, limit);
-  Forecast forecast = limit ? Forecast(work.function, work.hardware) : Forecast(work, false);
+  const int64_t peakBytes = overlapCollectives(work, limit);
+  Forecast forecast(work, /*countsMemory=*/false);
+  forecast.peakBytes = peakBytes;
   undoOverlap(work.function, before);
   return forecast;
 }

@@ -102,6 +102,8 @@ public:
     if (!isAmple)
       economize(search);
     if (!best)
+      scheduleHopeless();
+    if (!best)
       findLeanest(search.plan());
     if (!best)
       return {leanestScheduled->plan, 0, leanestScheduled->scheduledBytes};
@@ -125,8 +127,11 @@ private:
     OwningOpRef<func::FuncOp> local = buildLocalFunction(graph, strategies, model).function;
     if (budget.recomputation)
       reduceEarly(*local, model.hardware);
-    trial.scheduledBytes = trial.peakBytes = getMemory(Work(*local, model.hardware)).peakBytes;
+    const Memory memory = getMemory(Work(*local, model.hardware));
+    trial.scheduledBytes = trial.peakBytes = memory.peakBytes;
     bool isByPolicy = budget.recomputation != Recomputation::Auto;
+    if (!isByPolicy && skipsHopeless && memory.argumentBytes > *limit)
+      return hopeless.push_back(&trial);
     if (!budget.recomputation ||
         (!isByPolicy && (fits(trial) || (best && best->seconds <= trial.seconds))))
       return;
@@ -134,6 +139,16 @@ private:
     trial.scheduledBytes = getMemory(Work(*local, model.hardware)).peakBytes;
     if (isByPolicy)
       trial.peakBytes = trial.scheduledBytes;
+  }
+
+  /// They cannot fit, but an error names the least that any plan needs.
+  void scheduleHopeless() {
+    skipsHopeless = false;
+    for (Trial *trial : hopeless) {
+      measure(*trial);
+      if (trial->scheduledBytes < leanestScheduled->scheduledBytes)
+        leanestScheduled = trial;
+    }
   }
 
   static Candidates only(const Plan &plan) {
@@ -326,6 +341,9 @@ private:
   const Trial *best = nullptr;
   const Trial *leanest = nullptr;
   const Trial *leanestScheduled = nullptr;
+  /// Those whose arguments alone are over the limit, and which have not been scheduled.
+  std::vector<Trial *> hopeless;
+  bool skipsHopeless = true;
   /// Each node's options in all trials.
   Candidates pool;
   /// The steps that have been a plan's fullest.

@@ -51,6 +51,9 @@ public:
       else if (!local.getArgAttr(argument.getArgNumber(), kSizeOfAttr))
         scalarArguments += getElementBytes(argument.getType());
     }
+    Memory memory;
+    for (const Buffer &argument : buffers)
+      addBytes(memory.argumentBytes, argument.bytes);
     scan(local.front());
     for (auto [index, result] : llvm::enumerate(local.front().getTerminator()->getOperands())) {
       if (!isTensor(result)) {
@@ -87,7 +90,6 @@ public:
     }
     std::partial_sum(changes.begin(), changes.end(), changes.begin());
 
-    Memory memory;
     size_t first = 1, fullest = 1;
     for (auto [op, last] : llvm::zip_equal(local.front(), lastSteps)) {
       auto *most = std::max_element(&changes[first], &changes[last + 1]);

@@ -24,6 +24,8 @@ struct Memory {
   /// The first of them with the most.
   Operation *fullest = nullptr;
   int64_t peakBytes = 0;
+  /// No schedule holds less.
+  int64_t argumentBytes = 0;
   /// Largest first.
   std::vector<Share> peakShares;
 };
