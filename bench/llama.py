@@ -40,7 +40,8 @@ def train(model: Any, optimizer: Any, tokens: Any) -> None:
 def main() -> None:
     mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("x",))
     tokens = torch.randint(CONFIG.vocab_size, (BATCH, SEQUENCE), generator=torch.manual_seed(0))
-    example, prompt = dict(input_ids=tokens, labels=tokens, use_cache=False), tokens[:1, :PROMPT]
+    example = {"input_ids": tokens, "labels": tokens, "use_cache": False}
+    prompt = tokens[:1, :PROMPT]
     trained, peer = strew.parallelize(build(), kwargs=example, mesh=mesh, auto=True), build()
     for part in *peer.model.layers, peer:
         fully_shard(part, mesh=mesh, reshard_after_forward=False)
@@ -53,7 +54,9 @@ def main() -> None:
         return partial(model.generate, prompt, max_new_tokens=NEW_TOKENS, do_sample=False)
 
     own_rows = tokens.chunk(2)[dist.get_rank()]
-    steps = medians_in_turns({"strew": stepping(trained, tokens), "FSDP2": stepping(peer, own_rows)})
+    steps = medians_in_turns(
+        {"strew": stepping(trained, tokens), "FSDP2": stepping(peer, own_rows)}
+    )
     texts = medians_in_turns({"strew": decoding(served), "one core": decoding(build().eval())})
     for job, medians, count in ("step", steps, 1), ("token", texts, NEW_TOKENS):
         for name, seconds in medians.items() if dist.get_rank() == 0 else ():

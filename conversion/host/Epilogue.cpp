@@ -22,7 +22,7 @@ public:
 
   std::optional<Polynomial> read(Value value) {
     if (FloatAttr number; matchPattern(value, m_Constant(&number)))
-      return Polynomial::constant(number.getValueAsDouble());
+      return readConstant(number.getValueAsDouble());
     const auto *input = llvm::find(stage.getElements(), value);
     if (input != stage.getElements().end())
       return Polynomial::unknown(static_cast<int>(input - stage.getElements().begin()));
@@ -40,12 +40,13 @@ public:
     if (isa<arith::ExtFOp>(step) ||
         (isa<arith::TruncFOp>(step) && value.getType() == stage.getElements().front().getType()))
       return operands[0];
-    if (isa<arith::AddFOp, arith::MulFOp>(step))
-      return isa<arith::AddFOp>(step) ? operands[0] + operands[1] : operands[0] * operands[1];
+    if (isa<arith::AddFOp, arith::SubFOp>(step))
+      return addApart(operands[0],
+                      isa<arith::AddFOp>(step) ? operands[1] : Polynomial() - operands[1]);
+    if (isa<arith::MulFOp>(step) && !llvm::is_contained(operands, Polynomial()))
+      return operands[0] * operands[1];
     if (isa<arith::NegFOp>(step))
       return Polynomial() - operands[0];
-    if (isa<arith::SubFOp>(step))
-      return operands[0] - operands[1];
     if (isa<arith::DivFOp>(step) &&
         operands[1] == Polynomial::constant(1) + Polynomial::unknown(kFunction))
       return operands[0] * Polynomial::unknown(kReciprocal);
@@ -65,6 +66,22 @@ public:
   Polynomial argument;
 
 private:
+  /// A large one may be there to round or to overflow, which a polynomial does not show.
+  static std::optional<Polynomial> readConstant(double number) {
+    constexpr double kLargest = 256;
+    if (number == 0 || (std::abs(number) <= kLargest && std::abs(number) >= 1 / kLargest))
+      return Polynomial::constant(number);
+    return std::nullopt;
+  }
+
+  /// Nor does it show what is lost where terms cancel.
+  static std::optional<Polynomial> addApart(const Polynomial &a, const Polynomial &b) {
+    Polynomial sum = a + b;
+    if (sum.terms.size() == a.terms.size() + b.terms.size())
+      return sum;
+    return std::nullopt;
+  }
+
   host::StageOp stage;
   int steps = 0;
 };

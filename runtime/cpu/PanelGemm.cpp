@@ -11,8 +11,8 @@
 namespace strew::runtime::cpu {
 namespace {
 
-constexpr int64_t kMostRows = 16;
-constexpr int64_t kAheadBytes = 16 << 10;
+constexpr int64_t kMostPanelRows = 16;
+constexpr int64_t kPanelAheadBytes = 16 << 10;
 constexpr int64_t kRowBytes = kPanelColumns * sizeof(float);
 constexpr int64_t kRegistersAcross = 4;
 
@@ -53,11 +53,11 @@ template <int64_t Bytes>
   constexpr int64_t group = Bytes == 64 ? 4 : 2, width = kRegistersAcross * Bytes / sizeof(float);
   const float *panel = reinterpret_cast<const float *>(gemm.rhs.data) + left * gemm.k;
   const int64_t pace = countOf(kRowBytes, countOf(gemm.m, group) * (kPanelColumns / width));
-  alignas(kLineBytes) float sums[kMostRows * kPanelColumns];
+  alignas(kLineBytes) float sums[kMostPanelRows * kPanelColumns];
   std::fill_n(sums, gemm.m * kPanelColumns, 0.0F);
   for (int64_t top = 0; top < gemm.k; top += kPackedDepthUnit) {
     const float *rows = panel + top * kPanelColumns;
-    uintptr_t next = reinterpret_cast<uintptr_t>(rows) + kAheadBytes;
+    uintptr_t next = reinterpret_cast<uintptr_t>(rows) + kPanelAheadBytes;
     for (int64_t row = 0; row < gemm.m; row += group)
       for (int64_t column = 0; column < kPanelColumns; column += width)
         withCount<group>(gemm.m - row, [&](auto count) __attribute__((always_inline)) {
@@ -75,7 +75,7 @@ template <int64_t Bytes>
 } // namespace
 
 bool isFasterByPanels(const Gemm &gemm) {
-  return gemm.m <= kMostRows && gemm.rhs.type == abi::kF32 && gemm.lhs.columnStride == 1 &&
+  return gemm.m <= kMostPanelRows && gemm.rhs.type == abi::kF32 && gemm.lhs.columnStride == 1 &&
          gemm.result.columnStride == 1;
 }
 

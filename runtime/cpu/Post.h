@@ -32,7 +32,7 @@ public:
   void begin(int64_t sentBytes, int64_t receivedBytes, bool fitsBoard);
   /// Room for what is to be sent, until the round ends.
   std::span<std::byte> reserve(int64_t bytes);
-  void send(int64_t peer, std::span<std::byte> reserved);
+  void send(int64_t peer, std::span<std::byte> bytes);
   void expect(int64_t peer, int64_t bytes);
   /// Gives where each expected packet can be read, until the next exchange or the round's end.
   absl::StatusOr<std::span<std::byte *const>> exchange();

@@ -77,7 +77,8 @@ def test_other_uses_see_the_weight_as_it_was_given(order, use):
         if use == "back":
             assert np.array_equal(other(y), product(y, w.T))
         else:
-            assert np.array_equal(other(), stored(w := 2 * w, order))
+            w = 2 * w
+            assert np.array_equal(other(), stored(w, order))
     assert np.array_equal(program(x), product(x, w))
 
 

@@ -54,6 +54,12 @@ CASES = {
         lambda s, *_: np.maximum(s, 0),
         None,
     ),
+    "rounding by a large number": (
+        splat("large", 2.0**20)
+        + " %z = arith.addf %sum, %large : !y %y = arith.subf %z, %large : !y",
+        lambda s, *_: (s.astype(np.float32) + np.float32(2**20)) - np.float32(2**20),
+        None,
+    ),
     "gelu": (GELU, lambda s, *_: gelu(s), '"gelu"'),
     "gate": (
         f"{OTHER} {SILU} %y = arith.mulf %silu, %other : !y",

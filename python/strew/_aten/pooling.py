@@ -194,7 +194,7 @@ def _max_pool_backward(count: int, grad: Any, x: Any, *rest: Any) -> Any:
     geometry, plane = _Geometry.of(count, *options), x.shape[-count:]
     if math.prod(geometry.overlaps()) > _MOST_TAPS:
         return _scatter_to_maxima(count, grad, x, positions)
-    own, total = _flat(_grid(plane), plane), 0
+    own, total = _flat(_grid(plane), plane), widen(grad).new_zeros(())
     for at in geometry.windows(plane):
         is_chosen = _is_inside(at, grad.shape[-count:]) & (_look_up(positions, at) == own)
         total = total + torch.where(is_chosen, widen(_look_up(grad, at)), 0)
@@ -247,7 +247,8 @@ def _avg_pool_backward(count: int, grad: Any, x: Any, *options: Any) -> Any:
     geometry, plane = _Geometry.of(count, kernel, stride, padding, 1), x.shape[-count:]
     if math.prod(geometry.overlaps()) > _MOST_TAPS:
         return backward(partial(_avg_pool, count))(grad, x, *options)
-    shares, total = widen(grad) / _divisor(count, x, widen(grad), *options), 0
+    shares = widen(grad) / _divisor(count, x, widen(grad), *options)
+    total = shares.new_zeros(())
     for at in geometry.windows(plane):
         numbers = zip(_grid(plane), at, geometry.stride, geometry.padding, strict=True)
         taps = [own + p - window * s for own, window, s, p in numbers]

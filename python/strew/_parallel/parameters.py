@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import operator
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -65,20 +64,16 @@ class Parameters:
         self.is_hidden = False
         self._lock = threading.RLock()
         self._stand_ins: dict[str, Any] = {}
-        self._forget_hiding()
+        # By name: a DTensor's spec and `requires_grad` at the last call, which fix its stand-in.
+        self._seen: dict[str, tuple[Any, bool]] = {}
+        # By name, the sharding of a spec that has been checked.
+        self._checked: dict[str, tuple[Any, str]] = {}
+        # By the identity of what the module holds during a call: its name, and the real tensor.
+        self._real: dict[int, tuple[str, Any]] = {}
         self._whole = ", ".join(["replicate"] * self.mesh.ndim)
         move = Mover(self.mesh, self.options.hardware)
         self.copies = Copies(move, self.wanted, self._find_real)
         self.accumulation = Accumulation(self.mesh, move)
-
-    def _forget_hiding(self) -> None:
-        # What the rest was worked out from.
-        self._parts: list[Any] = []
-        # Each is a slot's holder and key, its real tensor, and the stand-in.
-        self._swaps: list[tuple[Any, str, Any, Any]] = []
-        # By the identity of what the module holds during a call: its name, and the real tensor.
-        self._real: dict[int, tuple[str, Any]] = {}
-        self._operands: dict[int, Operand] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         kept = "mesh", "options", "stages", "slots", "entered", "wanted", "example_report"
@@ -107,10 +102,13 @@ class Parameters:
         for holder, key, _ in self.slots:
             if id(holder.get(key)) in replacements:
                 holder[key] = replacements[id(holder[key])]
-        self._forget_hiding()
 
     def _stand_in_for(self, name: str, tensor: Any) -> Any:
-        known = self._stand_ins.get(name)
+        known, spec = self._stand_ins.get(name), getattr(tensor, "_spec", None)
+        seen_spec, required_grad = self._seen.get(name, (None, False))
+        if spec is seen_spec is not None and required_grad == tensor.requires_grad:
+            return known
+        self._seen[name] = spec, tensor.requires_grad
         converts = isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point()
         dtype = (converts and self.options.compute_dtype) or tensor.dtype
         if known is None or (known.requires_grad, known.dtype, known.shape) != (
@@ -123,49 +121,35 @@ class Parameters:
             )
         return known
 
-    def _plan_hiding(self, is_example: bool) -> None:
-        """Most calls find the tensors of the last one, and keep what that worked out."""
-        reals = [holder.get(key) for holder, key, _ in self.slots]
-        parts = [is_example, *reals]
-        for each in reals:
-            if type(each) is DTensor:
-                parts += each._spec, each._local_tensor, each.requires_grad
-        if len(parts) == len(self._parts) and all(map(operator.is_, parts, self._parts)):
-            return
-        self._forget_hiding()
-        shown: dict[int, Any] = {}
-        for (holder, key, name), real in zip(self.slots, reals, strict=True):
-            if real is None:
-                continue
-            if id(real) not in shown:
-                # Before the plan, parameters are still whole, and may lack values.
-                is_pending = is_example and (real.is_meta or isinstance(real, torch.nn.Parameter))
-                hides = is_pending or isinstance(real, DTensor)
-                shown[id(real)] = self._stand_in_for(name, real) if hides else real
-                self._real[id(shown[id(real)])] = name, real
-            if (stand_in := shown[id(real)]) is not real:
-                self._swaps.append((holder, key, real, stand_in))
-        self._parts = parts
-
     @contextlib.contextmanager
     def hidden(self, is_example: bool) -> Iterator[None]:
         with self._lock:
-            self._plan_hiding(is_example)
-            swaps, calls = self._swaps, []
+            shown: dict[int, Any] = {}
+            swapped = []
             try:
-                for holder, key, _, stand_in in swaps:
-                    holder[key] = stand_in
-                calls = [(x.__dict__, x.__dict__.pop(_CALL, None)) for x, _ in self.entered]
+                for holder, key, name in self.slots:
+                    if (real := holder.get(key)) is None:
+                        continue
+                    if id(real) not in shown:
+                        # Before the plan, parameters are still whole, and may lack values.
+                        is_pending = is_example and (
+                            real.is_meta or isinstance(real, torch.nn.Parameter)
+                        )
+                        hides = is_pending or isinstance(real, DTensor)
+                        shown[id(real)] = self._stand_in_for(name, real) if hides else real
+                        self._real[id(shown[id(real)])] = name, real
+                    if (stand_in := shown[id(real)]) is not real:
+                        holder[key] = stand_in
+                        swapped.append((holder, key, real))
+                for holder in (each.__dict__ for each, _ in self.entered):
+                    swapped.append((holder, _CALL, holder.pop(_CALL, None)))
                 self.is_hidden = True
                 yield
             finally:
-                for holder, key, real, _ in swaps:
+                for holder, key, real in swapped:
                     holder[key] = real
-                for holder, call in calls:
-                    holder[_CALL] = call
                 self.is_hidden = False
-                if is_example:  # It would keep the whole parameters alive.
-                    self._forget_hiding()
+                self._real = {}
 
     def real(self, tensor: Any) -> Any:
         return self._real.get(id(tensor), (None, tensor))[1]
@@ -175,8 +159,6 @@ class Parameters:
 
     def operand_for(self, tensor: Any, now: Setting) -> Operand | None:
         """For a tensor of the module's, or an input that the user has placed."""
-        if known := self._operands.get(id(tensor)):
-            return known
         if id(tensor) not in self._real:
             refuse_if_replaced(tensor, "the model keeps it outside its modules too")
             wanted = self.wanted.get(now.input_names.get(id(tensor), ""))
@@ -186,6 +168,9 @@ class Parameters:
                 else None
             )
         name, real = self._real[id(tensor)]
+        spec, text = self._checked.get(name, (None, ""))
+        if type(real) is DTensor and real._spec is spec and not real._local_tensor.is_meta:
+            return Operand(real, real._local_tensor, text, self.wanted.get(name), True)
         if now.is_example and isinstance(real, torch.nn.Parameter):
             open_axes = ", ".join("?" * self.mesh.ndim)
             return Operand(real, real, self.wanted.get(name, open_axes), is_parameter=True)
@@ -200,6 +185,5 @@ class Parameters:
         if real._spec.mesh != self.mesh:
             raise Error(f"{name} is on {real.device_mesh}, not on the model's {self.mesh}")
         sharding = layouts.to_text(real._spec.placements)
-        made = Operand(real, real._local_tensor, sharding, self.wanted.get(name), True)
-        self._operands[id(tensor)] = made
-        return made
+        self._checked[name] = real._spec, sharding
+        return Operand(real, real._local_tensor, sharding, self.wanted.get(name), True)

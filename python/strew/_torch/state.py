@@ -67,7 +67,7 @@ class ModuleState:
     def _current_slots(self) -> Mapping[str, Slot]:
         """Finds them anew only if something has been assigned, since that is slow."""
         tables = itertools.chain.from_iterable(map(_TABLES, self.modules.values()))
-        members = [*itertools.chain.from_iterable(table.values() for table in tables if table)]
+        members = [x for table in tables if table for item in table.items() for x in item]
         if (
             members
             and len(members) == len(self._members)

@@ -89,14 +89,18 @@ CHANGES = {
 }
 
 
-def test_changed_weights_reach_the_ranks(monkeypatch):
+@pytest.mark.parametrize(("placement", "copies"), [("shard(0)", []), ("shard(1)", ["weight"])])
+def test_changed_weights_reach_the_ranks(monkeypatch, placement, copies):
     model, x = torch.nn.Linear(512, 256), torch.randn(2, 512)
-    program = strew.compile(model, x, mesh=MESH, placements={"weight": "shard(0)"})
+    program = strew.compile(model, x, mesh=MESH, placements={"weight": placement})
     for change in CHANGES.values():
         program(x)
         change(model)
         assert_close(program(x), model(x))
 
+    # The ranks read rows of a contiguous weight where they lie.
+    model.weight.data = model.weight.data.contiguous()
+    program(x)
     copied, scatter = [], _stored.Stored.scatter
 
     def note(self, *args, **kwargs):
@@ -104,9 +108,10 @@ def test_changed_weights_reach_the_ranks(monkeypatch):
         scatter(self, *args, **kwargs)
 
     monkeypatch.setattr(_stored.Stored, "scatter", note)
-    model.bias.data += 1
-    program(x), program(x)
-    assert copied == ["bias", "input", "input"]
+    model.weight.data += 1
+    assert_close(program(x), model(x))
+    program(x)
+    assert copied == [*copies, "input", "input"]
 
     model.double()
     with pytest.raises(ValueError, match="weight must be float32"):
@@ -361,3 +366,14 @@ def test_programs_of_one_context_share_a_modules_weights():
         first, second = (each.placed["weight"].pieces[1] for each in programs)
         assert np.shares_memory(first, second)
         model.weight.data.add_(1)
+
+
+def test_weights_that_trade_their_names():
+    model, x = torch.nn.Linear(1, 1), torch.full((2, 1), 3.0)
+    model.weight, model.bias = map(torch.nn.Parameter, torch.tensor([[[2.0]], [[5.0]]]))
+    program = strew.compile(model, x, mesh=MESH)
+    program(x)
+    weight, bias = model.weight, model.bias
+    del model.weight, model.bias
+    model.bias, model.weight = weight, bias
+    assert program(x).tolist() == model(x).tolist() == [[17.0]] * 2

@@ -1,7 +1,9 @@
 """Training under strew.parallelize, against one device."""
 
 import copy
+import gc
 import os
+import weakref
 
 import pytest
 import strew
@@ -446,3 +448,15 @@ def test_the_loss_that_balances_the_experts(mesh):
     reference = decoder("mixtral", output_router_logits=True)
     model = sharded(reference, mesh, kwargs=batch(), placements={"*.experts.*": "shard(0)"})
     check_step(model, reference, batch())
+
+
+@on_mesh(2)
+def test_a_converted_model_frees_its_old_weights(mesh):
+    model, x = nn.Linear(4, 8), torch.randn(2, 4)
+    strew.parallelize(model, x, mesh=mesh, placements={"weight": "shard(0)"})
+    with torch.no_grad():
+        model(x)
+    old = weakref.ref(model.weight._local_tensor.untyped_storage())
+    model.bfloat16()
+    gc.collect()
+    assert old() is None
