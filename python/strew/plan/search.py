@@ -108,11 +108,18 @@ class Search:
         yield from (replace(layout, interleave=each) for each in self._interleaves(layout))
         yield from (replace(layout, microbatch=each) for each in sizes[max(at - 1, 0) : at + 2])
         tokens = layout.microbatch * self._job.sequence / (layout.cp * layout.tp)
+        # Until one fits, each mesh is tried with its smallest microbatch.
+        tokens = tokens if self._estimator.fits(self._found[layout]) else 1
         for mesh in [] if self._mesh else layout.neighbours(self._axes):
             if self._is_possible(mesh) or (
                 mesh.dp < layout.dp and (mesh.pp, mesh.ep) == (layout.pp, layout.ep)
             ):
                 yield from self._near(mesh, tokens)
+
+    def _may_go_on(self) -> bool:
+        """For twice as long while nothing fits."""
+        has_answer = any(map(self._estimator.fits, self._found.values()))
+        return len(self._found) < _MOST_ESTIMATES * (1 if has_answer else 2)
 
     def run(self, gpus: int) -> list[Estimate]:
         """The best first. Those that do not fit are last, the leanest first."""
@@ -122,7 +129,7 @@ class Search:
         )
         while waiting:
             for layout in waiting:
-                if layout not in self._found and len(self._found) < _MOST_ESTIMATES:
+                if layout not in self._found and self._may_go_on():
                     with progress(f"layout {len(self._found) + 1}: {layout}"):
                         self._found[layout] = self._estimator.estimate(layout, self._recompute)
             best = min(self._found.values(), key=self._rank).layout
