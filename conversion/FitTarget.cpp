@@ -69,7 +69,7 @@ public:
       return signalPassFailure();
     if (!options.partitions)
       restore(*last.savedPlan);
-    // The passes within have verified the result, and have left no analysis.
+    // The passes within have left no analysis, and verify the result if the caller wants that.
     markAllAnalysesPreserved();
     if (wanted)
       *wanted = std::move(last.reports);

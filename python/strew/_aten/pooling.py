@@ -16,7 +16,7 @@ from .tracing import aten
 
 DECOMPOSITIONS = decomposes = Table()
 
-# Up to so many taps are written out. That is one pointwise kernel, which takes any layout.
+# Up to so many taps are written out as pointwise ops, which take any layout.
 _MOST_TAPS = 9
 
 # Takes a tensor, one of its dimensions and a value for what lies outside. That dimension then
@@ -63,7 +63,7 @@ def _adaptive(count: int) -> Windows:
 def _slidings(
     count: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> list[Windows]:
-    options = (each_of(each, count) for each in (kernel, stride or kernel, padding, dilation))
+    options = vars(_Geometry.of(count, kernel, stride, padding, dilation)).values()
     return [_sliding(k, s, p, d, ceil_mode) for k, s, p, d in zip(*options, strict=True)]
 
 
