@@ -4,6 +4,8 @@
 #include "dialect/Limits.h"
 #include "transforms/plan/Graph.h"
 #include "transforms/report/Report.h"
+#include "transforms/timeline/Memory.h"
+#include "transforms/timeline/Sample.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Diagnostics.h"
@@ -83,11 +85,28 @@ private:
 
   void restore(ModuleOp copy) { getOperation().getBodyRegion().takeBody(copy.getBodyRegion()); }
 
+  Target target() const { return isCuda ? Target::Cuda : Target::Cpu; }
+
+  /// Whether the back end adds nothing to a few layers, and does not come closer to it with more.
+  bool isClearedBySamples(func::FuncOp local, const Hardware &profile) const {
+    const Sampler sampler(local);
+    auto spareBytes = [&](const std::optional<Sample> &sample) -> int64_t {
+      const int64_t held = sample ? heldBytes(*sample->function, target()) : 0;
+      return held > 0 ? getMemory(Work(*sample->function, profile)).peakBytes - held : -1;
+    };
+    const std::optional<Sample> sample = sampler.take();
+    // A plan that keeps tensors may have been made to fill the limit to the byte.
+    if (!sample || (limit && sample->accumulates))
+      return false;
+    const int64_t spare = spareBytes(sample);
+    return spare >= 0 &&
+           (!sample->accumulates || spareBytes(sampler.take(Sampler::kLayers + 1)) >= spare);
+  }
+
   void addBackEnd(func::FuncOp local, Report &report) {
-    if (!options.countsBackEnd)
+    if (!options.countsBackEnd || isClearedBySamples(local, report.hardware))
       return;
-    if (int64_t added = heldBytes(local, isCuda ? Target::Cuda : Target::Cpu) - report.peakBytes;
-        added > 0) {
+    if (int64_t added = heldBytes(local, target()) - report.peakBytes; added > 0) {
       report.peakShares.push_back({"what the back end adds", added});
       report.peakBytes += added;
     }

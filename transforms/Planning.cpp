@@ -1,6 +1,7 @@
 #include "transforms/Planning.h"
 
 #include "dialect/Wording.h"
+#include "dialect/analysis/Walk.h"
 #include "dialect/rules/Routes.h"
 #include "transforms/plan/Choices.h"
 #include "transforms/plan/Record.h"
@@ -38,7 +39,7 @@ static void warn(const Graph &graph, const Hardware &hardware) {
   for (Operation *op : graph.opsWithoutRule)
     if (!op->hasAttr(kFrameworkOpAttr))
       warnOnce(op, " has no sharding rule, so it runs replicated");
-  graph.function->walk([&](Operation *op) {
+  walkOutsideBodies(graph.function, [&](Operation *op) {
     if (auto name = op->getAttrOfType<StringAttr>(kFrameworkOpAttr))
       warnOnce(op, " is not compiled: the framework runs " + name.str() +
                        (llvm::is_contained(graph.opsWithoutRule, op) ? " on whole tensors"

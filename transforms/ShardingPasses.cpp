@@ -5,6 +5,7 @@
 #include "dialect/LocalProgram.h"
 #include "dialect/Pipeline.h"
 #include "dialect/Wording.h"
+#include "dialect/analysis/Walk.h"
 #include "transforms/Passes.h"
 #include "transforms/Planning.h"
 #include "transforms/normalize/Normalize.h"
@@ -144,7 +145,7 @@ struct PricedPass : Generated {
         this->explains ? origin.reportOn(local.function, request.prices.hardware) : Report();
     auto listed = report.collectives.begin();
     LogicalResult status = success();
-    local.function->walk([&](CollectiveOpInterface collective) {
+    walkOutsideBodies(local.function, [&](CollectiveOpInterface collective) {
       auto cause = origin.causes.find(collective);
       if (cause == origin.causes.end())
         return;
@@ -272,13 +273,13 @@ struct PartitionPass : PricedPass<impl::PartitionPassBase<PartitionPass>> {
 void keepingCauses(func::FuncOp function, Causes &causes, function_ref<void()> change) {
   constexpr StringLiteral kCauseAttr = "strew.cause";
   SmallVector<Cause> numbered;
-  function.walk([&](CollectiveOpInterface op) {
+  walkOutsideBodies(function, [&](CollectiveOpInterface op) {
     op->setAttr(kCauseAttr, Builder(op).getIndexAttr(std::ssize(numbered)));
     numbered.push_back(causes.lookup(op));
   });
   change();
   causes.clear();
-  function.walk([&](CollectiveOpInterface op) {
+  walkOutsideBodies(function, [&](CollectiveOpInterface op) {
     auto number = cast_if_present<IntegerAttr>(op->removeAttr(kCauseAttr));
     causes[op] =
         number ? numbered[number.getInt()] : Cause{"another stage of the pipeline needs it"};
@@ -322,12 +323,11 @@ struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
   }
 
   static bool isScheduled(func::FuncOp function) {
-    return function
-        .walk([](Operation *op) {
-          return isa<StartOp>(op) || op->hasAttr(kRecomputedAttr) ? WalkResult::interrupt()
-                                                                  : WalkResult::advance();
-        })
-        .wasInterrupted();
+    bool hasMarks = false;
+    walkOutsideBodies(function, [&](Operation *op) {
+      hasMarks |= isa<StartOp>(op) || op->hasAttr(kRecomputedAttr);
+    });
+    return hasMarks;
   }
 };
 

@@ -2,6 +2,7 @@
 #include "tools/mains/Flags.h"
 #include "tools/mains/Tools.h"
 
+#include "llvm/Support/BuryPointer.h"
 #include "llvm/Support/InitLLVM.h"
 
 #include <csignal>
@@ -137,7 +138,9 @@ static LogicalResult compile(CompileFlags &flags) {
   DriverOptions options = flags.driverOptions();
   options.spmd.partitions = flags.emit != Emit::Plan;
   options.reports = !flags.reports.empty();
-  Driver driver(options, llvm::errs());
+  // Freeing a large program op by op is slow, and the process is about to end.
+  Driver &driver = *new Driver(options, llvm::errs());
+  llvm::BuryPointer(&driver);
   if (failed(verifyFlags(flags, driver)) || failed(flags.load(driver)) || failed(driver.shard()))
     return failure();
   Outputs outputs;

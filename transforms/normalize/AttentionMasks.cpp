@@ -16,6 +16,7 @@
 #include "transforms/normalize/Rewrites.h"
 #include "transforms/normalize/Rewriting.h"
 
+#include "dialect/analysis/Walk.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/IR/IRMapping.h"
@@ -335,7 +336,7 @@ private:
 
 void foldAttentionMasks(func::FuncOp function) {
   DenseSet<Operation *> checked;
-  function.walk([&](AnyAttentionOp op) {
+  walkOutsideBodies(function, [&](AnyAttentionOp op) {
     while (!op->hasAttr(kResultShardingsAttr) && hasMaskToFold(op))
       MaskFolder(op, checked).run();
   });

@@ -367,19 +367,15 @@ static void mergeAssertions(func::FuncOp function) {
 }
 
 void checkBounds(func::FuncOp function) {
-  auto countAssertions = [&] {
-    int64_t count = 0;
-    function.walk([&](cf::AssertOp) { ++count; });
-    return count;
-  };
-  const int64_t before = countAssertions();
   SmallVector<Operation *> ops;
   function.getBody().walk([&](Operation *op) { ops.push_back(op); });
+  int64_t added = -llvm::count_if(ops, llvm::IsaPred<cf::AssertOp>);
   BoundsChecker checker;
   for (Operation *op : ops)
     checker.visit(op);
   removeDeadOps(function);
-  if (countAssertions() > before)
+  function.walk([&](cf::AssertOp) { ++added; });
+  if (added > 0)
     mergeAssertions(function);
 }
 

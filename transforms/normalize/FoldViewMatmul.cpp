@@ -9,6 +9,7 @@
 #include "dialect/Elements.h"
 #include "dialect/Likely.h"
 #include "dialect/analysis/Products.h"
+#include "dialect/analysis/Walk.h"
 #include "dialect/rules/Tensors.h"
 #include "dialect/rules/ViewGroups.h"
 #include "support/DeadOps.h"
@@ -135,7 +136,7 @@ void foldViewMatmul(func::FuncOp function) {
     }
   }
   removeDeadOps(function);
-  function.walk([](ViewOp view) {
+  walkOutsideBodies(function, [](ViewOp view) {
     if (view->hasAttr(kLikelyAttr) && getPossiblyKeptDims(view).empty())
       view->removeDiscardableAttr(kLikelyAttr);
   });

@@ -10,6 +10,7 @@
 #include "transforms/normalize/Rewriting.h"
 #include "transforms/normalize/SoftmaxAlgebra.h"
 
+#include "dialect/analysis/Walk.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
@@ -383,7 +384,7 @@ static void findProductsBefore(Value tensor, int depth, llvm::SetVector<Operatio
 
 void raiseAttention(func::FuncOp function) {
   llvm::SetVector<Operation *> products;
-  function.walk([&](linalg::LinalgOp op) {
+  walkOutsideBodies(function, [&](linalg::LinalgOp op) {
     if (isa<arith::MaximumFOp, arith::MaxNumFOp>(op.getBlock()->front()) &&
         op.getNumReductionLoops() == 1)
       findProductsBefore(op->getOperand(0), 0, products);

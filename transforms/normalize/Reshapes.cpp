@@ -2,6 +2,7 @@
 
 #include "transforms/normalize/Rewrites.h"
 
+#include "dialect/analysis/Walk.h"
 #include "dialect/rules/Tensors.h"
 #include "dialect/rules/ViewGroups.h"
 #include "transforms/normalize/Rewriting.h"
@@ -188,8 +189,8 @@ void splitViews(func::FuncOp function) {
         return found->second;
     return halves[{op->getBlock(), op.getInput(), type}];
   };
-  function.walk([&](ViewOp op) {
-    if (op->hasAttr(kResultShardingsAttr) || isa<linalg::LinalgOp>(op->getParentOp()))
+  walkOutsideBodies(function, [&](ViewOp op) {
+    if (op->hasAttr(kResultShardingsAttr))
       return;
     rewriter.setInsertionPoint(op);
     auto [shape, sizes] = decomposeMixedValues(getHalfwaySizes(rewriter, op));

@@ -6,6 +6,7 @@
 #include "dialect/AttentionOp.h"
 #include "dialect/OrderedOps.h"
 #include "dialect/Wording.h"
+#include "dialect/analysis/Walk.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -212,7 +213,7 @@ private:
 Causes findCauses(const Graph &graph, ArrayRef<Strategy> strategies, const LocalFunction &local) {
   Explainer explainer(graph, strategies);
   Causes causes;
-  local.function->walk([&](CollectiveOpInterface collective) {
+  walkOutsideBodies(local.function, [&](CollectiveOpInterface collective) {
     if (!collective.getAxes().empty())
       causes[collective] = explainer.explain(collective, local.demands.at(collective));
   });

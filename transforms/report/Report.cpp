@@ -6,6 +6,7 @@
 #include "dialect/LocalProgram.h"
 #include "dialect/Wording.h"
 #include "dialect/analysis/Structure.h"
+#include "dialect/analysis/Walk.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -55,7 +56,7 @@ public:
     report.peakShares = std::move(memory.peakShares);
     if (std::optional<Pipeline> pipeline = Pipeline::of(local); pipeline && pipeline->isCut())
       addPipeline(*pipeline);
-    local.walk([&](Operation *op) {
+    walkOutsideBodies(local, [&](Operation *op) {
       if (auto name = op->getAttrOfType<StringAttr>(kFrameworkOpAttr))
         report.frameworkOps.push_back(
             {name.str(), describePlace(op->getLoc()), getSourceWords(op->getLoc()).module});

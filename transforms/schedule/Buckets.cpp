@@ -4,6 +4,7 @@
 #include "transforms/schedule/Buckets.h"
 
 #include "dialect/Elements.h"
+#include "dialect/analysis/Walk.h"
 #include "dialect/rules/Tensors.h"
 #include "transforms/cost/Times.h"
 #include "transforms/schedule/Pieces.h"
@@ -216,7 +217,7 @@ static bool gathersWeight(Operation *op) {
 bool formBuckets(func::FuncOp local, const Hardware &hardware) {
   // No bucket is larger than this, or than a collective that there is already.
   int64_t mostBytes = int64_t{32} << 20;
-  local.walk([&](CollectiveOpInterface op) {
+  walkOutsideBodies(local, [&](CollectiveOpInterface op) {
     if (hasStaticBuffers(op))
       mostBytes = std::max(mostBytes, largerBufferOf(op));
   });

@@ -10,6 +10,7 @@
 #include "transforms/schedule/Overlap.h"
 
 #include "dialect/LocalProgram.h"
+#include "dialect/analysis/Walk.h"
 #include "transforms/schedule/Stretches.h"
 #include "transforms/schedule/Weights.h"
 #include "transforms/timeline/Memory.h"
@@ -213,7 +214,7 @@ private:
 } // namespace
 
 void reduceEarly(func::FuncOp local, const Hardware &hardware) {
-  local.walk([&](Block *block) {
+  for (Block *block : findCommunicatingBlocks(local)) {
     // Each op's place, which a collective shares with the op that it is put behind.
     DenseMap<Operation *, size_t> places;
     SmallVector<Operation *> lastAt;
@@ -234,7 +235,7 @@ void reduceEarly(func::FuncOp local, const Hardware &hardware) {
       lastEnd = endsStretch(&op) ? lastAt.size() : lastEnd;
       lastCheck = endsStretch(&op) || !isMemoryEffectFree(&op) ? lastAt.size() : lastCheck;
     }
-  });
+  }
 }
 
 /// The allowance is a multiple of the largest collective.
@@ -254,7 +255,7 @@ static void overlapWithin(const Work &work, double multiple) {
 }
 
 void undoOverlap(func::FuncOp local, ArrayRef<Stretch> before) {
-  local.walk([](WaitOp wait) {
+  walkOutsideBodies(local, [](WaitOp wait) {
     wait.getStart()->moveBefore(wait);
     inlineStart(wait);
   });

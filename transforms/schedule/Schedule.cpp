@@ -6,10 +6,10 @@
 #include "transforms/schedule/Overlap.h"
 #include "transforms/schedule/Rings.h"
 #include "transforms/schedule/Stretches.h"
+#include "transforms/timeline/Sample.h"
 #include "transforms/timeline/Timeline.h"
 
 #include <algorithm>
-#include <memory>
 #include <utility>
 
 namespace mlir::strew {
@@ -38,16 +38,25 @@ struct Forecast {
 };
 
 /// Leaves the function as it is.
-Forecast forecastOverlapped(const Work &work, std::optional<int64_t> limit) {
-  if (!work.hardware.isGpu)
+Forecast forecastOverlapped(func::FuncOp local, const Hardware &hardware,
+                            std::optional<int64_t> limit) {
+  const Work work(local, hardware);
+  if (!hardware.isGpu)
     return {work, limit.has_value()};
-  const std::vector<Stretch> before = findStretches(work.function);
+  const std::vector<Stretch> before = findStretches(local);
   const int64_t peakBytes = overlapCollectives(work, limit);
   Forecast forecast(work, /*countsMemory=*/false);
   forecast.peakBytes = peakBytes;
-  undoOverlap(work.function, before);
+  undoOverlap(local, before);
   return forecast;
 }
+
+struct Steps {
+  bool formsRings = false;
+  bool formsBuckets = false;
+  /// The time for which each collective is awaited without either.
+  DenseMap<Operation *, double> exposed;
+};
 
 } // namespace
 
@@ -75,37 +84,64 @@ double saveMemory(func::FuncOp local, const Hardware &hardware, const MemoryBudg
   return std::max(best.timeline.seconds - before.timeline.seconds, 0.0);
 }
 
+/// Tries rings and then buckets on copies.
+static Steps chooseSteps(func::FuncOp local, const Hardware &hardware,
+                         std::optional<int64_t> limit) {
+  Steps steps;
+  Forecast best = forecastOverlapped(local, hardware, limit);
+  auto helps = [&](const Draft &changed) {
+    Forecast forecast = forecastOverlapped(*changed, hardware, limit);
+    const bool isBetter = forecast.beats(best, limit);
+    if (isBetter)
+      best = std::move(forecast);
+    return isBetter;
+  };
+  steps.exposed = best.timeline.exposedBy;
+  std::optional<Draft> ringed;
+  if (hardware.isGpu) {
+    ringed.emplace(local);
+    DenseMap<Operation *, double> exposed;
+    for (auto [op, seconds] : steps.exposed)
+      exposed[ringed->own.lookup(op)] = seconds;
+    steps.formsRings =
+        formRings(**ringed, hardware, [&](Operation *op) { return exposed.lookup(op); }) &&
+        helps(*ringed);
+  }
+  const Draft bucketed(steps.formsRings ? **ringed : local);
+  steps.formsBuckets = formBuckets(*bucketed, hardware) && helps(bucketed);
+  return steps;
+}
+
+/// Gives the peak, if there is a limit. `steps` were chosen on the sample, if there is one.
+static int64_t takeSteps(func::FuncOp local, const Hardware &hardware, std::optional<int64_t> limit,
+                         const Steps &steps, const Sample *sample) {
+  if (steps.formsRings)
+    formRings(local, hardware, [&](Operation *op) {
+      return steps.exposed.lookup(sample ? sample->standIns.lookupOrNull(op) : op);
+    });
+  if (steps.formsBuckets)
+    formBuckets(local, hardware);
+  const Work work(local, hardware);
+  return hardware.isGpu ? overlapCollectives(work, limit) : getMemory(work).peakBytes;
+}
+
 void hideCommunication(func::FuncOp local, const Hardware &hardware, std::optional<int64_t> limit) {
   if (findStretches(local).empty())
     return;
   // With nothing beside it, a bucket gains what its members' own figures say.
   if (!hardware.isGpu && !limit)
     return (void)formBuckets(local, hardware);
-  auto work = std::make_unique<Work>(local, hardware);
-  Forecast best = forecastOverlapped(*work, limit);
-  auto attempt = [&](const Draft &changed) {
-    auto other = std::make_unique<Work>(*changed, hardware);
-    if (Forecast forecast = forecastOverlapped(*other, limit); forecast.beats(best, limit)) {
-      best = std::move(forecast);
-      work = std::move(other);
-    }
-  };
-  std::optional<Draft> ringed;
-  if (hardware.isGpu) {
-    ringed.emplace(local);
-    DenseMap<Operation *, double> exposed;
-    for (auto [op, seconds] : best.timeline.exposedBy)
-      exposed[ringed->own.lookup(op)] = seconds;
-    if (formRings(**ringed, hardware, [&](Operation *op) { return exposed.lookup(op); }))
-      attempt(*ringed);
+  if (const std::optional<Sample> sample = Sampler(local).take();
+      sample && !(limit && sample->accumulates)) {
+    std::optional<Draft> spare;
+    if (limit)
+      spare.emplace(local);
+    const Steps steps = chooseSteps(*sample->function, hardware, limit);
+    if (takeSteps(local, hardware, limit, steps, &*sample) <= limit.value_or(INT64_MAX))
+      return;
+    spare->adopt();
   }
-  const Draft bucketed(work->function);
-  if (formBuckets(*bucketed, hardware))
-    attempt(bucketed);
-  if (hardware.isGpu)
-    overlapCollectives(*work, limit);
-  if (work->function != local)
-    local.getBody().takeBody(work->function.getBody());
+  takeSteps(local, hardware, limit, chooseSteps(local, hardware, limit), nullptr);
 }
 
 } // namespace mlir::strew

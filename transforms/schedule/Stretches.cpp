@@ -1,6 +1,7 @@
 #include "transforms/schedule/Stretches.h"
 
 #include "dialect/ExtensionOps.h"
+#include "dialect/analysis/Walk.h"
 #include "transforms/timeline/Work.h"
 
 #include <utility>
@@ -12,11 +13,15 @@ bool endsStretch(Operation *op) {
          op->hasTrait<OpTrait::IsTerminator>();
 }
 
-std::vector<Stretch> findStretches(func::FuncOp local) {
+SmallVector<Block *> findCommunicatingBlocks(func::FuncOp local) {
   llvm::SetVector<Block *> blocks;
-  local.walk([&](CollectiveOpInterface op) { blocks.insert(op->getBlock()); });
+  walkOutsideBodies(local, [&](CollectiveOpInterface op) { blocks.insert(op->getBlock()); });
+  return blocks.takeVector();
+}
+
+std::vector<Stretch> findStretches(func::FuncOp local) {
   std::vector<Stretch> stretches;
-  for (Block *block : blocks) {
+  for (Block *block : findCommunicatingBlocks(local)) {
     std::vector<Operation *> ops;
     for (Operation &op : *block) {
       if (!endsStretch(&op))

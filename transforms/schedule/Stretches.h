@@ -12,6 +12,8 @@ namespace mlir::strew {
 
 bool endsStretch(Operation *op);
 
+SmallVector<Block *> findCommunicatingBlocks(func::FuncOp local);
+
 struct Stretch {
   std::vector<Operation *> ops;
   Operation *end = nullptr;
