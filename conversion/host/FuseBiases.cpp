@@ -6,6 +6,7 @@
 #include "conversion/ir/Strides.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 #include <optional>
@@ -21,8 +22,8 @@ using host::View;
 Operation *neighbourOf(Operation *op, bool isBefore) {
   do
     op = isBefore ? op->getPrevNode() : op->getNextNode();
-  while (op &&
-         (isMemoryEffectFree(op) || isa<host::AllocOp, host::CountFlopsOp, host::InFlightOp>(op)));
+  while (op && (isMemoryEffectFree(op) ||
+                isa<host::AllocOp, host::CountFlopsOp, host::InFlightOp, cf::AssertOp>(op)));
   return op;
 }
 
@@ -64,16 +65,6 @@ bool repeatsOneRow(const std::optional<View> &view) {
 
 bool isAt(const std::optional<View> &view, const View &target) {
   return view && isSamePlace(*view, target);
-}
-
-/// Whether oneDNN's offsets, which have 32 bits, surely reach all of it.
-bool isWithinReach(const View &view) {
-  double bytes = 0;
-  for (auto [size, stride] : llvm::zip_equal(view.sizes, view.strides))
-    bytes += static_cast<double>(getConstantIntValue(size).value_or(INT32_MAX)) *
-             static_cast<double>(getConstantIntValue(stride).value_or(INT32_MAX)) *
-             static_cast<double>(host::byteSize(view.element));
-  return bytes < INT32_MAX;
 }
 
 bool isUsedOnlyBy(Value pointer, ProductOp product, StageOp stage) {
@@ -142,24 +133,22 @@ void fuseEpilogue(ProductOp product, const View &target, bool isCpu) {
     if (whole && !isOneInteger(target.sizes.front()) && !areEqual(whole->strides, output->strides))
       return;
   if (!own || (!bias && !addend && !factor && epilogue->activation.empty()) ||
-      (isCpu && !isWithinReach(*output)) ||
       !(isAt(output, target) ||
         (target.base.getDefiningOp<host::AllocOp>() && isUsedOnlyBy(target.base, product, stage))))
     return;
   fuse(product, stage, *output, bias, addend, epilogue->activation, factor);
 }
 
-/// With few rows an epilogue saves nothing, and strew's own kernels, which have none, may be
-/// faster.
+/// With few rows strew's own kernels multiply, and the runtime then makes a pass for the epilogue.
+/// A compiled kernel does that as fast.
 bool suitsOneDnn(ProductOp product) {
   static constexpr int64_t kLeastSize = 17;
   return !product->getParentOfType<host::ParallelOp>() &&
          llvm::all_of(product->getOperands(), [](Value operand) {
            const View view = View::of(operand);
-           return view.element.isF32() && isWithinReach(view) &&
-                  llvm::all_of(view.sizes, [](OpFoldResult size) {
-                    return getConstantIntValue(size) >= kLeastSize;
-                  });
+           return !view.element.isF64() && llvm::all_of(view.sizes, [](OpFoldResult size) {
+             return getConstantIntValue(size).value_or(kLeastSize) >= kLeastSize;
+           });
          });
 }
 

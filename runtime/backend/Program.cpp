@@ -87,7 +87,7 @@ absl::Status checkProduct(const abi::Product &product, abi::Target target) {
   const abi::ElementType type = product.lhs;
   const bool widens = type.isReal() && type.bits == 16 && product.result == abi::kF32;
   const bool isKnown = target == abi::Target::Cpu
-                           ? type == abi::kF32 || (type.isReal() && !product.hasEpilogue())
+                           ? type.isReal() && (type.bits < 64 || !product.hasEpilogue())
                            : !type.isInteger();
   if (isKnown && type.isSupported() && !type.isFloat8() && product.rhs == type &&
       (product.result == type || widens))

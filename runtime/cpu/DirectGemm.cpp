@@ -1,5 +1,6 @@
 #include "runtime/cpu/DirectGemm.h"
 
+#include "runtime/cpu/EpiloguePass.h"
 #include "runtime/cpu/Sealed.h"
 #include "runtime/cpu/StreamedGemm.h"
 #include "runtime/cpu/Team.h"
@@ -89,7 +90,6 @@ struct Primitive {
   };
 
   dnnl::matmul matmul;
-  bool isFast = false;
   std::vector<Operand> operands;
   size_t scratchBytes = 0;
   dnnl::memory scratch;
@@ -121,10 +121,9 @@ public:
       return std::nullopt;
     const dnnl::matmul::primitive_desc chosen(engine, lhs, rhs, bias, result, attributes,
                                               /*allow_empty=*/true);
-    if (!chosen)
+    if (!chosen || std::string_view(chosen.impl_info_str()).starts_with("ref"))
       return std::nullopt;
     return Primitive{dnnl::matmul(chosen),
-                     !std::string_view(chosen.impl_info_str()).starts_with("ref"),
                      std::move(operands),
                      chosen.scratchpad_desc().get_size(),
                      {chosen.scratchpad_desc(), engine, nullptr}};
@@ -153,11 +152,8 @@ private:
       steps.append_sum();
     else if (addend.data)
       combine(binary_add, addend, [](const Gemm &each) { return each.epilogue.addend.data; });
-    if (activation == abi::Activation::Silu)
-      steps.append_eltwise(eltwise_swish, 1, 0);
-    else if (activation != abi::Activation::None)
-      steps.append_eltwise(activation == abi::Activation::Relu ? eltwise_relu : eltwise_gelu_tanh,
-                           0, 0);
+    if (activation != abi::Activation::None)
+      steps.append_eltwise(Eltwise(activation).algorithm, Eltwise(activation).alpha, 0);
     if (factor.data)
       combine(binary_mul, factor, [](const Gemm &each) { return each.epilogue.factor.data; });
     return steps;
@@ -225,26 +221,15 @@ DirectGemm::State &DirectGemm::ready() {
   return *state;
 }
 
-bool DirectGemm::tryToRun(const Gemm &gemm) {
-  if (dataTypeOf(gemm.lhs.type) == DataType::undef || isFasterInTiles(gemm))
+bool DirectGemm::takesPacked(const Gemm &gemm) { return ready().find(gemm, /*isPacked=*/true); }
+
+bool DirectGemm::tryToRun(const Gemm &gemm, bool isPacked) {
+  if (dataTypeOf(gemm.lhs.type) == DataType::undef || (!isPacked && isFasterInTiles(gemm)))
     return false;
-  const Primitive *primitive = ready().find(gemm, /*isPacked=*/false);
-  if (primitive && primitive->isFast)
-    state->run(*primitive, gemm);
-  return primitive && primitive->isFast;
-}
-
-bool DirectGemm::takesPacked(const Gemm &gemm) {
-  const Primitive *primitive = ready().find(gemm, /*isPacked=*/true);
-  return primitive && primitive->isFast;
-}
-
-absl::Status DirectGemm::run(const Gemm &gemm, bool isPacked) {
   const Primitive *primitive = ready().find(gemm, isPacked);
-  if (!primitive)
-    return absl::InternalError("oneDNN does not take a product with an epilogue");
-  state->run(*primitive, gemm);
-  return absl::OkStatus();
+  if (primitive)
+    state->run(*primitive, gemm);
+  return primitive;
 }
 
 } // namespace strew::runtime::cpu

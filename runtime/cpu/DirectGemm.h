@@ -3,24 +3,20 @@
 
 #include "runtime/cpu/Gemm.h"
 
-#include "absl/status/status.h"
-
 #include <memory>
 
 namespace strew::runtime::cpu {
 
-/// Products that oneDNN does  It keeps their primitives, for one thread.
+/// Products that oneDNN does. It keeps their primitives, for one thread.
 class DirectGemm {
 public:
   DirectGemm();
   ~DirectGemm();
 
   /// Does nothing and gives false if oneDNN has no fast way on this processor.
-  bool tryToRun(const Gemm &gemm);
+  bool tryToRun(const Gemm &gemm, bool isPacked = false);
   /// Whether it has a fast way if the rhs is packed.
   bool takesPacked(const Gemm &gemm);
-  /// In any way that it has.
-  absl::Status run(const Gemm &gemm, bool isPacked);
 
 private:
   struct State;

@@ -46,7 +46,7 @@ struct Gemm {
   Matrix lhs;
   Matrix rhs;
   Matrix result;
-  /// Only `DirectGemm::run` takes one.
+  /// Only `DirectGemm` and `EpiloguePass` heed it.
   Epilogue epilogue;
 
   /// The product that gives at most this many rows and columns of the result, from a corner on.

@@ -13,7 +13,6 @@
 #include <utility>
 
 namespace strew::runtime::cpu {
-namespace {
 
 /// Below this many multiplications, plain loops take less time than a call to oneDNN.
 constexpr double kLeastDirectWork = 512;
@@ -107,6 +106,8 @@ struct Batch {
   absl::InlinedVector<Dimension, 8> dimensions;
 };
 
+namespace {
+
 /// It has no batch.
 Epilogue epilogueOf(const abi::Product &product, const abi::Buffer *buffers) {
   const abi::Buffer *next = buffers + kMatrices.size();
@@ -127,14 +128,15 @@ double workOf(const Gemm &gemm) {
 
 } // namespace
 
-SealedBuffer *Multiplier::findPackedRhs(const Gemm &gemm, bool isAlone, int64_t worker) {
+bool Multiplier::packRhs(const Gemm &gemm, bool isAlone, int64_t worker) {
   if (SealedBuffer *lhs = packable.find(gemm.lhs.data))
     lhs->release();
   SealedBuffer *rhs = packable.find(gemm.rhs.data);
-  if (!rhs || (isAlone && rhs->canServe(gemm) && workers[worker].direct.takesPacked(gemm)))
-    return rhs;
-  rhs->release();
-  return nullptr;
+  if (!rhs)
+    return false;
+  const bool packs = isAlone && rhs->canServe(gemm) && workers[worker].direct.takesPacked(gemm);
+  packs ? rhs->pack(gemm) : rhs->release();
+  return packs;
 }
 
 absl::Status Multiplier::multiplyOne(Gemm gemm, int64_t worker) {
@@ -148,27 +150,14 @@ absl::Status Multiplier::multiplyOne(Gemm gemm, int64_t worker) {
   });
 }
 
-absl::Status Multiplier::multiply(const abi::Product &product, const abi::Buffer *buffers,
-                                  int64_t worker) {
-  Batch batch(product, buffers);
-  if (batch.size() == 0 || batch.first.m == 0 || batch.first.n == 0)
-    return absl::OkStatus();
-  if (product.hasEpilogue())
-    batch.first.epilogue = epilogueOf(product, buffers);
-  else
-    batch.simplify();
+absl::Status Multiplier::multiplyBatch(Batch batch, int64_t worker) {
+  batch.simplify();
   const int64_t size = batch.size();
-  std::optional<TeamSize> alone;
-  if (teamSize() > 1 && workOf(batch.first) * static_cast<double>(size) < kLeastTeamWork)
-    alone.emplace(1);
-
-  SealedBuffer *packed = findPackedRhs(batch.first, size == 1, worker);
-  if (packed)
-    packed->pack(batch.first);
-  if (packed && !product.hasEpilogue() && isFasterByPanels(batch.first))
+  const bool isPacked = packRhs(batch.first, size == 1, worker);
+  if (isPacked && isFasterByPanels(batch.first))
     return multiplyByPanels(batch.first);
-  if (packed || product.hasEpilogue())
-    return workers[worker].direct.run(batch.first, packed != nullptr);
+  if (isPacked && workers[worker].direct.tryToRun(batch.first, isPacked))
+    return absl::OkStatus();
 
   auto multiplyRange = [&](int64_t member, int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index)
@@ -178,6 +167,34 @@ absl::Status Multiplier::multiply(const abi::Product &product, const abi::Buffer
   const int64_t team = teamSize();
   const bool sharesEvenly = size % team == 0 || size >= 4 * team;
   return sharesEvenly ? splitAmongTeam(size, multiplyRange) : multiplyRange(0, 0, size);
+}
+
+absl::Status Multiplier::multiply(const abi::Product &product, const abi::Buffer *buffers,
+                                  int64_t worker) {
+  Batch batch(product, buffers);
+  if (batch.size() == 0 || batch.first.m == 0 || batch.first.n == 0)
+    return absl::OkStatus();
+  std::optional<TeamSize> alone;
+  if (teamSize() > 1 && workOf(batch.first) * static_cast<double>(batch.size()) < kLeastTeamWork)
+    alone.emplace(1);
+  if (!product.hasEpilogue())
+    return multiplyBatch(std::move(batch), worker);
+
+  Gemm gemm = batch.first;
+  gemm.epilogue = epilogueOf(product, buffers);
+  if (gemm.m > kMostPanelRows &&
+      workers[worker].direct.tryToRun(gemm, packRhs(gemm, /*isAlone=*/true, worker)))
+    return absl::OkStatus();
+  if (gemm.epilogue.addend.data == gemm.result.data) {
+    batch.first.accumulates = true;
+    gemm.epilogue.addend = {};
+  }
+  STREW_RETURN_IF_ERROR(multiplyBatch(std::move(batch), worker));
+  return splitAmongTeam(EpiloguePass::countChunks(gemm),
+                        [&](int64_t member, int64_t begin, int64_t end) {
+                          workers[worker + member].pass.run(gemm, begin, end);
+                          return absl::OkStatus();
+                        });
 }
 
 } // namespace strew::runtime::cpu

@@ -3,6 +3,7 @@
 
 #include "runtime/Abi.h"
 #include "runtime/cpu/DirectGemm.h"
+#include "runtime/cpu/EpiloguePass.h"
 #include "runtime/cpu/Sealed.h"
 #include "runtime/cpu/TiledGemm.h"
 
@@ -12,6 +13,8 @@
 #include <vector>
 
 namespace strew::runtime::cpu {
+
+struct Batch;
 
 /// The matrix products of one rank.
 class Multiplier {
@@ -26,10 +29,12 @@ private:
   struct Worker {
     DirectGemm direct;
     TiledGemm tiled;
+    EpiloguePass pass;
   };
 
-  /// Null, with the operands as they were given, unless the rhs is packed or is to be.
-  SealedBuffer *findPackedRhs(const Gemm &gemm, bool isAlone, int64_t worker);
+  /// Tells whether the rhs is packed now. If not, the operands are as they were given.
+  bool packRhs(const Gemm &gemm, bool isAlone, int64_t worker);
+  absl::Status multiplyBatch(Batch batch, int64_t worker);
   absl::Status multiplyOne(Gemm gemm, int64_t worker);
 
   std::vector<Worker> workers;

@@ -11,7 +11,6 @@
 namespace strew::runtime::cpu {
 namespace {
 
-constexpr int64_t kMostPanelRows = 16;
 constexpr int64_t kPanelAheadBytes = 16 << 10;
 constexpr int64_t kRowBytes = kPanelColumns * sizeof(float);
 constexpr int64_t kRegistersAcross = 4;

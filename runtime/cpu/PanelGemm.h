@@ -10,6 +10,8 @@
 
 namespace strew::runtime::cpu {
 
+inline constexpr int64_t kMostPanelRows = 16;
+
 bool isFasterByPanels(const Gemm &gemm);
 
 /// Uses the whole team.

@@ -74,7 +74,7 @@ enum class Activation : uint8_t { None, Relu, Gelu, Silu };
 /// accumulates.
 /// The operands have one type. The result has that type too or, for f16 and bf16, may be f32, in
 /// which those are summed. A bias, an addend, an activation and a factor make an *epilogue*. The
-/// CPU takes one only in f32, and CUDA none with a factor or SiLU. Only CUDA has complex numbers,
+/// CPU takes none in f64, and CUDA none with a factor or SiLU. Only CUDA has complex numbers,
 /// and no target has integers.
 struct Product {
   ElementType lhs;
