@@ -9,6 +9,7 @@
 #include "runtime/Abi.h"
 #include "transforms/Passes.h"
 
+#include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
 
@@ -23,17 +24,14 @@ static void addToHost(OpPassManager &passes, bool isCuda) {
   passes.addPass(createWidenSums());
 }
 
-/// As far as a host program whose memory is planned. Sharing kernels among threads changes none.
-static void addToPlannedHost(OpPassManager &passes, Target target, bool keepsApart = false,
-                             bool sharesKernels = false) {
+/// As far as a host program whose memory is planned.
+static void addToPlannedHost(OpPassManager &passes, Target target, bool keepsApart = false) {
   addToHost(passes, target == Target::Cuda);
   if (target == Target::Cpu) {
     passes.addPass(createGroupRows());
     passes.addPass(createTileChains());
     passes.addPass(createFuseBiases({/*isCpu=*/true}));
     passes.addPass(createSplitProducts());
-    if (sharesKernels)
-      passes.addPass(createShareKernels());
     passes.addPass(createPlanMemory());
   } else {
     passes.addPass(createSplitReductions());
@@ -50,9 +48,8 @@ static void addToPlannedHost(OpPassManager &passes, Target target, bool keepsApa
 /// `--strew-to-cpu` or `--strew-to-gpu`.
 static void addToTarget(OpPassManager &passes, Target target, bool allowsTf32 = false,
                         bool keepsTemporariesApart = false) {
-  addToPlannedHost(passes, target, keepsTemporariesApart, /*sharesKernels=*/true);
-  if (target == Target::Cuda)
-    passes.addPass(createVersionKernels());
+  addToPlannedHost(passes, target, keepsTemporariesApart);
+  passes.addPass(target == Target::Cuda ? createVersionKernels() : createShareKernels());
   passes.addPass(createOutlineKernels());
   if (target == Target::Cuda) {
     passes.addPass(createMapKernels());
@@ -74,7 +71,7 @@ static LogicalResult lower(ModuleOp module, const BackendOptions &options, bool 
   if (reachesLlvm)
     passes.addPass(options.target == Target::Cpu ? createCpuToLlvm()
                                                  : createGpuToLlvm({options.chip}));
-  return passes.run(module);
+  return success(succeeded(verify(module)) && succeeded(passes.run(module)));
 }
 
 int64_t heldBytes(Operation *local, Target target) {

@@ -216,6 +216,9 @@ def ShareKernels : Backend_Pass<"strew-share-kernels"> {
     // becomes
     strew_host.parallel %c32 { strew_host.kernel }   // a multiple of 32 rows
     ```
+
+    Independent kernels that follow each other and do the same to different tensors, as an
+    optimizer's do, share one `strew_host.parallel`, and become one function.
   }];
 }
 

@@ -1,3 +1,4 @@
+#include "conversion/cpu/Bundles.h"
 #include "conversion/cpu/Passes.h"
 #include "conversion/cpu/Threads.h"
 #include "conversion/ir/Loops.h"
@@ -22,10 +23,10 @@ OpFoldResult divideUp(ImplicitLocOpBuilder &builder, OpFoldResult size, int64_t 
                                               builder.create<arith::ConstantIndexOp>(divisor));
 }
 
+/// The iterations that repay waking a thread.
+constexpr double kLeastShare = 1 << 15;
+
 static void share(host::KernelOp kernel) {
-  // The iterations that repay waking a thread.
-  constexpr double kLeastShare = 1 << 15;
-  coalesceLoops(kernel);
   auto stages = llvm::to_vector(kernel.getOps<host::StageOp>());
   Indices sizes = stages.front().getLoopSizes();
   size_t shared = kernel.getRows() ? kernel.getRows() : stages.front().getParallelCount();
@@ -55,6 +56,37 @@ static void share(host::KernelOp kernel) {
   restrictLoop(kernel, longest - candidates.begin(), begin, size);
 }
 
+/// Lays the kernels' iterations end to end, and shares those.
+static void share(const Bundle &bundle) {
+  constexpr int64_t kGrain = 1 << 10;
+  int64_t grains = 0;
+  for (const auto &[kernel, size] : bundle)
+    grains += llvm::divideCeilSigned(size, kGrain);
+  if (bundle.size() == 1 || static_cast<double>(grains * kGrain) < 2 * kLeastShare) {
+    for (const auto &[kernel, size] : bundle)
+      share(kernel);
+    return;
+  }
+  Operation *last = bundle.back().kernel;
+  ImplicitLocOpBuilder builder(last->getLoc(), last);
+  Block *body = createParallel(builder, builder.getIndexAttr(grains)).getBody();
+  auto constant = [&](int64_t number) { return builder.create<arith::ConstantIndexOp>(number); };
+  int64_t start = 0;
+  for (const auto &[kernel, size] : bundle) {
+    auto toIteration = [&](Value grain) -> Value {
+      Value own = builder.create<arith::SubIOp>(
+          builder.create<arith::MulIOp>(grain, constant(kGrain)), constant(start));
+      return builder.create<arith::MinSIOp>(builder.create<arith::MaxSIOp>(own, constant(0)),
+                                            constant(size));
+    };
+    Value begin = toIteration(body->getArgument(0));
+    Value count = builder.create<arith::SubIOp>(toIteration(body->getArgument(1)), begin);
+    kernel->moveBefore(body, body->end());
+    restrictLoop(kernel, 0, begin, count);
+    start += llvm::divideCeilSigned(size, kGrain) * kGrain;
+  }
+}
+
 void shareKernels(ModuleOp module) {
   module.walk([](host::CopyOp copy) { expandCopy(copy); });
   SmallVector<host::KernelOp> kernels;
@@ -62,7 +94,9 @@ void shareKernels(ModuleOp module) {
     if (kernel->getParentOfType<host::EntryOp>() && !kernel->getParentOfType<host::ParallelOp>())
       kernels.push_back(kernel);
   });
-  llvm::for_each(kernels, share);
+  llvm::for_each(kernels, coalesceLoops);
+  for (const Bundle &bundle : findBundles(kernels))
+    share(bundle);
 }
 
 } // namespace mlir::strew

@@ -310,8 +310,7 @@ void inlineStarts(func::FuncOp function) {
 
 void generalize(func::FuncOp function, const HostOptions &options) {
   inlineStarts(function);
-  if (options.prefersFewLaunches)
-    mergeProducts(function);
+  mergeProducts(function, options);
   expandRareOps(function);
   expandOwnOps(function, options);
   function.walk(widenCounter);

@@ -1,10 +1,11 @@
-// Weights that are converted for each call can as well be written side by side:
+// Products of one tensor become one product, with their weights side by side:
 //
-//   %q = %x @ convert(%wq)          %all = %x @ concat(convert(%wq), convert(%wk))
-//   %k = %x @ convert(%wk)    ->    %q = %all[:, :4096]
-//                                   %k = %all[:, 4096:]
+//   %q = %x @ %wq          %all = %x @ concat(%wq, %wk)
+//   %k = %x @ %wk    ->    %q = %all[:, :32]
+//                          %k = %all[:, 32:]
 //
-// Other weights would have to be copied, which takes longer than a launch.
+// That copies the weights. It pays where they are narrow and %x is long, so that the time goes to
+// reading %x. It costs nothing where they are converted for each call anyway, and saves a launch.
 
 #include "conversion/fuse/MergeProducts.h"
 
@@ -13,9 +14,13 @@
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace mlir::strew {
+
+/// A smaller input is still in the nearest caches when it is read again.
+constexpr int64_t kLeastMergedElements = 1 << 17;
 
 /// The op that makes the einsum's second input, which is a static matrix, from arguments alone.
 static linalg::GenericOp findWeightMaker(EinsumOp op) {
@@ -49,6 +54,18 @@ static std::optional<std::pair<unsigned, unsigned>> findColumns(EinsumOp op) {
   return std::nullopt;
 }
 
+/// Whether the weight is much less to copy than the first input is to read again.
+static bool hasNarrowWeight(EinsumOp op) {
+  constexpr int64_t kMostColumns = 64, kLeastRowsToAColumn = 8;
+  auto input = cast<ShapedType>(op->getOperand(0).getType());
+  auto weight = cast<ShapedType>(op->getOperand(1).getType());
+  if (!weight.hasStaticShape() || !input.hasStaticShape() || weight.getNumElements() == 0)
+    return false;
+  return weight.getDimSize(findColumns(op)->first) <= kMostColumns &&
+         input.getNumElements() / kLeastRowsToAColumn >= weight.getNumElements() &&
+         input.getNumElements() >= kLeastMergedElements;
+}
+
 static Value sliceAlong(ImplicitLocOpBuilder &b, Value whole, unsigned dim, int64_t start,
                         int64_t size) {
   SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(b, b.getLoc(), whole);
@@ -64,12 +81,14 @@ static void mergeInto(EinsumOp first, ArrayRef<EinsumOp> ops) {
   ImplicitLocOpBuilder b(first.getLoc(), first);
   SmallVector<Value> weights;
   for (EinsumOp op : ops) {
+    weights.push_back(op->getOperand(1));
     linalg::GenericOp maker = findWeightMaker(op);
+    if (!maker)
+      continue;
     Value room = maker.getDpsInits().front();
     for (Operation *step : {room.getDefiningOp(), maker.getOperation()})
       if (step->getBlock() == first->getBlock() && first->isBeforeInBlock(step))
         step->moveBefore(first);
-    weights.push_back(maker->getResult(0));
   }
   auto joined = b.create<tensor::ConcatOp>(ofWeight, weights);
   auto shape = llvm::to_vector(first.getType().getShape());
@@ -80,9 +99,10 @@ static void mergeInto(EinsumOp first, ArrayRef<EinsumOp> ops) {
   for (auto [op, weight] : llvm::zip_equal(ops, weights)) {
     const int64_t size = cast<RankedTensorType>(weight.getType()).getDimSize(ofWeight);
     // A backward pass reads the joined weight too, so that it is stored once.
-    weight.replaceUsesWithIf(sliceAlong(b, joined, ofWeight, start, size), [&](OpOperand &use) {
-      return joined->isBeforeInBlock(joined->getBlock()->findAncestorOpInBlock(*use.getOwner()));
-    });
+    if (isa<OpResult>(weight))
+      weight.replaceUsesWithIf(sliceAlong(b, joined, ofWeight, start, size), [&](OpOperand &use) {
+        return joined->isBeforeInBlock(joined->getBlock()->findAncestorOpInBlock(*use.getOwner()));
+      });
     op->getResult(0).replaceAllUsesWith(sliceAlong(b, all, ofResult, start, size));
     start += size;
   }
@@ -90,19 +110,27 @@ static void mergeInto(EinsumOp first, ArrayRef<EinsumOp> ops) {
     op.erase();
 }
 
-void mergeProducts(func::FuncOp function) {
+static bool gainsFromMerging(EinsumOp op, const HostOptions &options) {
+  if (op->getNumOperands() != 2 || cast<ShapedType>(op->getOperand(1).getType()).getRank() != 2 ||
+      !findColumns(op) || op.getType().isDynamicDim(findColumns(op)->second))
+    return false;
+  if (findWeightMaker(op))
+    return options.prefersFewLaunches || hasNarrowWeight(op);
+  return isa<BlockArgument>(op->getOperand(1)) && hasNarrowWeight(op);
+}
+
+void mergeProducts(func::FuncOp function, const HostOptions &options) {
   // Products on the two sides of a pause or a barrier stay apart.
-  llvm::MapVector<std::tuple<Value, Attribute, Type, int64_t>, SmallVector<EinsumOp>> groups;
+  llvm::MapVector<std::tuple<Value, Attribute, Type, Type, int64_t>, SmallVector<EinsumOp>> groups;
   DenseSet<Value> weights;
   int64_t stretch = 0;
   for (Operation &step : function.front()) {
     stretch += isa<BarrierOp>(step) ? 1 : 0;
     auto op = dyn_cast<EinsumOp>(step);
-    if (!op || !findWeightMaker(op) || !findColumns(op) ||
-        !weights.insert(op->getOperand(1)).second ||
-        op.getType().isDynamicDim(findColumns(op)->second))
+    if (!op || !gainsFromMerging(op, options) || !weights.insert(op->getOperand(1)).second)
       continue;
-    groups[{op->getOperand(0), op.getEquationAttr(), op.getType().getElementType(), stretch}]
+    groups[{op->getOperand(0), op.getEquationAttr(), op.getType().getElementType(),
+            getElementTypeOrSelf(op->getOperand(1)), stretch}]
         .push_back(op);
   }
   for (const SmallVector<EinsumOp> &ops : llvm::make_second_range(groups))
