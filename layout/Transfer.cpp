@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -102,6 +103,40 @@ std::vector<int64_t> peersOf(const Transfer &transfer, int64_t rank) {
 static HeldIndices sourceIndices(const Transfer &transfer, const Source &source, int dim,
                                  int64_t rank) {
   return {transfer.from, dim, source.shape[dim], rank, source.origin[dim]};
+}
+
+/// Whether along `dim` a group's members hold ranges in their own order, with any empty ones last.
+static bool isInOrder(const Transfer &transfer, const Sharding &sharding, int dim) {
+  const Cuts cuts = sharding.cutsOf(dim);
+  auto isPlain = [&](const Placement &cut) { return cut == Placement::shard(cut.axis, dim); };
+  return transfer.axes.size() == 1 && std::ranges::all_of(cuts, isPlain) &&
+         std::ranges::count(cuts, transfer.axes.front(), &Placement::axis) == 1;
+}
+
+std::vector<int64_t> partnersOf(const Transfer &transfer, int64_t rank,
+                                const std::vector<int64_t> &peers) {
+  int dim = 0;
+  while (dim < rankOf(transfer) &&
+         !(isInOrder(transfer, transfer.from, dim) && isInOrder(transfer, transfer.to, dim)))
+    ++dim;
+  if (dim == rankOf(transfer))
+    return peers;
+  std::set<int64_t> partners;
+  auto addOverlapping = [&](Range own, auto rangeOf) {
+    auto peer = std::ranges::partition_point(peers, [&](int64_t each) {
+      return rangeOf(each).size > 0 && rangeOf(each).end() <= own.start;
+    });
+    for (; peer != peers.end() && rangeOf(*peer).size > 0 && rangeOf(*peer).start < own.end();
+         ++peer)
+      partners.insert(*peer);
+  };
+  auto wanted = [&](int64_t peer) { return targetIndices(transfer, dim, peer).bounds(); };
+  for (const Source &source : transfer.sources) {
+    auto held = [&](int64_t peer) { return sourceIndices(transfer, source, dim, peer).bounds(); };
+    addOverlapping(wanted(rank), held);
+    addOverlapping(held(rank), wanted);
+  }
+  return {partners.begin(), partners.end()};
 }
 
 int64_t Block::elementCount() const {

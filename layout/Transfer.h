@@ -83,6 +83,11 @@ Shape targetShape(const Transfer &transfer, int64_t rank);
 /// another, involves only those two, and the rest of the group need not perform it.
 std::vector<int64_t> peersOf(const Transfer &transfer, int64_t rank);
 
+/// Those of `peers`, in order, between which and `rank` there may be a block. Where a dimension is
+/// divided plainly on the group's one axis, as in a shift, they are found without asking each.
+std::vector<int64_t> partnersOf(const Transfer &transfer, int64_t rank,
+                                const std::vector<int64_t> &peers);
+
 /// The Cartesian product of one list of runs for each dimension.
 struct Block {
   std::vector<std::vector<Run>> runs;

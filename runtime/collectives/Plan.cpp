@@ -70,7 +70,7 @@ Plan::Plan(const abi::Collective &collective, ShapeRef shape, int64_t rank, bool
 
   isAbridged = mayAbridge && group.size() >= kLeastAbridgedGroup &&
                (treatsMembersAlike(transfer) || tradesEqualBlocks(transfer));
-  for (int64_t peer : isAbridged ? std::vector{rank} : group) {
+  for (int64_t peer : isAbridged ? std::vector{rank} : partnersOf(transfer, rank, group)) {
     for (int source = 0; source < static_cast<int>(transfer.sources.size()); ++source) {
       if (std::optional<Block> block = blockBetween(transfer, source, rank, peer))
         sends.push_back({peer, source, std::move(*block)});

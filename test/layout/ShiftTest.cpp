@@ -91,5 +91,14 @@ TEST(Shift, FetchesHalos) {
   checkBetweenAllShardings(4, {{{12, kColumns}, {-1, 0}}}, {{3, 2}, {}});
 }
 
+TEST(Shift, FindsItsPartnersAmongThousands) {
+  const SubAxis axis{0, 1, 4096};
+  const Sharding rows{{Placement::shard(axis, 0)}};
+  Transfer transfer = Transfer::of(CollectiveKind::Exchange, {axis}, rows, rows, Shape{8192});
+  transfer.sources.front().origin = {3};
+  EXPECT_EQ(partnersOf(transfer, 100, peersOf(transfer, 100)),
+            (std::vector<int64_t>{98, 99, 101, 102}));
+}
+
 } // namespace
 } // namespace strew::test

@@ -62,10 +62,14 @@ Outcome simulate(const Transfer &transfer, const std::vector<Buffers> &sources) 
     buffer.resize(std::reduce(shape.begin(), shape.end(), size_t{1}, std::multiplies{}),
                   kUnwritten);
     int64_t received = 0;
-    for (int64_t sender : peersOf(transfer, receiver)) {
+    for (int64_t sender : partnersOf(transfer, receiver, peersOf(transfer, receiver))) {
       for (int source = 0; source < std::ssize(sources); ++source) {
         std::optional<Block> block = blockBetween(transfer, source, sender, receiver);
         if (!block)
+          continue;
+        // Each of the two must find the other, or the elements stay unwritten.
+        if (std::ranges::count(partnersOf(transfer, sender, peersOf(transfer, sender)), receiver) ==
+            0)
           continue;
         Indices from = positionsIn(
             *block, &Run::from, localShape(transfer.from, transfer.sources[source].shape, sender));
