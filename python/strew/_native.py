@@ -218,12 +218,18 @@ def runtime() -> c.CDLL:
     return library
 
 
-def call(name: str, *arguments: object) -> None:
-    """Calls a function of the runtime that may give an error. Integers are passed as 64 bits."""
+@functools.cache
+def _find_function(name: str) -> Any:
     function = getattr(runtime(), f"strew_{name}")
     function.restype = c.c_void_p
-    error = c.c_void_p(function(*(c.c_int64(a) if isinstance(a, int) else a for a in arguments)))
-    if error:
+    return function
+
+
+def call(name: str, *arguments: object) -> None:
+    """Calls a function of the runtime that may give an error. Integers are passed as 64 bits."""
+    passed = [c.c_int64(each) if isinstance(each, int) else each for each in arguments]
+    if address := _find_function(name)(*passed):
+        error = c.c_void_p(address)
         message = runtime().strew_error_message(error).decode(errors="replace")
         runtime().strew_error_destroy(error)
         raise Error(message)

@@ -3,7 +3,7 @@
 import ctypes as c
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class Layout:
     boxes: Sequence[tuple[Box, Box]]
     partial_index: int
     replica_index: int
+    _offsets: dict[tuple[int, ...], int | None] = field(default_factory=dict, compare=False)
 
     @staticmethod
     def of(info: _native.PieceInfo, tensor: Tensor) -> "Layout":
@@ -51,6 +52,11 @@ class Layout:
 
     def offset_in(self, strides: Sequence[int]) -> int | None:
         """Where the piece starts in a whole with these strides, if it lies there as it must."""
+        if (key := tuple(strides)) not in self._offsets:
+            self._offsets[key] = self._find_offset(key)
+        return self._offsets[key]
+
+    def _find_offset(self, strides: Sequence[int]) -> int | None:
         pairs = zip(self.shape, self.strides, strides, strict=True)
         if len(self.boxes) != 1 or self.partial_index or any(n > 1 and a != b for n, a, b in pairs):
             return None
