@@ -23,7 +23,7 @@ ensure_peer() {
 dev_bench() {
   local check=${1:-all}
   case $check in
-    gpt2 | calls) dev_clients python -m "bench.$1" ;;
+    gpt2 | calls | jax_steps) dev_clients python -m "bench.$1" ;;
     chart)
       ensure_peer CHART_PYTHON python=3.12 matplotlib-base </dev/null
       PYTHONPATH=$STREW_ROOT PYTHONDONTWRITEBYTECODE=1 exec "$CHART_PYTHON" -m bench.chart "${@:2}"
