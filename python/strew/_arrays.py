@@ -1,8 +1,11 @@
 """Arrays and their elements, as NumPy sees them."""
 
 import math
+import os
 import sys
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ type Array = NDArray[Any]
 type Box = tuple[slice, ...]
 
 _SUM, _MAX, _MIN, _PROD = range(1, 5)
+_LEAST_BYTES_FOR_A_THREAD = 8 << 20
 
 
 # The kinds of element that NumPy lacks, by the name that they have in ml_dtypes and in PyTorch.
@@ -95,3 +99,17 @@ def identity(combiner: int, whole: Array) -> Array:
 def dense_steps(shape: Sequence[int]) -> list[int]:
     """Row-major strides, in elements."""
     return [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+
+
+def copy_into(target: Array, source: Array) -> None:
+    """The cores share a large copy, since one alone is slow to fault new pages in."""
+    shares = target.nbytes // _LEAST_BYTES_FOR_A_THREAD
+    # Python starts no thread once it has begun to exit.
+    if shares < 2 or not threading.main_thread().is_alive():
+        target[...] = source
+        return
+    shares = min(shares, len(os.sched_getaffinity(0)))
+    axis = next(dim for dim, size in enumerate(target.shape) if size > 1)
+    slabs = [np.array_split(each, shares, axis) for each in (target, source)]
+    with ThreadPoolExecutor(shares) as pool:
+        list(pool.map(np.copyto, *slabs))

@@ -189,11 +189,13 @@ class Stored:
                 self.buffers[rank] = np.empty(0)  # The array is the caller's from now on.
                 continue
             for local, owned in layout.boxes:
-                whole[owned] = (
-                    _arrays.combine(tensor.combiner, whole[owned], piece[local].astype(whole.dtype))
-                    if layout.partial_index
-                    else piece[local]
-                )
+                if layout.partial_index:
+                    term = piece[local].astype(whole.dtype)
+                    whole[owned] = _arrays.combine(tensor.combiner, whole[owned], term)
+                elif owned and whole.dtype == dtype:
+                    _arrays.copy_into(whole[owned], piece[local])
+                else:
+                    whole[owned] = piece[local]
         return whole.astype(tensor.dtype, copy=False)
 
     def serves(self, context: Context, tensor: Tensor) -> bool:

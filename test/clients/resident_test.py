@@ -155,5 +155,18 @@ def test_progress_shows_only_on_a_terminal():
     assert not subprocess.run([sys.executable, "-c", script], capture_output=True).stderr
 
 
+def test_a_large_result_is_joined_by_several_threads():
+    text = """
+    !t = tensor<1x2049x4099xf32>
+    func.func @main(%x: !t) -> !t {
+      %y = arith.addf %x, %x : !t
+      return %y : !t
+    }"""
+    x = np.random.default_rng(0).random((1, 2049, 4099), np.float32)
+    program = strew.compile(text, mesh={"tp": 2}, placements={"x": "shard(2)"})
+    assert program.report["results"][0]["sharding"] == "shard(2)"
+    np.testing.assert_array_equal(program(x), 2 * x)
+
+
 if __name__ == "__main__":
     sys.exit(pytest.main([__file__, "-p", "no:cacheprovider", *sys.argv[1:]]))
