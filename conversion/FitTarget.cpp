@@ -87,24 +87,18 @@ private:
 
   Target target() const { return isCuda ? Target::Cuda : Target::Cpu; }
 
-  /// Whether the back end adds nothing to a few layers, and does not come closer to it with more.
-  bool isClearedBySamples(func::FuncOp local, const Hardware &profile) const {
-    const Sampler sampler(local);
-    auto spareBytes = [&](const std::optional<Sample> &sample) -> int64_t {
-      const int64_t held = sample ? heldBytes(*sample->function, target()) : 0;
-      return held > 0 ? getMemory(Work(*sample->function, profile)).peakBytes - held : -1;
-    };
-    const std::optional<Sample> sample = sampler.take();
-    // A plan that keeps tensors may have been made to fill the limit to the byte.
-    if (!sample || (limit && sample->accumulates))
+  /// Whether the back end adds nothing to a few layers, which leave nothing behind. If they did, a
+  /// fuller part of the sample could hide what each adds.
+  bool isClearedBySample(func::FuncOp local, const Hardware &profile) const {
+    const std::optional<Sample> sample = takeSample(local);
+    if (!sample || sample->accumulates)
       return false;
-    const int64_t spare = spareBytes(sample);
-    return spare >= 0 &&
-           (!sample->accumulates || spareBytes(sampler.take(Sampler::kLayers + 1)) >= spare);
+    const int64_t held = heldBytes(*sample->function, target());
+    return held > 0 && held <= getMemory(Work(*sample->function, profile)).peakBytes;
   }
 
   void addBackEnd(func::FuncOp local, Report &report) {
-    if (!options.countsBackEnd || isClearedBySamples(local, report.hardware))
+    if (!options.countsBackEnd || isClearedBySample(local, report.hardware))
       return;
     if (int64_t added = heldBytes(local, target()) - report.peakBytes; added > 0) {
       report.peakShares.push_back({"what the back end adds", added});

@@ -218,7 +218,7 @@ def ShareKernels : Backend_Pass<"strew-share-kernels"> {
     ```
 
     Independent kernels that follow each other and do the same to different tensors, as an
-    optimizer's do, share one `strew_host.parallel`, and become one function.
+    optimizer's do, share one `strew_host.parallel`.
   }];
 }
 

@@ -1,6 +1,5 @@
 #include "conversion/cpu/Bundles.h"
 
-#include "conversion/host/JoinStages.h"
 #include "conversion/ir/Strides.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -11,15 +10,18 @@ static host::StageOp firstStageOf(host::KernelOp kernel) {
   return *kernel.getOps<host::StageOp>().begin();
 }
 
-static int64_t countPointwiseIterations(host::KernelOp kernel) {
+static BundledKernel measure(host::KernelOp kernel) {
+  // Threads share whole rows.
+  constexpr int64_t kLongestRow = 1 << 14;
   host::StageOp stage = firstStageOf(kernel);
-  const Indices sizes = stage.getLoopSizes();
-  if (!llvm::hasSingleElement(*kernel.getBody()) || stage.getReductions() > 0 ||
-      sizes.size() != 1 || stage.getParallelCount() != 1 ||
+  const std::optional<SmallVector<int64_t>> sizes = getConstantIntValues(stage.getLoopSizes());
+  if (!llvm::hasSingleElement(*kernel.getBody()) || stage.getReductions() > 0 || !sizes ||
+      sizes->empty() || stage.getParallelCount() != sizes->size() ||
       !llvm::all_of(stage.getBody()->without_terminator(),
                     [](Operation &step) { return isMemoryEffectFree(&step); }))
-    return 0;
-  return getConstantIntValue(sizes.front()).value_or(0);
+    return {kernel};
+  const int64_t row = ShapedType::getNumElements(ArrayRef(*sizes).drop_front());
+  return {kernel, row > kLongestRow ? 0 : sizes->front() * row, row};
 }
 
 /// Threads get equal numbers of iterations, so those should take equally long.
@@ -30,12 +32,28 @@ static bool doesTheSame(host::StageOp a, host::StageOp b) {
   return llvm::equal(names(a), names(b));
 }
 
-/// Once memory is planned, all temporaries have the workspace as their root.
+/// Once memory is planned, temporaries share the workspace. A pointer that has passed through a
+/// branch or a loop may point anywhere.
+static bool mayOverlap(Value a, Value b) {
+  auto isKnown = [](Value view) {
+    return isa_and_present<host::ArgumentOp, host::ResultOp, host::ConstantOp, host::WorkspaceOp>(
+        host::rootOf(view).getDefiningOp());
+  };
+  return host::rootOf(a) == host::rootOf(b) || !isKnown(a) || !isKnown(b);
+}
+
+static bool mayWrite(host::StageOp writer, Value view) {
+  return llvm::any_of(writer.getOutputs(), [&](Value output) { return mayOverlap(output, view); });
+}
+
 static bool writesWhatOtherTouches(host::StageOp writer, host::StageOp other) {
-  return llvm::any_of(writer.getOutputs(), [&](Value output) {
-    return llvm::is_contained(llvm::map_range(other.getViews(), host::rootOf),
-                              host::rootOf(output));
-  });
+  return llvm::any_of(other.getViews(), [&](Value view) { return mayWrite(writer, view); });
+}
+
+static bool canFollow(host::StageOp stage, Operation &op) {
+  auto load = dyn_cast<host::LoadOp>(op);
+  return load ? !mayWrite(stage, load.getView())
+              : isMemoryEffectFree(&op) || isa<host::CountFlopsOp, host::InFlightOp>(op);
 }
 
 static bool canAdd(const Bundle &bundle, host::KernelOp next) {
@@ -50,17 +68,17 @@ static bool canAdd(const Bundle &bundle, host::KernelOp next) {
     return !writesWhatOtherTouches(firstStageOf(each.kernel), stage) &&
            !writesWhatOtherTouches(stage, firstStageOf(each.kernel)) &&
            std::all_of(std::next(last->getIterator()), next->getIterator(),
-                       [&](Operation &op) { return canMovePast(each.kernel, &op); });
+                       [&](Operation &op) { return canFollow(firstStageOf(each.kernel), op); });
   });
 }
 
 std::vector<Bundle> findBundles(ArrayRef<host::KernelOp> kernels) {
   std::vector<Bundle> bundles;
   for (host::KernelOp kernel : kernels) {
-    const int64_t size = countPointwiseIterations(kernel);
-    if (size == 0 || bundles.empty() || !canAdd(bundles.back(), kernel))
+    const BundledKernel next = measure(kernel);
+    if (next.size == 0 || bundles.empty() || !canAdd(bundles.back(), kernel))
       bundles.emplace_back();
-    bundles.back().push_back({kernel, size});
+    bundles.back().push_back(next);
   }
   return bundles;
 }

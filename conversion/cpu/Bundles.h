@@ -9,8 +9,10 @@ namespace mlir::strew {
 
 struct BundledKernel {
   host::KernelOp kernel;
-  /// Its iterations, if it is one pointwise loop of a static size. Otherwise 0, and it is alone.
+  /// Its iterations, if it is pointwise with static sizes. Otherwise 0, and it is alone.
   int64_t size = 0;
+  /// Those of one step of its outermost loop.
+  int64_t row = 1;
 };
 
 /// Kernels that do the same to different tensors, and may all run at once in the place of the last.

@@ -60,10 +60,10 @@ static void share(host::KernelOp kernel) {
 static void share(const Bundle &bundle) {
   constexpr int64_t kGrain = 1 << 10;
   int64_t grains = 0;
-  for (const auto &[kernel, size] : bundle)
+  for (const auto &[kernel, size, row] : bundle)
     grains += llvm::divideCeilSigned(size, kGrain);
   if (bundle.size() == 1 || static_cast<double>(grains * kGrain) < 2 * kLeastShare) {
-    for (const auto &[kernel, size] : bundle)
+    for (const auto &[kernel, size, row] : bundle)
       share(kernel);
     return;
   }
@@ -72,15 +72,16 @@ static void share(const Bundle &bundle) {
   Block *body = createParallel(builder, builder.getIndexAttr(grains)).getBody();
   auto constant = [&](int64_t number) { return builder.create<arith::ConstantIndexOp>(number); };
   int64_t start = 0;
-  for (const auto &[kernel, size] : bundle) {
-    auto toIteration = [&](Value grain) -> Value {
+  for (const auto &[kernel, size, row] : bundle) {
+    auto toRow = [&](Value grain) -> Value {
       Value own = builder.create<arith::SubIOp>(
           builder.create<arith::MulIOp>(grain, constant(kGrain)), constant(start));
-      return builder.create<arith::MinSIOp>(builder.create<arith::MaxSIOp>(own, constant(0)),
-                                            constant(size));
+      Value within = builder.create<arith::MinSIOp>(
+          builder.create<arith::MaxSIOp>(own, constant(0)), constant(size));
+      return builder.createOrFold<arith::DivUIOp>(within, constant(row));
     };
-    Value begin = toIteration(body->getArgument(0));
-    Value count = builder.create<arith::SubIOp>(toIteration(body->getArgument(1)), begin);
+    Value begin = toRow(body->getArgument(0));
+    Value count = builder.create<arith::SubIOp>(toRow(body->getArgument(1)), begin);
     kernel->moveBefore(body, body->end());
     restrictLoop(kernel, 0, begin, count);
     start += llvm::divideCeilSigned(size, kGrain) * kGrain;

@@ -10,12 +10,14 @@
 #include "conversion/fuse/MergeProducts.h"
 
 #include "dialect/Dialect.h"
+#include "dialect/Limits.h"
 #include "dialect/analysis/Structure.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "llvm/ADT/MapVector.h"
+
+#include <deque>
 
 namespace mlir::strew {
 
@@ -114,28 +116,42 @@ static bool gainsFromMerging(EinsumOp op, const HostOptions &options) {
   if (op->getNumOperands() != 2 || cast<ShapedType>(op->getOperand(1).getType()).getRank() != 2 ||
       !findColumns(op) || op.getType().isDynamicDim(findColumns(op)->second))
     return false;
-  if (findWeightMaker(op))
-    return options.prefersFewLaunches || hasNarrowWeight(op);
-  return isa<BlockArgument>(op->getOperand(1)) && hasNarrowWeight(op);
+  const bool isMade = static_cast<bool>(findWeightMaker(op));
+  if (isMade && options.prefersFewLaunches)
+    return true;
+  // A merged result lives as long as any part of it, for which a limit may have no room.
+  return (isMade || isa<BlockArgument>(op->getOperand(1))) && hasNarrowWeight(op) &&
+         !op->getParentOp()->hasAttr(kMemoryLimitAttr);
 }
 
 void mergeProducts(func::FuncOp function, const HostOptions &options) {
-  // Products on the two sides of a pause or a barrier stay apart.
-  llvm::MapVector<std::tuple<Value, Attribute, Type, Type, int64_t>, SmallVector<EinsumOp>> groups;
+  // All results are made at the first, so the others must follow within this many products.
+  constexpr int64_t kFarthest = 8;
+  struct Group {
+    int64_t start = 0;
+    SmallVector<EinsumOp> ops = {};
+  };
+  std::deque<Group> groups;
+  DenseMap<std::tuple<Value, Attribute, Type, Type>, Group *> open;
   DenseSet<Value> weights;
-  int64_t stretch = 0;
+  int64_t products = 0;
   for (Operation &step : function.front()) {
-    stretch += isa<BarrierOp>(step) ? 1 : 0;
+    // Products on the two sides of a pause or a barrier stay apart.
+    if (isa<BarrierOp>(step))
+      open.clear();
     auto op = dyn_cast<EinsumOp>(step);
+    products += op ? 1 : 0;
     if (!op || !gainsFromMerging(op, options) || !weights.insert(op->getOperand(1)).second)
       continue;
-    groups[{op->getOperand(0), op.getEquationAttr(), op.getType().getElementType(),
-            getElementTypeOrSelf(op->getOperand(1)), stretch}]
-        .push_back(op);
+    Group *&group = open[{op->getOperand(0), op.getEquationAttr(), op.getType().getElementType(),
+                          getElementTypeOrSelf(op->getOperand(1))}];
+    if (!group || products - group->start > kFarthest)
+      group = &groups.emplace_back(products);
+    group->ops.push_back(op);
   }
-  for (const SmallVector<EinsumOp> &ops : llvm::make_second_range(groups))
-    if (ops.size() > 1)
-      mergeInto(ops.front(), ops);
+  for (const Group &group : groups)
+    if (group.ops.size() > 1)
+      mergeInto(group.ops.front(), group.ops);
 }
 
 } // namespace mlir::strew

@@ -101,8 +101,8 @@ findActivation(const EpilogueReader &reader, const Polynomial &x, Type element, 
   const Polynomial inner = Polynomial::constant(std::sqrt(2 / std::numbers::pi)) *
                            (x + Polynomial::constant(kCubicShare) * x * x * x);
   if (isa<math::TanhOp>(reader.function) &&
-      (isCpu ? reader.argument.isCloseTo(inner)
-             : element.isFloat(16) && reader.argument.isCloseTo(inner, kSlack)))
+      (element.isFloat(16) ? reader.argument.isCloseTo(inner, kSlack)
+                           : isCpu && reader.argument.isCloseTo(inner)))
     return {{"gelu", Polynomial::constant(0.5) * x * (Polynomial::constant(1) + function)}};
   return std::nullopt;
 }

@@ -9,8 +9,8 @@
 // CHECK: IR Dump After {{.*}} (strew-group-rows)
 // CHECK: IR Dump After {{.*}} (strew-tile-chains)
 // CHECK: IR Dump After {{.*}} (strew-split-products)
-// CHECK: IR Dump After {{.*}} (strew-share-kernels)
 // CHECK: IR Dump After {{.*}} (strew-plan-memory)
+// CHECK: IR Dump After {{.*}} (strew-share-kernels)
 // CHECK: IR Dump After {{.*}} (strew-outline-kernels)
 // CHECK: IR Dump After {{.*}} (strew-cpu-to-llvm)
 !t = tensor<8x8xf32>

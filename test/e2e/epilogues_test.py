@@ -103,7 +103,7 @@ def lower(text):
 
 @pytest.mark.parametrize("instructions", ["ALL", "AVX2"])
 @pytest.mark.parametrize("element", ["bf16", "f16"])
-@pytest.mark.parametrize("name", ["residual", "relu", "gate"])
+@pytest.mark.parametrize("name", ["residual", "relu", "gelu", "gate"])
 def test_16_bits(name, element, instructions, monkeypatch):
     """With only AVX2, oneDNN has no such product, and the epilogue is a pass of its own."""
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", instructions)

@@ -5,7 +5,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from test.conversion.harness import check, draw
+from test.conversion.harness import check, draw, run
 from test.e2e.sharded import main, program
 from test.e2e.steps import PLACEMENTS, report, step
 
@@ -63,6 +63,24 @@ def test_the_peak_covers_a_training_step(tmp_path, placement, hardware):
     flags = [f"--hardware={hardware}"]
     done = check(text, inputs, *gradients, tolerance=1e-3, flags=flags)
     assert done.statistics["allocated_bytes"] <= report(tmp_path, text, *flags)["peak_bytes"]
+
+
+def test_the_peak_covers_layers_that_multiply_one_tensor(tmp_path):
+    """The back end merges such products across layers. The head would hide that in a sample."""
+    shapes = {"source": (1024, 128), "x0": (1024, 64), "head": (64, 512)}
+    body = []
+    for i in range(LAYERS):
+        shapes[f"w{i}"] = 128, 64
+        body.append(f"""%k{i} = strew.matmul %source, %w{i} : (!source, !w0) -> !x0
+        %t{i} = math.tanh %x{i} : !x0
+        %s{i} = math.sin %t{i} : !x0
+        %x{i + 1} = arith.mulf %s{i}, %k{i} : !x0""")
+    body.append(f"""%h = strew.matmul %x{LAYERS}, %head : (!x0, !head) -> !h
+    %y = strew.einsum "rh,ch->rc" %h, %head : (!h, !head) -> !y""")
+    arguments = [f"{name}: {a}x{b}xf32" for name, (a, b) in shapes.items()]
+    text = program("dp = 1", arguments, ["y: 1024x64xf32"], "\n".join(body), h="1024x512xf32")
+    done = run(text, [draw(*shape) for shape in shapes.values()])
+    assert done.statistics["allocated_bytes"] <= report(tmp_path, text)["peak_bytes"]
 
 
 if __name__ == "__main__":

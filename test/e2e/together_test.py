@@ -38,5 +38,41 @@ def test_updates_of_many_tensors(threads):
     check(text, inputs, *wanted, flags=[f"--rank-threads={threads}"])
 
 
+@pytest.mark.parametrize("threads", [2, 3])
+def test_updates_by_transposed_gradients(threads):
+    shapes = [(300, 7), (1, 2000), (129, 515), (3, 1500)]
+    arguments, body = [], []
+    for i, (a, b) in enumerate(shapes):
+        arguments += [f"w{i}: {a}x{b}xf32", f"g{i}: {b}x{a}xf32"]
+        body.append(f"""%t{i} = linalg.transpose ins(%g{i} : !g{i}) outs(%w{i} : !w{i}) permutation = [1, 0]
+        %y{i} = arith.subf %w{i}, %t{i} : !w{i}""")
+    results = [f"y{i}: {a}x{b}xf32" for i, (a, b) in enumerate(shapes)]
+    inputs = [each for a, b in shapes for each in (draw(a, b), draw(b, a, seed=1))]
+    wanted = [w - g.T for w, g in zip(inputs[::2], inputs[1::2], strict=True)]
+    text = program("dp = 1", arguments, results, "\n".join(body))
+    check(text, inputs, *wanted, flags=[f"--rank-threads={threads}"])
+
+
+def test_a_branch_result_is_read_before_its_memory_is_reused():
+    body = """%zero = arith.constant 0 : index
+    %is_positive = arith.cmpi sgt, %n, %zero : index
+    %all = scf.if %is_positive -> !d {
+      %square = arith.mulf %d, %d : !d
+      scf.yield %square : !d
+    } else {
+      %double = arith.addf %d, %d : !d
+      scf.yield %double : !d
+    }
+    %s = tensor.extract_slice %all[0, 0] [16384, 64] [1, 1] : !d to !y
+    %y = math.tanh %s : !y
+    %t = math.tanh %b : !b
+    %z = strew.matmul %t, %w : (!b, !w) -> !z"""
+    arguments = ["n: index", "d: ?x64xf32", "b: 16384x128xf32", "w: 128x8xf32"]
+    text = program("dp = 1", arguments, ["y: 16384x64xf32", "z: 16384x8xf32"], body)
+    d, b, w = draw(16384, 64), draw(16384, 128), draw(128, 8)
+    wanted = np.tanh(d * d), np.tanh(b.astype(np.float64)) @ w
+    check(text, [np.int64(1), d, b, w], *wanted, flags=["--rank-threads=3"])
+
+
 if __name__ == "__main__":
     main(__file__)

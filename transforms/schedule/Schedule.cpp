@@ -131,7 +131,7 @@ void hideCommunication(func::FuncOp local, const Hardware &hardware, std::option
   // With nothing beside it, a bucket gains what its members' own figures say.
   if (!hardware.isGpu && !limit)
     return (void)formBuckets(local, hardware);
-  if (const std::optional<Sample> sample = Sampler(local).take();
+  if (const std::optional<Sample> sample = takeSample(local);
       sample && !(limit && sample->accumulates)) {
     std::optional<Draft> spare;
     if (limit)

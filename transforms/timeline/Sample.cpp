@@ -1,7 +1,10 @@
 #include "transforms/timeline/Sample.h"
 
 #include "dialect/Dialect.h"
+#include "support/Repeats.h"
 #include "transforms/timeline/Work.h"
+
+#include <vector>
 
 namespace mlir::strew {
 
@@ -16,18 +19,17 @@ static llvm::hash_code hashKind(Operation *root) {
   return hash;
 }
 
-Sampler::Sampler(func::FuncOp local) : local(local) {
+static std::vector<::strew::Repeat> findRuns(ArrayRef<Operation *> ops) {
   constexpr size_t kShortestLayer = 4;
   DenseMap<Operation *, llvm::hash_code> kinds;
   std::vector<size_t> wired;
-  for (Operation &op : local.front()) {
-    llvm::hash_code hash = kinds[&op] = hashKind(&op);
-    for (Value operand : op.getOperands())
+  for (Operation *op : ops) {
+    llvm::hash_code hash = kinds[op] = hashKind(op);
+    for (Value operand : op->getOperands())
       hash = llvm::hash_combine(hash, operand.getType(), kinds.lookup(operand.getDefiningOp()));
-    ops.push_back(&op);
     wired.push_back(hash);
   }
-  runs = ::strew::findRepeats(wired, kShortestLayer);
+  return ::strew::findRepeats(wired, kShortestLayer);
 }
 
 /// Lets what stands for `kept` and for the ops of its loops and branches stand for `cut`'s too.
@@ -39,35 +41,40 @@ static void shareStandIns(Operation *cut, Operation *kept, IRMapping &standIns) 
         shareStandIns(&inner, &twin, standIns);
 }
 
-std::optional<Sample> Sampler::take(size_t layers) const {
+std::optional<Sample> takeSample(func::FuncOp local) {
+  // A first, a middle and a last one.
+  constexpr size_t kLayers = 3;
   constexpr size_t kLeastSaving = 3;
+  const auto ops = llvm::to_vector(llvm::make_pointer_range(local.front()));
+  const std::vector<::strew::Repeat> runs = findRuns(ops);
   size_t length = ops.size();
   for (const ::strew::Repeat &run : runs)
-    length -= run.period * (run.count - std::min(run.count, layers));
+    length -= run.period * (run.count - std::min(run.count, kLayers));
   if (length * kLeastSaving > ops.size())
     return std::nullopt;
 
   Sample sample;
   IRMapping &standIns = sample.standIns;
-  func::FuncOp original = local;
-  sample.function = OpBuilder(original).cloneWithoutRegions(original);
+  sample.function = OpBuilder(local).cloneWithoutRegions(local);
   auto builder = OpBuilder::atBlockEnd(sample.function->addEntryBlock());
-  standIns.map(original.getArguments(), sample.function->getArguments());
+  standIns.map(local.getArguments(), sample.function->getArguments());
   size_t next = 0;
   auto keepUntil = [&](size_t end) {
     for (; next < end; ++next)
       builder.clone(*ops[next], standIns);
   };
   for (const auto &[start, period, count] : runs) {
-    if (count <= layers)
+    if (count <= kLayers)
       continue;
-    keepUntil(start + period * (layers - 1));
-    const size_t begin = next, gap = period * (count - layers);
+    keepUntil(start + period * (kLayers - 1));
+    const size_t begin = next, gap = period * (count - kLayers);
     for (; next < begin + gap; ++next) {
       const size_t justBefore = begin - period + (next - begin) % period;
       shareStandIns(ops[next], ops[justBefore], standIns);
       Operation *source = ops[next >= start + gap ? next - gap : justBefore];
       standIns.map(ops[next]->getResults(), standIns.lookup(source)->getResults());
+      sample.accumulates |=
+          multiplies(ops[next]) && ops[next]->getOperand(0) == ops[justBefore]->getOperand(0);
       Operation *far = ops[std::min(next + 2 * period, ops.size() - 1)];
       for (Operation *user : ops[next]->getUsers())
         sample.accumulates |= !far->getBlock()->findAncestorOpInBlock(*user)->isBeforeInBlock(far);

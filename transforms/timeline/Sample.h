@@ -8,13 +8,10 @@
 #ifndef STREW_TRANSFORMS_TIMELINE_SAMPLE_H
 #define STREW_TRANSFORMS_TIMELINE_SAMPLE_H
 
-#include "support/Repeats.h"
-
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
 
 #include <optional>
-#include <vector>
 
 namespace mlir::strew {
 
@@ -23,25 +20,13 @@ struct Sample {
   OwningOpRef<func::FuncOp> function;
   /// From each of the original's ops to the one that stands for it.
   IRMapping standIns;
-  /// Whether a layer's tensors are read long after it, so that memory grows with the layers.
+  /// Whether memory may grow with the layers: a layer's tensors are read long after it, or all
+  /// multiply one tensor, which the back end may do at once.
   bool accumulates = false;
 };
 
-class Sampler {
-public:
-  /// A first, a middle and a last one.
-  static constexpr size_t kLayers = 3;
-
-  explicit Sampler(func::FuncOp local);
-
-  /// Keeps that many layers of each run, at least two. Nothing if that is not much shorter.
-  std::optional<Sample> take(size_t layers = kLayers) const;
-
-private:
-  func::FuncOp local;
-  std::vector<Operation *> ops;
-  std::vector<::strew::Repeat> runs;
-};
+/// Nothing, unless it is much shorter.
+std::optional<Sample> takeSample(func::FuncOp local);
 
 } // namespace mlir::strew
 
